@@ -1,0 +1,31 @@
+"""A JAX reference runtime and calibrator for Circle and TFLite models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DataError, JaxrtError, JaxrtWarning, ModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from .ops.registry import custom_operator as custom_operator
+    from .runtime.model import Model as Model
+    from .runtime.model import load as load
+
+# Loaded on first use, so that importing jaxrt, and `jaxrt --help`, need no JAX.
+_MODULE_OF = {
+    "Model": "runtime.model",
+    "custom_operator": "ops.registry",
+    "load": "runtime.model",
+}
+
+__all__ = ["DataError", "JaxrtError", "JaxrtWarning", "ModelError", "UnsupportedError"]
+__all__ += list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jaxrt' has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

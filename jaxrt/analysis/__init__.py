@@ -1,0 +1,1 @@
+"""Two models compared layer by layer."""

@@ -1,0 +1,1 @@
+"""Ranges: measured on the device, stored, and put on a model."""

@@ -1,0 +1,116 @@
+"""The schema's small tables (options and the like) as plain dictionaries."""
+
+import re
+import struct
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from circle_schema import circle
+from flatbuffers import flexbuffers
+
+from ..errors import ModelError
+from ..graph import Operator, TensorType
+
+# What Python's flatbuffers, which verifies nothing, raises on bytes that make no sense.
+DECODING_ERRORS = (struct.error, IndexError, KeyError, ValueError, TypeError, OverflowError, AssertionError)
+
+_ENUMERATION_OF = {
+    "fused_activation_function": "ActivationFunctionType",
+    "padding": "Padding",
+    "weights_format": "FullyConnectedOptionsWeightsFormat",
+    "kernel_type": "LSTMKernelType",
+    "MirrorPadOptions.mode": "MirrorPadMode",
+    "RoPEOptions.mode": "RoPEMode",
+}
+_TYPE_FIELDS = {
+    "output_type",
+    "out_type",
+    "idx_out_type",
+    "in_data_type",
+    "out_data_type",
+    "quantized_bias_type",
+    "VariantSubType.type",
+}
+
+
+@cache
+def codes_of(enumeration: str) -> dict[str, int]:
+    members = vars(getattr(getattr(circle, enumeration), enumeration))
+    return {name: code for name, code in members.items() if not name.startswith("_")}
+
+
+@cache
+def names_of(enumeration: str) -> dict[int, str]:
+    return {code: name for name, code in codes_of(enumeration).items()}
+
+
+def table_class(table: str) -> Any:
+    return getattr(getattr(circle, table), f"{table}T")
+
+
+def decode_text(raw: bytes | None) -> str:
+    """Bytes that are not UTF-8 still survive saving."""
+    return (raw or b"").decode(errors="surrogateescape")
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+@cache
+def _attributes(table: str) -> dict[str, str]:
+    """{our snake-case field: the bindings' camel-case attribute}"""
+    return {re.sub("([A-Z])", r"_\1", name).lower(): name for name in vars(table_class(table)())}
+
+
+@cache
+def _meanings(table: str, field: str, type_codes: tuple[tuple[TensorType, int], ...]) -> dict[int, Any]:
+    if {field, f"{table}.{field}"} & _TYPE_FIELDS:
+        return {code: type for type, code in type_codes}
+    enumeration = _ENUMERATION_OF.get(field) or _ENUMERATION_OF.get(f"{table}.{field}")
+    return names_of(enumeration) if enumeration else {}
+
+
+def to_fields(table: str, unpacked: Any, type_codes: Mapping[TensorType, int]) -> dict[str, Any]:
+    types = tuple(type_codes.items())
+    fields = {}
+    for field, attribute in _attributes(table).items():
+        value = getattr(unpacked, attribute)
+        if isinstance(value, np.ndarray):
+            value = tuple(value.tolist())
+        elif isinstance(value, bytes):
+            value = decode_text(value)
+        elif isinstance(value, int):
+            value = _meanings(table, field, types).get(value, value)
+        fields[field] = value
+    return fields
+
+
+def from_fields(table: str, fields: Mapping[str, Any], type_codes: Mapping[TensorType, int]) -> Any:
+    types = tuple(type_codes.items())
+    unpacked = table_class(table)()
+    for field, value in fields.items():
+        codes = {meaning: code for code, meaning in _meanings(table, field, types).items()}
+        if isinstance(value, tuple):
+            value = list(value)
+        elif codes and not isinstance(value, int | None):
+            value = codes[value]
+        elif isinstance(value, str):
+            value = encode_text(value)
+        setattr(unpacked, _attributes(table)[field], value)
+    return unpacked
+
+
+def custom_options(operator: Operator) -> dict[str, Any]:
+    """A custom operator's FlexBuffer map."""
+    if not operator.custom_options:
+        return {}
+    try:
+        options = flexbuffers.Loads(operator.custom_options)
+    except (*DECODING_ERRORS, RecursionError):
+        options = None
+    if not isinstance(options, dict):
+        raise ModelError("its custom options are not a FlexBuffer map")
+    return options

@@ -1,0 +1,62 @@
+"""The entry point: finds the subcommand, and turns failures and warnings into messages."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ..errors import JaxrtError, JaxrtWarning
+
+# Each module has a click `command`, and imports JAX only once that runs.
+NATIVE = {
+    "info": "jaxrt.cli.info",
+    "run": "jaxrt.cli.run",
+    "calibrate": "jaxrt.cli.calibrate",
+}
+STAND_INS: dict[str, str] = {}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*NATIVE, *STAND_INS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = (NATIVE | STAND_INS).get(cmd_name)
+        return import_module(module).command if module else None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="jaxrt")
+def jaxrt() -> None:
+    """Run, calibrate and quantize Circle and TFLite models with JAX."""
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 for bad input, 2 for a usage error."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", JaxrtWarning)
+        warnings.showwarning = _show_warning
+        try:
+            return jaxrt.main(arguments, prog_name="jaxrt", standalone_mode=False) or 0
+        except click.ClickException as error:
+            error.show()
+            return error.exit_code
+        except click.Abort:
+            click.echo("interrupted", err=True)
+            return 130
+        except JaxrtError as error:
+            click.echo(f"error: {error}", err=True)
+            return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

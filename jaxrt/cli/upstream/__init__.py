@@ -1,0 +1,1 @@
+"""Commands that take the flags of ONE's tools."""

@@ -1,0 +1,38 @@
+"""The failures that a user can expect, and how text from their files is shown."""
+
+import os
+import warnings
+
+
+class JaxrtError(Exception):
+    """Base of every expected failure. The message says where, what was found and what to do."""
+
+
+class ModelError(JaxrtError):
+    """A model file is damaged, or its graph contradicts itself."""
+
+
+class UnsupportedError(JaxrtError):
+    """A valid model or request needs something that jaxrt does not do."""
+
+
+class DataError(JaxrtError):
+    """Records or ranges are damaged, or do not fit the model."""
+
+
+class JaxrtWarning(UserWarning):
+    """The work went on, but its result deserves a look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, JaxrtWarning, stacklevel=3)
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on instead of showing."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str | os.PathLike[str]) -> str:
+    """A name or path as it appears in a message."""
+    return f"'{printable(os.fspath(text))}'"

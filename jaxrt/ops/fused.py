@@ -1,0 +1,20 @@
+"""The activation functions that an operator can have fused into it."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..errors import UnsupportedError
+
+CLAMPS: dict[str, tuple[int, int | None]] = {"RELU": (0, None), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
+
+
+def activate(x: Array, name: str) -> Array:
+    if name == "NONE":
+        return x
+    if name in CLAMPS:
+        return jnp.clip(x, *CLAMPS[name])
+    if name == "TANH":
+        return jnp.tanh(x)
+    if name == "SIGN_BIT":
+        return jnp.signbit(x).astype(x.dtype)
+    raise UnsupportedError(f"fused activation {name} is not in the schema")

@@ -1,0 +1,1 @@
+"""Scales, and the graph passes that apply them."""

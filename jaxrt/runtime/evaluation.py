@@ -1,0 +1,123 @@
+"""The one evaluation loop: run each step, and pass each new tensor through the hook."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import JaxrtError, ModelError
+from ..ops.registry import NeedsValues
+from . import control, resources
+from .frame import Arguments, Frame, Hook, Result
+from .program import CONTROL_KINDS, Program, Slot, Step
+
+Values = dict[Slot, Any]
+"""What a subgraph has computed so far. A NumPy array is a value known while tracing."""
+
+
+class Blocked(NeedsValues):
+    """`step` cannot be traced until the values in `slots` are known."""
+
+    def __init__(self, step: Step, slots: Sequence[Slot]) -> None:
+        self.step, self.slots = step, slots
+
+
+def evaluate(
+    program: Program, hook: Hook, arguments: Arguments, inputs: Sequence[Any], state: dict[str, Any]
+) -> Result:
+    """One record through the graph as written. Pure, so it can be jitted and batched."""
+    frame = Frame(program, hook, arguments, dict(state))
+    return frame.result(run_subgraph(frame, program.entry, inputs))
+
+
+def run_subgraph(frame: Frame, subgraph: int, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    body = frame.program.bodies[subgraph]
+    values = dict(zip(body.inputs, inputs, strict=True))
+    run_steps(frame, body.steps, values)
+    return tuple(read(frame, values, slot) for slot in body.outputs)
+
+
+def run_steps(frame: Frame, steps: Sequence[Step], values: Values) -> None:
+    for step in steps:
+        operands = [read(frame, values, slot) for slot in step.inputs]
+        results = _compute(frame, step, operands)
+        for slot, value in zip(step.outputs, results, strict=False):
+            if step.observed and slot[1] >= 0 and not isinstance(value, resources.Handle):
+                value, note = frame.hook.visit(slot, value, frame.arguments.extras)
+                if note is not None:
+                    frame.absorb({slot: note}, {})
+            values[slot] = value
+        for position, value in zip(step.mutates, results[len(step.outputs) :], strict=True):
+            _update(frame, values, step.inputs[position] if position < len(step.inputs) else None, value)
+
+
+def read(frame: Frame, values: Values, slot: Slot | None) -> Any:
+    program = frame.program
+    if slot is None:
+        return None
+    if slot in values:
+        return values[slot]
+    if slot in program.state_names:
+        name = program.state_names[slot]
+        return frame.state.get(name, program.fresh_state[name])
+    return program.inline[slot] if slot in program.inline else frame.arguments.constants[slot]
+
+
+def _update(frame: Frame, values: Values, slot: Slot | None, value: Any) -> None:
+    if slot in frame.program.state_names:
+        frame.state[frame.program.state_names[slot]] = value
+    elif slot is not None:
+        values[slot] = value
+
+
+def _compute(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
+    node = step.node
+    if node is None:
+        return operands
+    try:
+        with jax.named_scope(f"op_{node.position}"):
+            if step.function is not None:
+                return _run_kernel(frame, step, operands)
+            if step.kind in CONTROL_KINDS:
+                return control.run_traced(frame, node, operands, run_subgraph)
+            return resources.run(frame, node, operands)
+    except NeedsValues:
+        wanted = [(step.inputs[p], operands[p]) for p in step.host + step.known if p < len(operands)]
+        raise Blocked(step, [slot for slot, v in wanted if slot and not isinstance(v, np.ndarray)]) from None
+    except JaxrtError as error:
+        raise type(error)(f"{node.describe()}: {error}") from error
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+        found = ", ".join(_describe(operand) for operand in operands)
+        reason = str(error).partition("\n")[0]
+        raise ModelError(f"{node.describe()} cannot run on ({found}): {reason}") from error
+
+
+def _describe(operand: Any) -> str:
+    return f"{operand.dtype}{list(operand.shape)}" if hasattr(operand, "dtype") else "nothing"
+
+
+def _run_kernel(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
+    node, function = step.node, step.function
+    assert node is not None and function is not None
+    is_known = [operand is None or isinstance(operand, np.ndarray) for operand in operands]
+    if not all(is_known[p] for p in step.host if p < len(operands)):
+        raise NeedsValues
+
+    def require(holds: Any, message: str) -> None:
+        if not isinstance(holds, np.ndarray | np.bool_ | bool):
+            frame.absorb({}, {(node.subgraph, node.position, message): ~jnp.all(holds)})
+        elif not np.all(holds):
+            frame.absorb({}, {(node.subgraph, node.position, message): np.True_})
+
+    def call() -> tuple[Any, ...]:
+        kept = step.host + step.known
+        arrays = [v if v is None or p in kept else jnp.asarray(v) for p, v in enumerate(operands)]
+        return function(*arrays, require=require)
+
+    if not (step.folds and all(is_known)):
+        return call()
+    with jax.ensure_compile_time_eval():
+        results = call()
+    return [value if isinstance(value, jax.core.Tracer) else np.asarray(value) for value in results]

@@ -1,0 +1,75 @@
+"""What an evaluation carries from step to step, and the hook that sees every tensor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..errors import DataError
+from ..graph.names import Place
+from ..ops.node import Node
+from .program import Program, Slot
+
+Check = tuple[int, int, str]
+"""A kernel's requirement: subgraph, operator position, message."""
+
+
+class Hook:
+    """Sees each subgraph input and operator output. This one does nothing; subclasses override."""
+
+    def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
+        """Return the value that later operators read, and a note (a pytree of arrays) or None."""
+        return value, None
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """One note for two executions of a tensor, as in a loop."""
+        return jax.tree.map(jnp.add, first, second)
+
+    def blank(self, like: Any) -> Any:
+        """The note of a tensor that was not computed: merging it changes nothing."""
+        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), like)
+
+
+class Arguments(NamedTuple):
+    """The traced values that are the same for every record."""
+
+    constants: Mapping[Slot, Any]
+    extras: Any = None  # the hook's own
+
+
+class Result(NamedTuple):
+    outputs: tuple[Any, ...]
+    state: dict[str, Any]
+    notes: dict[Place, Any]
+    faults: dict[Check, Any]  # True where a requirement did not hold
+
+
+@dataclass
+class Frame:
+    program: Program
+    hook: Hook
+    arguments: Arguments
+    state: dict[str, Any]
+    notes: dict[Place, Any] = field(default_factory=dict)
+    faults: dict[Check, Any] = field(default_factory=dict)
+
+    def absorb(self, notes: Mapping[Place, Any], faults: Mapping[Check, Any]) -> None:
+        for place, note in notes.items():
+            self.notes[place] = self.hook.merge(self.notes[place], note) if place in self.notes else note
+        for check, failed in faults.items():
+            self.faults[check] = self.faults[check] | failed if check in self.faults else failed
+
+    def fork(self, state: dict[str, Any]) -> "Frame":
+        """A frame for a branch or loop body, whose traced values must not leak into this one."""
+        return Frame(self.program, self.hook, self.arguments, dict(state))
+
+    def result(self, outputs: tuple[Any, ...]) -> Result:
+        return Result(outputs, self.state, self.notes, self.faults)
+
+
+def fault_error(program: Program, check: Check, record: int | None = None) -> DataError:
+    subgraph, position, message = check
+    where = "" if record is None else f"record {record}: "
+    return DataError(f"{where}{Node(program.graph, subgraph, position).describe()}: {message}")

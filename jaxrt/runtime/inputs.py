@@ -1,0 +1,74 @@
+"""Match the arguments of a call with a subgraph's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import DataError, quoted
+from ..graph import Graph, Tensor
+
+
+def input_positions(graph: Graph, entry: int) -> dict[str, int]:
+    """Each name that an input goes by: its tensor's, and those that signatures give it."""
+    subgraph = graph.subgraphs[entry]
+    positions = {tensor.name: position for position, tensor in enumerate(subgraph.input_tensors)}
+    for signature in graph.signatures:
+        if signature.subgraph == entry:
+            positions |= {
+                name: subgraph.inputs.index(i) for name, i in signature.inputs if i in subgraph.inputs
+            }
+    return positions
+
+
+def match_inputs(graph: Graph, entry: int, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    tensors = graph.subgraphs[entry].input_tensors
+    expected = ", ".join(tensor.describe() for tensor in tensors) or "none"
+    given = dict(enumerate(positional))
+    positions = input_positions(graph, entry) if named else {}
+    for name, value in named.items():
+        if name not in positions:
+            raise DataError(
+                f"the model has no input {quoted(name)}; it has {', '.join(map(quoted, positions))}"
+            )
+        if positions[name] in given:
+            raise DataError(f"input {quoted(name)} is given twice")
+        given[positions[name]] = value
+    if len(given) != len(tensors):
+        raise DataError(f"got {len(given)} inputs, but the model takes {len(tensors)}: {expected}")
+    return [_fit(given[position], tensor) for position, tensor in enumerate(tensors)]
+
+
+def _fit(value: Any, tensor: Tensor) -> Any:
+    if not isinstance(value, jax.Array):
+        is_literal = not hasattr(value, "dtype")
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise DataError(f"input {tensor.describe()} got something that is no array ({error})") from error
+        if is_literal and tensor.type.is_float and value.dtype.kind == "i":
+            value = value.astype(tensor.dtype)
+    if not tensor.accepts_shape(value.shape):
+        raise DataError(f"input {tensor.describe()} got shape {list(value.shape)}")
+    if value.dtype == tensor.dtype:
+        return value
+    if tensor.type.is_integer and jnp.issubdtype(value.dtype, jnp.integer):
+        if not _in_range(value, tensor):
+            raise DataError(f"input {tensor.describe()} got {value.dtype} values that may not fit its type")
+    elif not any(
+        jnp.issubdtype(value.dtype, kind) and jnp.issubdtype(tensor.dtype, kind)
+        for kind in (jnp.floating, jnp.complexfloating, jnp.bool_)
+    ):
+        raise DataError(f"input {tensor.describe()} got {value.dtype}; convert the values first")
+    return value.astype(tensor.dtype)
+
+
+def _in_range(value: Any, tensor: Tensor) -> bool:
+    if np.can_cast(value.dtype, tensor.dtype) or value.size == 0:
+        return True
+    if isinstance(value, jax.core.Tracer):
+        return False
+    limits, known = np.iinfo(tensor.dtype), np.asarray(value)
+    return limits.min <= int(known.min()) and int(known.max()) <= limits.max

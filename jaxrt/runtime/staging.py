@@ -1,0 +1,155 @@
+"""Run a graph whose shapes depend on values: jitted stretches, with the host stepping in between."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import ModelError, UnsupportedError
+from ..graph.names import Place
+from . import control
+from .evaluation import Blocked, Values, read, run_steps
+from .frame import Arguments, Frame, Hook, Result
+from .program import CONTROL_KINDS, Program, Slot, Step
+
+Frozen = tuple[Slot, str, tuple[int, ...], bytes]
+"""A small array in hashable form: jit compiles once for each value."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steps [start, end) of a subgraph as one jitted call, with the `static` values known to it."""
+
+    subgraph: int
+    start: int
+    end: int
+    static: tuple[Slot, ...] = ()
+
+
+class Staged:
+    """Finds where to cut by tracing until a step is blocked, and remembers the cuts.
+
+    With `each_execution`, all control flow runs on the host, so that no notes are merged.
+    """
+
+    def __init__(self, program: Program, hook: Hook, *, each_execution: bool = False) -> None:
+        self._program, self._hook, self._each_execution = program, hook, each_execution
+        self._stretches: dict[tuple[int, int], Stretch] = {}
+        self._on_host: set[Step] = set()
+        self._jitted = jax.jit(self._trace, static_argnums=(0, 1))
+
+    def __call__(
+        self, arguments: Arguments, inputs: Sequence[Any], state: dict[str, Any]
+    ) -> tuple[Result, list[dict[Place, Any]]]:
+        """The result without notes, and the notes of each stretch in the order that they ran."""
+        frame = Frame(self._program, self._hook, arguments, dict(state))
+        log: list[dict[Place, Any]] = []
+
+        def run(frame: Frame, subgraph: int, inputs: Sequence[Any]) -> tuple[Any, ...]:
+            body = self._program.bodies[subgraph]
+            values = dict(zip(body.inputs, inputs, strict=True))
+            position = 0
+            while position < len(body.steps):
+                step = body.steps[position]
+                if self._runs_on_host(step):
+                    _run_on_host(frame, step, values, run)
+                    position += 1
+                else:
+                    position = self._advance(frame, subgraph, position, values, log)
+            return tuple(read(frame, values, slot) for slot in body.outputs)
+
+        return frame.result(run(frame, self._program.entry, inputs)), log
+
+    def _runs_on_host(self, step: Step) -> bool:
+        return step.dynamic or step in self._on_host or (self._each_execution and step.kind in CONTROL_KINDS)
+
+    def _advance(
+        self, frame: Frame, subgraph: int, start: int, values: Values, log: list[dict[Place, Any]]
+    ) -> int:
+        """Run the stretch at `start` and return its end; or learn why it cannot run and return `start`."""
+        steps = self._program.bodies[subgraph].steps
+        stretch = self._stretches.get((subgraph, start))
+        if stretch is None:
+            end = next((i for i in range(start, len(steps)) if self._runs_on_host(steps[i])), len(steps))
+            stretch = self._stretches[subgraph, start] = Stretch(subgraph, start, end)
+        static = tuple(
+            _freeze(slot, _fetch(read(frame, values, slot), steps[start])) for slot in stretch.static
+        )
+        reads = {slot for step in steps[start : stretch.end] for slot in step.inputs}
+        live = {slot: value for slot, value in values.items() if slot in reads and slot not in stretch.static}
+        try:
+            result = self._jitted(stretch, static, frame.arguments, live, frame.state)
+        except Blocked as blocked:
+            self._learn(stretch, blocked, available=set(values))
+            return start
+        values.update(result.outputs[0])
+        frame.state = result.state
+        frame.absorb({}, result.faults)
+        log.append(result.notes)
+        return stretch.end
+
+    def _learn(self, stretch: Stretch, blocked: Blocked, available: set[Slot]) -> None:
+        subgraph, start = stretch.subgraph, stretch.start
+        position = self._program.bodies[subgraph].steps.index(blocked.step)
+        if blocked.slots and (position == start or available.issuperset(blocked.slots)):
+            static = (*stretch.static, *blocked.slots)
+            self._stretches[subgraph, start] = Stretch(subgraph, start, stretch.end, static)
+        elif position > start:
+            self._stretches[subgraph, start] = Stretch(subgraph, start, position, stretch.static)
+        elif blocked.step.kind in CONTROL_KINDS:
+            self._on_host.add(blocked.step)
+        else:
+            raise UnsupportedError(f"{_describe(blocked.step)} needs values that it did not declare")
+
+    def _trace(
+        self, stretch: Stretch, static: tuple[Frozen, ...], arguments: Arguments, live: Values, state: Any
+    ) -> Result:
+        body = self._program.bodies[stretch.subgraph]
+        steps = body.steps[stretch.start : stretch.end]
+        frame = Frame(self._program, self._hook, arguments, dict(state))
+        values = live | {slot: np.frombuffer(raw, dtype).reshape(shape) for slot, dtype, shape, raw in static}
+        run_steps(frame, steps, values)
+        needed = {slot for step in body.steps[stretch.end :] for slot in step.inputs}.union(body.outputs)
+        written = {slot for step in steps for slot in step.outputs}
+        written.update(
+            slot for step in steps for p, slot in enumerate(step.inputs) if slot and p in step.mutates
+        )
+        return frame.result(({slot: values[slot] for slot in written & needed if slot in values},))
+
+
+def _describe(step: Step) -> str:
+    return step.node.describe() if step.node else "an operator"
+
+
+def _freeze(slot: Slot, value: np.ndarray) -> Frozen:
+    return slot, value.dtype.name, value.shape, value.tobytes()
+
+
+def _fetch(value: Any, step: Step) -> np.ndarray:
+    if isinstance(value, jax.core.Tracer):
+        raise UnsupportedError(
+            f"from {_describe(step)} on, shapes depend on values, which jit, vmap and grad hide. "
+            "Call the model directly: it jits the parts around such operators itself."
+        )
+    return np.asarray(value)
+
+
+def _run_on_host(frame: Frame, step: Step, values: Values, run: control.Run) -> None:
+    assert step.node is not None
+    if step.dynamic:
+        fetched = {slot: _fetch(read(frame, values, slot), step) for slot in step.inputs if slot}
+        run_steps(frame, [step], fetched)
+        values.update({slot: fetched[slot] for slot in step.outputs})
+        return
+    try:
+        results = control.run_on_host(frame, step.node, [read(frame, values, s) for s in step.inputs], run)
+    except jax.errors.ConcretizationTypeError as error:
+        raise UnsupportedError(
+            f"{_describe(step)} has shapes that depend on values, which jit and vmap hide. "
+            "Call the model directly: it jits the subgraphs itself."
+        ) from error
+    except ModelError as error:
+        raise ModelError(f"{_describe(step)}: {error}") from error
+    values.update(zip(step.outputs, results, strict=True))
