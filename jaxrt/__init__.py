@@ -6,13 +6,25 @@ from typing import TYPE_CHECKING, Any
 from .errors import DataError, JaxrtError, JaxrtWarning, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
+    from .analysis.comparison import compare as compare
+    from .calibration.calibrate import calibrate as calibrate
+    from .calibration.embedding import embed as embed
+    from .calibration.ranges import Ranges as Ranges
+    from .data.options import DataOptions as DataOptions
     from .ops.registry import custom_operator as custom_operator
+    from .quantization.flow import quantize as quantize
     from .runtime.model import Model as Model
     from .runtime.model import load as load
 
 # Loaded on first use, so that importing jaxrt, and `jaxrt --help`, need no JAX.
 _MODULE_OF = {
+    "DataOptions": "data.options",
     "Model": "runtime.model",
+    "Ranges": "calibration.ranges",
+    "calibrate": "calibration.calibrate",
+    "compare": "analysis.comparison",
+    "embed": "calibration.embedding",
+    "quantize": "quantization.flow",
     "custom_operator": "ops.registry",
     "load": "runtime.model",
 }

@@ -15,8 +15,24 @@ NATIVE = {
     "info": "jaxrt.cli.info",
     "run": "jaxrt.cli.run",
     "calibrate": "jaxrt.cli.calibrate",
+    "embed": "jaxrt.cli.embed",
+    "merge": "jaxrt.cli.merge",
+    "quantize": "jaxrt.cli.quantize",
+    "compare": "jaxrt.cli.compare",
+    "convert": "jaxrt.converters.command",
+    "shims": "jaxrt.cli.shims",
 }
-STAND_INS: dict[str, str] = {}
+STAND_INS = {
+    "record-minmax": "jaxrt.cli.upstream.record_minmax",
+    "minmax-embedder": "jaxrt.cli.upstream.minmax_embedder",
+    "circle-interpreter": "jaxrt.cli.upstream.circle_interpreter",
+    "circle-quantizer": "jaxrt.cli.upstream.circle_quantizer",
+    "circle-eval-diff": "jaxrt.cli.upstream.circle_eval_diff",
+    "one-quantize": "jaxrt.cli.upstream.one_quantize",
+    "one-create-quant-dataset": "jaxrt.converters.one_create_quant_dataset",
+    "rawdata2hdf5": "jaxrt.converters.rawdata2hdf5",
+    "tflite2circle": "jaxrt.converters.tflite2circle",
+}
 
 
 class _Commands(click.Group):

@@ -1,3 +1,7 @@
 """One plain function per operator, a file per family. Importing a family registers its operators."""
 
-from . import arithmetic as arithmetic
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f".{_module.name}", __name__)

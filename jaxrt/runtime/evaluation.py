@@ -66,9 +66,11 @@ def read(frame: Frame, values: Values, slot: Slot | None) -> Any:
 
 
 def _update(frame: Frame, values: Values, slot: Slot | None, value: Any) -> None:
+    if slot is None:
+        return
     if slot in frame.program.state_names:
         frame.state[frame.program.state_names[slot]] = value
-    elif slot is not None:
+    else:
         values[slot] = value
 
 

@@ -1,0 +1,21 @@
+"""Records on their way to the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+Shapes = tuple[tuple[int, ...], ...]
+"""The shape of each input in one record."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`count` consecutive records of equal shapes: an array per input, stacked on a new leading axis."""
+
+    start: int
+    count: int
+    inputs: tuple[np.ndarray, ...]
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(array.shape[1:] for array in self.inputs)
