@@ -3,6 +3,7 @@
 from ..errors import UnsupportedError
 from .binding import Call, plain_call
 from .node import Node
+from .quantized.via_float import is_real, via_float
 from .registry import KERNELS
 
 
@@ -17,6 +18,6 @@ def bind(node: Node) -> Call:
             raise UnsupportedError(f"on {tensor.type} tensors")
         if tensor.compression:
             raise UnsupportedError("on compressed tensors")
-        if tensor.is_quantized:
-            raise UnsupportedError("on quantized tensors")
-    return plain_call(kernel, node)
+    if not any(map(is_real, tensors)) or node.operator.kind == "DENSIFY":
+        return plain_call(kernel, node)
+    return via_float(kernel, node)

@@ -1,0 +1,84 @@
+"""Dequantize, run the float kernel, requantize. Quantized constants are decoded once, on the host."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ...graph import Tensor, TensorType, Usage
+from ..binding import Call, plain_call
+from ..node import Node
+from ..registry import Kernel, Require
+from .values import dequantize, quantize, real_values, table
+
+_WIDE_RESULTS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
+
+
+@dataclass(frozen=True, eq=False)
+class _FloatNode(Node):
+    """The operator as its float kernel should see it."""
+
+    float_inputs: tuple[Tensor | None, ...]
+    float_outputs: tuple[Tensor, ...]
+
+    @property
+    def inputs(self) -> tuple[Tensor | None, ...]:
+        return self.float_inputs
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.float_outputs
+
+
+def is_real(tensor: Tensor | None) -> bool:
+    """Whether the integers stand for real numbers. On indices and shapes, a table is a leftover."""
+    return tensor is not None and tensor.is_quantized and tensor.dtype.itemsize <= 2
+
+
+def via_float(kernel: Kernel, node: Node) -> Call:
+    siblings = node.graph.subgraphs[node.subgraph].tensors
+    real_inputs = {
+        p: tensor
+        for p, tensor in enumerate(node.inputs)
+        if tensor
+        and p not in kernel.host
+        and (is_real(tensor) or (tensor.is_quantized and p in kernel.weights))
+    }
+    real_outputs = {
+        p: tensor
+        for p, tensor in enumerate(node.outputs)
+        if is_real(tensor) or (tensor.is_quantized and node.operator.kind in _WIDE_RESULTS)
+    }
+    constants = {
+        p: real_values(tensor, siblings)
+        for p, tensor in real_inputs.items()
+        if tensor.usage is Usage.CONSTANT and p not in kernel.mutates
+    }
+    varying = {p: tensor for p, tensor in real_inputs.items() if p not in constants}
+    for tensor in (*varying.values(), *real_outputs.values()):
+        if tensor.quantization and tensor.quantization.details_type:
+            raise UnsupportedError(f"on activations with {tensor.quantization.details_type}")
+        table(tensor)  # a damaged table is reported before anything runs
+
+    inputs = [
+        _as_float(t, constants.get(p)) if t and p in real_inputs else t for p, t in enumerate(node.inputs)
+    ]
+    outputs = [_as_float(t) if p in real_outputs else t for p, t in enumerate(node.outputs)]
+    view = _FloatNode(node.graph, node.subgraph, node.position, tuple(inputs), tuple(outputs))
+    compute = plain_call(kernel, view).function
+    stored_as = real_outputs | {
+        len(outputs) + i: varying[p] for i, p in enumerate(kernel.mutates) if p in varying
+    }
+
+    def function(*values: Any, require: Require) -> tuple[Any, ...]:
+        reals = [dequantize(v, varying[p]) if p in varying else v for p, v in enumerate(values)]
+        results = compute(*reals, require=require)
+        return tuple(quantize(r, stored_as[p]) if p in stored_as else r for p, r in enumerate(results))
+
+    return Call(function, kernel, constants)
+
+
+def _as_float(tensor: Tensor, values: np.ndarray | None = None) -> Tensor:
+    raw = None if values is None else np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return replace(tensor, type=TensorType.FLOAT32, raw=raw, quantization=None, sparsity=None)
