@@ -1,0 +1,85 @@
+"""Matrix products."""
+
+from typing import TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..errors import ModelError, UnsupportedError
+from .registry import operator
+
+HIGHEST = lax.Precision.HIGHEST
+"""Passed to every product, so that a function keeps full precision outside jaxrt's own context."""
+
+Matrix = TypeVar("Matrix", Array, np.ndarray)
+
+
+def add_bias(y: Array, bias: Array | None) -> Array:
+    if bias is None or bias.size == 0:
+        return y
+    if bias.size not in (1, y.shape[-1]):
+        raise ModelError(f"its bias has shape {list(bias.shape)}, expected [{y.shape[-1]}]")
+    return y + lax.expand_dims(bias.reshape(-1), range(y.ndim - 1))
+
+
+def project(x: Array, weights: Array, bias: Array | None = None) -> Array:
+    """Map the last axis of `x` through weights of shape [out, in]."""
+    return add_bias(lax.dot_general(x, weights, (((x.ndim - 1,), (1,)), ((), ())), HIGHEST), bias)
+
+
+def unshuffled(weights: Matrix, weights_format: str) -> Matrix:
+    """FULLY_CONNECTED's weights as plain [out, in] rows."""
+    if weights_format == "DEFAULT":
+        return weights
+    if weights_format != "SHUFFLED16x1FLOAT32":
+        raise UnsupportedError(f"weights in the format {weights_format} have no floating-point form")
+    rows, columns = weights.shape
+    if rows % 16:
+        raise ModelError(f"its shuffled weights have {rows} rows, expected a multiple of 16")
+    return weights.reshape(rows // 16, columns, 16).transpose(0, 2, 1).reshape(rows, columns)
+
+
+@operator("FULLY_CONNECTED", weights=(1, 2))
+def fully_connected(
+    x: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    keep_num_dims: bool = False,
+    weights_format: str = "DEFAULT",
+) -> Array:
+    if weights.ndim != 2:
+        raise ModelError(f"its weights have shape {list(weights.shape)}, expected rank 2")
+    rows = x if keep_num_dims else x.reshape(-1, weights.shape[1])
+    return project(rows, unshuffled(weights, weights_format), bias)
+
+
+@operator("BATCH_MATMUL", weights=(0, 1))
+def batch_matmul(a: Array, b: Array, *, adjoint_lhs: bool = False, adjoint_rhs: bool = False) -> Array:
+    """The leading axes broadcast."""
+    if min(a.ndim, b.ndim) < 2:
+        raise ModelError(f"its operands have ranks {a.ndim} and {b.ndim}, expected at least 2")
+    # Sums of plain 8- or 16-bit integers need more room than their terms.
+    narrow = jnp.issubdtype(a.dtype, jnp.integer) and a.dtype.itemsize < 4
+    return jnp.matmul(
+        a.mT.conj() if adjoint_lhs else a,
+        b.mT.conj() if adjoint_rhs else b,
+        precision=HIGHEST,
+        preferred_element_type=jnp.int32 if narrow else None,
+    )
+
+
+@operator("CUSTOM:BatchMatMulV2", weights=(0, 1))
+def batch_matmul_v2(a: Array, b: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
+    return batch_matmul(a, b, adjoint_lhs=adj_x, adjoint_rhs=adj_y)
+
+
+@operator("CUSTOM:MatMul", weights=(0, 1))
+def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    return batch_matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+
+
+@operator("CUSTOM:Einsum", weights=(0, 1))
+def einsum(*operands: Array, equation: str) -> Array:
+    return jnp.einsum(equation, *operands, precision=HIGHEST)
