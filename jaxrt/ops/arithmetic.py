@@ -1,10 +1,104 @@
 """Elementwise operators of two operands, with NumPy's broadcasting."""
 
-from jax import Array
+from functools import reduce
 
-from .registry import operator
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .registry import Require, operator
 
 
-@operator("ADD", weights=(0, 1))
+@operator("ADD", "CUSTOM:AddV2", weights=(0, 1))
 def add(a: Array, b: Array) -> Array:
     return a + b
+
+
+@operator("ADD_N")
+def add_n(*terms: Array) -> Array:
+    return reduce(jnp.add, terms)
+
+
+@operator("SUB", weights=(0, 1))
+def sub(a: Array, b: Array) -> Array:
+    return a - b
+
+
+@operator("MUL", weights=(0, 1))
+def mul(a: Array, b: Array) -> Array:
+    return a * b
+
+
+@operator("DIV", weights=(0, 1))
+def div(a: Array, b: Array, *, require: Require) -> Array:
+    if not _is_integer(a):
+        return exact_quotient(a, b)
+    require(b != 0, "division by zero")
+    return lax.div(*jnp.broadcast_arrays(a, b))
+
+
+def exact_quotient(a: Array, b: Array | float) -> Array:
+    """`a / b`, correctly rounded.
+
+    XLA multiplies by the reciprocal of a constant or broadcast divisor, which flips a later FLOOR or ROUND.
+    A divisor that depends on `a` is neither, even under vmap, and still fuses.
+    """
+    return a / jnp.where(jnp.isnan(a), a, b)
+
+
+@operator("FLOOR_DIV")
+def floor_div(a: Array, b: Array, *, require: Require) -> Array:
+    require(b != 0, "division by zero")
+    if _is_integer(a):
+        return a // b
+    # The reference divides in double, so a quotient just below a whole number must not round up to it.
+    whole = jnp.floor(exact_quotient(a, b))
+    exact = lax.stop_gradient(a // b)
+    return jnp.where(jnp.isfinite(b) & (exact < whole), exact, whole)
+
+
+@operator("FLOOR_MOD")
+def floor_mod(a: Array, b: Array, *, require: Require) -> Array:
+    if _is_integer(a):
+        require(b != 0, "division by zero")
+    return a % b
+
+
+@operator("POW")
+def power(base: Array, exponent: Array, *, require: Require) -> Array:
+    if _is_integer(base):
+        require(exponent >= 0, "an integer is raised to a negative power")
+    return jnp.power(base, exponent)
+
+
+@operator("SQUARED_DIFFERENCE")
+def squared_difference(a: Array, b: Array) -> Array:
+    return jnp.square(a - b)
+
+
+@operator("MAXIMUM")
+def maximum(a: Array, b: Array) -> Array:
+    return jnp.maximum(a, b)
+
+
+@operator("MINIMUM")
+def minimum(a: Array, b: Array) -> Array:
+    return jnp.minimum(a, b)
+
+
+@operator("ATAN2")
+def atan2(y: Array, x: Array) -> Array:
+    return jnp.arctan2(y, x)
+
+
+@operator("BITWISE_XOR")
+def bitwise_xor(a: Array, b: Array) -> Array:
+    return a ^ b
+
+
+@operator("RIGHT_SHIFT")
+def right_shift(x: Array, count: Array) -> Array:
+    return x >> jnp.clip(count, 0, 8 * x.dtype.itemsize - 1)
+
+
+def _is_integer(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.integer)

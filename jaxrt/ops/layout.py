@@ -1,0 +1,71 @@
+"""Operators that reorder, join, split or repeat values."""
+
+from itertools import accumulate
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .operands import as_indices, axis_set, integers, one_axis, sizes
+from .registry import Require, operator
+
+
+@operator("TRANSPOSE", host=(1,))
+def transpose(x: Array, permutation: np.ndarray) -> Array:
+    return jnp.transpose(x, integers(permutation))
+
+
+@operator("CONCATENATION")
+def concatenation(*parts: Array, axis: int = 0) -> Array:
+    return jnp.concatenate([jnp.atleast_1d(part) for part in parts], axis)
+
+
+@operator("PACK")
+def pack(*parts: Array, axis: int = 0) -> Array:
+    return jnp.stack(parts, axis)
+
+
+@operator("UNPACK")
+def unpack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+    return jnp.unstack(x, axis=axis)
+
+
+@operator("SPLIT", host=(0,))
+def split(axis: np.ndarray, x: Array, *, num_splits: int = 0) -> list[Array]:
+    return jnp.split(x, num_splits, one_axis(axis, x.ndim))
+
+
+@operator("SPLIT_V", "CUSTOM:SplitV", host=(1, 2))
+def split_v(x: Array, size_splits: np.ndarray, axis: np.ndarray) -> list[Array]:
+    along, lengths = one_axis(axis, x.ndim), integers(size_splits)
+    if -1 in lengths:
+        lengths[lengths.index(-1)] = x.shape[along] - (sum(lengths) + 1)
+    if min(lengths) < 0 or sum(lengths) != x.shape[along]:
+        raise ValueError(f"sizes {integers(size_splits)} do not add up to {x.shape[along]}")
+    return jnp.split(x, list(accumulate(lengths[:-1])), along)
+
+
+@operator("TILE", host=(1,))
+def tile(x: Array, multiples: np.ndarray) -> Array:
+    if multiples.size != x.ndim:
+        raise ValueError(f"it has {multiples.size} multiples for {x.ndim} axes")
+    return jnp.tile(x, sizes(multiples))
+
+
+@operator("REVERSE_V2", host=(1,))
+def reverse(x: Array, axes: np.ndarray) -> Array:
+    return lax.rev(x, axis_set(axes, x.ndim))
+
+
+@operator("REVERSE_SEQUENCE")
+def reverse_sequence(
+    x: Array, lengths: Array, *, seq_dim: int = 0, batch_dim: int = 0, require: Require
+) -> Array:
+    rows = jnp.moveaxis(x, (batch_dim, seq_dim), (0, 1))
+    count, longest = rows.shape[:2]
+    lengths = as_indices(lengths).reshape(count, 1)
+    require((lengths >= 0) & (lengths <= longest), f"a length is outside the range 0 to {longest}")
+    steps = np.arange(longest, dtype=np.int32)
+    sources = jnp.where(steps < lengths, lengths - 1 - steps, steps)
+    reversed_rows = rows[np.arange(count, dtype=np.int32)[:, None], sources]
+    return jnp.moveaxis(reversed_rows, (0, 1), (batch_dim, seq_dim))

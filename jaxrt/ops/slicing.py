@@ -1,0 +1,98 @@
+"""Operators that read or replace a box of values.
+
+A start that is known only at run time, such as a loop counter, stays traced wherever it cannot change
+the size of the result.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .operands import as_indices, indices_below, integers
+from .registry import Require, on_host, operator
+
+
+@operator("SLICE", host=(2,), known=(1,))
+def slice_box(x: Array, begin: Any, size: np.ndarray, *, require: Require) -> Array:
+    lengths = integers(size)
+    if not begin.size == len(lengths) == x.ndim:
+        raise ValueError(f"it has {begin.size} starts and {len(lengths)} sizes for {x.ndim} axes")
+    if not isinstance(begin, np.ndarray) and -1 not in lengths:
+        begin = as_indices(begin).ravel()
+        room = np.subtract(x.shape, lengths).astype(np.int32)
+        require((begin >= 0) & (begin <= room), f"a slice of size {lengths} leaves the shape {list(x.shape)}")
+        return lax.dynamic_slice(x, list(begin), lengths, allow_negative_indices=False)
+    starts = integers(on_host(begin))
+    ends = [whole if n == -1 else start + n for start, n, whole in zip(starts, lengths, x.shape, strict=True)]
+    return lax.slice(x, starts, ends)
+
+
+@operator("STRIDED_SLICE", host=(3,), known=(1, 2))
+def strided_slice(
+    x: Array,
+    begin: Any,
+    end: Any,
+    strides: np.ndarray,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+    require: Require,
+) -> Array:
+    """Python's `x[...]`, with an entry for each stride. With `offset`, ends count from their starts."""
+    steps = integers(strides)
+    if not begin.shape == end.shape == (len(steps),):
+        raise ValueError("its starts, ends and strides must be vectors of one length")
+    if ellipsis_mask & (ellipsis_mask - 1):
+        raise ValueError("it has more than one ellipsis")
+    named = sum(not (ellipsis_mask | new_axis_mask) >> entry & 1 for entry in range(len(steps)))
+    if named > x.ndim:
+        raise ValueError(f"it slices {named} axes of {x.ndim}")
+    axis, unnamed = 0, x.ndim - named
+    for entry, step in enumerate(steps):
+        bit = 1 << entry
+        if ellipsis_mask & bit:
+            axis += unnamed
+        elif new_axis_mask & bit:
+            x, axis = jnp.expand_dims(x, axis), axis + 1
+        elif shrink_axis_mask & bit:
+            x = _take_one(
+                x, axis, np.int32(0 if step > 0 else -1) if begin_mask & bit else begin[entry], require
+            )
+        else:
+            start = None if begin_mask & bit else integers(on_host(begin))[entry]
+            stop = None if end_mask & bit else integers(on_host(end))[entry]
+            if offset and stop is not None:
+                stop += slice(start, None, step).indices(x.shape[axis])[0]
+            x, axis = _take_range(x, axis, range(x.shape[axis])[start:stop:step]), axis + 1
+    return x
+
+
+def _take_one(x: Array, axis: int, index: Any, require: Require) -> Array:
+    size = x.shape[axis]
+    if isinstance(index, np.generic):
+        return lax.index_in_dim(x, int(index), axis, keepdims=False)
+    index = as_indices(index)
+    index = indices_below(size, jnp.where(index < 0, index + size, index), require)
+    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
+
+
+def _take_range(x: Array, axis: int, taken: range) -> Array:
+    if taken == range(x.shape[axis]):
+        return x
+    if not taken:
+        return lax.slice_in_dim(x, 0, 0, axis=axis)
+    first, last = sorted((taken[0], taken[-1]))
+    part = lax.slice_in_dim(x, first, last + 1, abs(taken.step), axis)
+    return lax.rev(part, (axis,)) if taken.step < 0 else part
+
+
+@operator("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
+    """By definition, starts are clamped so that the update fits."""
+    return lax.dynamic_update_slice(x, update, list(as_indices(starts)), allow_negative_indices=False)

@@ -1,0 +1,39 @@
+"""Elementwise mathematics of one operand."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .registry import operator
+
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "ABS": jnp.abs,
+    "CEIL": jnp.ceil,
+    "COMPLEX_ABS": jnp.abs,
+    "COS": jnp.cos,
+    "CUSTOM:Erf": lax.erf,
+    "EXP": jnp.exp,
+    "FLOOR": jnp.floor,
+    "IMAG": jnp.imag,
+    "LOG": jnp.log,
+    "LOGICAL_NOT": jnp.logical_not,
+    "NEG": jnp.negative,
+    "REAL": jnp.real,
+    "ROUND": jnp.rint,  # ties go to even here, unlike in quantization
+    "RSQRT": lax.rsqrt,
+    "SIGN": jnp.sign,
+    "SIN": jnp.sin,
+    "SQRT": jnp.sqrt,
+    "SQUARE": jnp.square,
+    "ZEROS_LIKE": jnp.zeros_like,
+}
+
+
+def _kernel(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Hide the function's other parameters, which would be taken for options."""
+    return lambda x: function(x)
+
+
+for _label, _function in _FUNCTIONS.items():
+    operator(_label)(_kernel(_function))
