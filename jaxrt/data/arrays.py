@@ -1,0 +1,172 @@
+"""Records from Python: arrays, tuples, dicts, generators and data loaders."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, quoted
+from ..graph import Tensor
+from .inputs import Inputs, error_at, located
+from .shapes import Shape, split_records
+from .sources import Chunk, Sliced, Source, Streamed
+
+Layout = tuple[int | None, Shape]
+"""The records along an array's leading axis (None if it is one record), and the shape of each."""
+
+
+def open_object(data: Any, inputs: Inputs) -> Source:
+    if isinstance(data, tuple | Mapping) or _is_array(data):
+        with located("the data"):
+            values = [_lazy_array(value, tensor) for value, tensor in _by_input(data, inputs)]
+        return open_stacked(values, inputs, "the data")
+    if isinstance(data, list):
+        return Streamed(lambda: _chunks(data, inputs), _count_in_list(data, inputs), repeatable=True)
+    if isinstance(data, set | frozenset | bytes | bytearray):
+        raise DataError(f"the data is a {type(data).__name__} object; give a path, arrays, or a list of them")
+    if isinstance(data, Iterable) or hasattr(data, "__getitem__"):
+        return Streamed(lambda: _chunks(data, inputs))
+    if callable(data):
+        return Streamed(lambda: _chunks(_called(data), inputs))
+    raise DataError(
+        f"the data is of type {type(data).__name__}; give a path, an array of records, "
+        "a tuple or dict of such arrays, or an iterable of records"
+    )
+
+
+def open_stacked(values: Sequence[Any], inputs: Inputs, name: str) -> Sliced:
+    """`values` has, for each input, something with a shape whose slices NumPy can read."""
+    with located(name):
+        count, layouts = _layouts([tuple(value.shape) for value in values], inputs)
+
+    def convert(start: int, stop: int) -> tuple[np.ndarray, ...]:
+        arrays = []
+        for value, (stacked, shape), tensor in zip(values, layouts, inputs.tensors, strict=True):
+            part = np.asarray(value if stacked is None else value[start:stop])
+            arrays.append(inputs.convert(part.reshape((stop - start, *shape)), tensor))
+        return tuple(arrays)
+
+    def read(start: int, stop: int) -> tuple[np.ndarray, ...]:
+        try:
+            return convert(start, stop)
+        except (DataError, OSError) as error:
+            for index in range(start, stop):  # Find the record to blame.
+                with located(f"{name}, record {index}"):
+                    convert(index, index + 1)
+            raise error_at(name, error) from error
+
+    return Sliced(count, tuple(shape for _, shape in layouts), lambda: nullcontext(read))
+
+
+def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]]:
+    """The records in one item of an iterable: usually one, but a loader's batch has several."""
+    tensors = inputs.tensors
+    if all(tensor.accepts_shape(shape) for shape, tensor in zip(shapes, tensors, strict=True)):
+        # An input that cannot be a batch of several settles that the others are not, either.
+        pairs = zip(shapes, tensors, strict=True)
+        if any(shape[:1] == (1,) or tensor.signature[:1] != (-1,) for shape, tensor in pairs):
+            return 1, [(None, shape) for shape in shapes]
+    return _layouts(shapes, inputs)
+
+
+def to_chunk(arrays: Sequence[np.ndarray], inputs: Inputs) -> Chunk:
+    count, layouts = item_layouts([array.shape for array in arrays], inputs)
+    return count, tuple(
+        inputs.convert(array.reshape((count, *shape)), tensor)
+        for array, (_, shape), tensor in zip(arrays, layouts, inputs.tensors, strict=True)
+    )
+
+
+def _layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]]:
+    layouts = [split_records(shape, tensor) for shape, tensor in zip(shapes, inputs.tensors, strict=True)]
+    counts = [1 if count is None else count for count, _ in layouts]
+    if len(set(counts)) > 1:
+        found = ", ".join(f"{n} for {t.describe()}" for n, t in zip(counts, inputs.tensors, strict=True))
+        raise DataError(f"the inputs have different numbers of records: {found}")
+    return counts[0] if counts else 1, layouts
+
+
+def _chunks(items: Iterable[Any], inputs: Inputs) -> Generator[Chunk, None, None]:
+    for index, item in enumerate(items):
+        try:
+            arrays = _item_arrays(item, inputs)
+            if arrays is not None:
+                yield to_chunk(arrays, inputs)
+        except DataError as error:
+            raise error_at(f"the data, item {index}", error) from error
+
+
+def _called(function: Callable[[], Any]) -> Iterable[Any]:
+    items = function()
+    if isinstance(items, Mapping | tuple) or not isinstance(items, Iterable):
+        raise DataError(
+            f"the data is a function that returned a {type(items).__name__}; it must yield records"
+        )
+    return items
+
+
+def _count_in_list(items: list[Any], inputs: Inputs) -> int | None:
+    """Known where it is cheap to know: every item is a NumPy array for the one input."""
+    if len(inputs.tensors) != 1 or not all(isinstance(item, np.ndarray) for item in items):
+        return None
+    try:
+        counts = {shape: item_layouts([shape], inputs)[0] for shape in {item.shape for item in items}}
+    except DataError:
+        return None  # Reading will say which item it is.
+    return sum(counts[item.shape] for item in items)
+
+
+def _item_arrays(item: Any, inputs: Inputs) -> list[np.ndarray] | None:
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+        key, item = item  # TFLite's representative_dataset may name a signature.
+        if key not in inputs.signatures:
+            known = ", ".join(map(quoted, inputs.signatures)) or "none"
+            raise DataError(f"it is for signature {quoted(key)}, but the model has {known}")
+        if not inputs.signatures[key]:
+            inputs.warn_once(f"records for signature {quoted(key)} are left out: the model runs another")
+            return None
+    if isinstance(item, list) and (len(inputs.tensors) != 1 or any(getattr(v, "shape", ()) for v in item)):
+        item = tuple(item)
+    return [_as_array(value, tensor) for value, tensor in _by_input(item, inputs)]
+
+
+def _by_input(data: Any, inputs: Inputs) -> Iterable[tuple[Any, Tensor]]:
+    count = len(inputs.tensors)
+    if isinstance(data, Mapping):
+        values = [data[key] for key in inputs.keys_in_order(list(data))]
+    else:
+        values = list(data) if isinstance(data, tuple) else [data]
+    if len(values) != count:
+        advice = "A tuple or dict holds a model's inputs; a list holds records"
+        if len(values) == count + 1:
+            advice += ". If the last value is a label, leave it out: `(x for x, label in loader)`"
+        raise DataError(f"got {len(values)} value(s), but {inputs.takes}. {advice}")
+    return zip(values, inputs.tensors, strict=True)
+
+
+def _is_array(value: Any) -> bool:
+    is_ragged = isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0
+    return hasattr(value, "__array__") and not is_ragged
+
+
+def _lazy_array(value: Any, tensor: Tensor) -> Any:
+    """Leave alone what may lie on disk or on a device (h5py, Zarr, JAX), to fetch a batch at a time."""
+    is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", ())
+    return value if is_sliceable and hasattr(value, "__getitem__") else _as_array(value, tensor)
+
+
+def _as_array(value: Any, tensor: Tensor) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"input {tensor.describe()} got something that is no array ({error})") from error
+    if array.dtype.kind in "OSU":
+        raise DataError(f"input {tensor.describe()} got a {type(value).__name__} that does not hold numbers")
+    if tensor.type.is_float and array.dtype.kind == "i" and isinstance(value, int | list | tuple):
+        first = value
+        while isinstance(first, list | tuple) and first:
+            first = first[0]
+        if isinstance(first, int):  # Python's 1 is as good as 1.0; an array of integers may be pixels.
+            return array.astype(np.float64)
+    return array

@@ -1,0 +1,94 @@
+"""What the readers need to know: the model's inputs, their names, and the user's options."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, UnsupportedError, quoted, warn
+from ..graph import Graph, Tensor
+from ..runtime.inputs import input_positions
+from .conversion import normalize, to_type
+from .options import DataOptions
+from .shapes import record_shape
+
+Record = tuple[np.ndarray, ...]
+"""An array for each input, in its exact type and rank."""
+
+
+class Inputs:
+    def __init__(self, graph: Graph, entry: int, options: DataOptions) -> None:
+        self.tensors = graph.subgraphs[entry].input_tensors
+        self.options = options
+        self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
+        self._positions = input_positions(graph, entry)
+        self._warned: set[str] = set()
+        for tensor in self.tensors:
+            if not tensor.type.is_numeric:
+                raise UnsupportedError(f"records cannot hold values for input {tensor.describe()}")
+        if options.scale is not None and len(self.tensors) != 1:
+            raise DataError(f"--scale, --mean and --std are for a model with one input, but {self.takes}")
+        self.bound = {str(key): self._position(name) for key, name in options.bind.items()}
+
+    @property
+    def takes(self) -> str:
+        described = ", ".join(tensor.describe() for tensor in self.tensors)
+        return f"the model takes {len(self.tensors)} input(s){': ' if described else ''}{described}"
+
+    def convert(self, stacked: np.ndarray, tensor: Tensor) -> np.ndarray:
+        return to_type(normalize(stacked, tensor, self.options), tensor)
+
+    def convert_one(self, array: np.ndarray, tensor: Tensor) -> np.ndarray:
+        """An array that is one record whatever its shape."""
+        stacked = array.reshape((1, *record_shape(array.shape, tensor)))
+        return self.convert(stacked, tensor)[0, ...]
+
+    def keys_in_order(self, keys: Collection[Any]) -> list[Any]:
+        """For each input, the key that holds it: by `bind`, by name, or by position (0 or arr_0)."""
+        count = len(self.tensors)
+        numbered = {f"{prefix}{i}": i for i in range(count) for prefix in ("", "arr_")}
+        named = {key: self.bound[str(key)] for key in keys if str(key) in self.bound}
+        for table in (self._positions, numbered):
+            taken = set(named.values())
+            for key in keys:
+                position = key if isinstance(key, int) else table.get(key)
+                if key not in named and position in range(count) and position not in taken:
+                    named[key] = position
+        if len(keys) == count == 1:
+            return list(keys)
+        unused = [key for key in keys if key not in named]
+        listed = ", ".join(quoted(str(key)) for key in keys) or "none"
+        if sorted(named.values()) != list(range(count)):
+            raise DataError(
+                f"its keys are {listed}, but {self.takes}. Name each array after its input, "
+                "or add --bind KEY=INPUT (DataOptions(bind=...) in Python)"
+            )
+        if unused and not self.bound:
+            self.warn_once(f"no input is named {', '.join(quoted(str(key)) for key in unused)}: left out")
+        return sorted(named, key=named.__getitem__)
+
+    def warn_once(self, message: str, topic: str | None = None) -> None:
+        if (topic or message) not in self._warned:
+            self._warned.add(topic or message)
+            warn(message)
+
+    def _position(self, name: str | int) -> int:
+        if isinstance(name, str) and name in self._positions:
+            return self._positions[name]
+        if str(name) in map(str, range(len(self.tensors))):
+            return int(name)
+        raise DataError(f"--bind names input {quoted(str(name))}, but {self.takes}")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where a failure happened. `place` is ready to print."""
+    try:
+        yield
+    except (DataError, OSError) as error:
+        raise error_at(place, error) from error
+
+
+def error_at(place: str, error: Exception) -> DataError:
+    return DataError(f"{place}: {getattr(error, 'strerror', None) or error}")

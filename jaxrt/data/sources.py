@@ -1,0 +1,165 @@
+"""The three ways in which a form of data gives its records, and how each fills batches."""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..errors import DataError
+from ..runtime.batch import Batch, Shapes
+from .inputs import Record, error_at
+
+SizeFor = Callable[[Shapes], int]
+Batches = Generator[Batch, None, None]
+Read = Callable[[int, Record | None], Record]
+"""Reads record i. It is offered the record's place in the batch, and may fill and return that."""
+Chunk = tuple[int, tuple[np.ndarray, ...]]
+"""A number of records, stacked."""
+
+_ALIGNMENT = 64  # What XLA's CPU client needs to use an array without copying it.
+
+
+class Source(Protocol):
+    @property
+    def count(self) -> int | None: ...
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether another pass is sure to give the same records."""
+
+    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+        """The records before `stop`, which is at most `count`."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """Records that are read one at a time, in any order. `open` holds what one pass needs."""
+
+    count: int
+    open: Callable[[], AbstractContextManager[Read]]
+    place: Callable[[int], str]
+    repeatable = True
+
+    @classmethod
+    def of(cls, count: int, read: Callable[[int], Record], place: Callable[[int], str]) -> "Indexed":
+        return cls(count, lambda: nullcontext(lambda index, _: read(index)), place)
+
+    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+        stop = self.count if stop is None else stop
+        filler = _Filler(size_for, stop)
+        with self.open() as read:
+            for index in range(stop):
+                slot = filler.slot()
+                try:
+                    record = read(index, slot)
+                except (DataError, OSError) as error:
+                    yield from filler.flush()
+                    raise error_at(self.place(index), error) from error
+                if record is not slot:
+                    yield from filler.add(1, tuple(array[None] for array in record))
+                elif filler.advance(1):
+                    yield from filler.flush()
+        yield from filler.flush()
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """Records of equal shapes that are already stacked: a batch is a slice."""
+
+    count: int
+    shapes: Shapes
+    open: Callable[[], AbstractContextManager[Callable[[int, int], tuple[np.ndarray, ...]]]]
+    repeatable = True
+
+    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+        stop = self.count if stop is None else stop
+        size = size_for(self.shapes)
+        with self.open() as read:
+            for start in range(0, stop, size):
+                end = min(start + size, stop)
+                yield Batch(start, end - start, read(start, end))
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Records that come in order, some at a time."""
+
+    chunks: Callable[[], Generator[Chunk, None, None]]
+    count: int | None = None
+    repeatable: bool = False
+
+    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+        filler, left = _Filler(size_for, stop), math.inf if stop is None else stop
+        with closing(self.chunks()) as chunks:
+            try:
+                for count, arrays in chunks:
+                    yield from filler.add(int(min(count, left)), arrays)
+                    left -= count
+                    if left <= 0:
+                        break
+            except Exception:
+                yield from filler.flush()
+                raise
+        yield from filler.flush()
+
+
+def aligned_empty(shape: Iterable[int], dtype: np.dtype[Any]) -> np.ndarray:
+    shape = tuple(shape)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % _ALIGNMENT)
+
+
+class _Filler:
+    """Gathers records into batches. A batch is handed over for good: its memory is never reused."""
+
+    def __init__(self, size_for: SizeFor, stop: int | None) -> None:
+        self._size_for, self._stop = size_for, stop
+        self._shapes: Shapes | None = None
+        self._dtypes: list[np.dtype[Any]] = []
+        self._arrays: tuple[np.ndarray, ...] | None = None
+        self._start = self._filled = self._size = self._room = 0
+
+    def slot(self) -> Record | None:
+        """Where the next record goes if it has the shapes of the last."""
+        if self._shapes is None:
+            return None
+        return tuple([array[self._filled, ...] for array in self._current(self._shapes)])
+
+    def advance(self, count: int) -> bool:
+        """Count records that are now in place, and tell whether the batch is full."""
+        self._filled += count
+        return self._filled == self._room
+
+    def add(self, count: int, arrays: tuple[np.ndarray, ...]) -> Iterator[Batch]:
+        shapes = tuple([array.shape[1:] for array in arrays])
+        if count and shapes != self._shapes:
+            yield from self.flush()
+            self._shapes, self._dtypes = shapes, [array.dtype for array in arrays]
+            self._size = self._size_for(shapes)
+        done = 0
+        while done < count:
+            targets = self._current(shapes)
+            taken = min(count - done, self._room - self._filled)
+            for target, array in zip(targets, arrays, strict=True):
+                target[self._filled : self._filled + taken] = array[done : done + taken]
+            done += taken
+            if self.advance(taken):
+                yield from self.flush()
+
+    def flush(self) -> Iterator[Batch]:
+        arrays, start, count = self._arrays, self._start, self._filled
+        self._arrays, self._start, self._filled = None, start + count, 0
+        if count and arrays is not None:
+            yield Batch(start, count, tuple(array[:count] for array in arrays))
+
+    def _current(self, shapes: Shapes) -> tuple[np.ndarray, ...]:
+        if self._arrays is None:
+            self._room = self._size if self._stop is None else min(self._size, self._stop - self._start)
+            self._arrays = tuple(
+                aligned_empty((self._room, *shape), dtype)
+                for shape, dtype in zip(shapes, self._dtypes, strict=True)
+            )
+        return self._arrays
