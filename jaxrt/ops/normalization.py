@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
+from .node import Node
 from .registry import operator
 
 _SMALLEST_NORM = 1e-6
@@ -33,7 +34,7 @@ def instance_norm(x: Array, gamma: Array, beta: Array, *, epsilon: float = 0.0) 
     if x.ndim not in (3, 4):
         raise ModelError(f"its input has shape {list(x.shape)}, expected rank 3 or 4")
     channels, axes = (3, (1, 2)) if x.ndim == 4 else (1, (2,))
-    _, centred, variance = _moments(x, axes)
+    _, centred, variance = moments(x, axes)
     return centred * (_along(x, channels, gamma) * lax.rsqrt(variance + epsilon)) + _along(x, channels, beta)
 
 
@@ -44,7 +45,41 @@ def rms_norm(x: Array, gamma: Array, beta: Array | None = None, *, epsilon: floa
     return y if beta is None else y + _along(x, -1, beta)
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+@operator("CUSTOM:FusedBatchNormV3", weights=(1, 2))
+def fused_batch_norm(
+    x: Array,
+    scale: Array,
+    offset: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    node: Node,
+    epsilon: float = 1e-4,
+    exponential_avg_factor: float = 1.0,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+) -> tuple[Array, ...]:
+    """TensorFlow's outputs, as many as the file lists: y, the running statistics, those used, and scratch."""
+    channels = 1 if data_format.startswith("NC") else x.ndim - 1
+    if is_training:
+        used_mean, centred, used_variance = moments(x, tuple(a for a in range(x.ndim) if a != channels))
+        count, factor = x.size // x.shape[channels], exponential_avg_factor
+        unbiased = used_variance * (count / max(count - 1, 1))
+        mean, variance = (
+            new.ravel() if factor == 1 else (1 - factor) * old + factor * new.ravel()
+            for old, new in ((mean, used_mean), (variance, unbiased))
+        )
+    else:
+        used_mean, used_variance = _along(x, channels, mean), _along(x, channels, variance)
+        centred = x - used_mean
+    y = centred * (_along(x, channels, scale) * lax.rsqrt(used_variance + epsilon)) + _along(
+        x, channels, offset
+    )
+    outputs = y, mean, variance, used_mean.ravel(), used_variance.ravel(), jnp.zeros((), x.dtype)
+    return outputs[: len(node.outputs)]
+
+
+def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """Mean, deviations and variance. In float32, E[x^2] - E[x]^2 would cancel to nothing."""
     rough = jnp.mean(x, axes, keepdims=True)
     correction = jnp.mean(x - rough, axes, keepdims=True)

@@ -1,12 +1,13 @@
 """Pooling over height and width. Padding cells take no part, and a NaN in a window is its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..errors import UnsupportedError
 from .registry import operator
 from .windows import pads
 
@@ -59,14 +60,52 @@ def l2_pool_2d(
     return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, mean_square)))
 
 
+@operator("CUSTOM:MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    x: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    include_batch_in_index: bool = False,
+) -> tuple[Array, Array]:
+    """Each window's maximum, and where it first occurs in the flattened image."""
+    if len(ksize) != 4 or len(strides) != 4 or {*ksize[::3], *strides[::3]} != {1}:
+        raise UnsupportedError(
+            f"its window is {list(ksize)} with strides {list(strides)}, expected [1, height, width, 1]"
+        )
+    batch, height, width, channels = x.shape
+    starts = _starts(x.shape, padding, ksize[1:3], strides[1:3])
+    # A cell in the padding stands for the nearest one inside, which its window holds anyway.
+    rows = jnp.clip(starts[0][:, None] + np.arange(ksize[1], dtype=np.int32), 0, height - 1)
+    columns = jnp.clip(starts[1][:, None] + np.arange(ksize[2], dtype=np.int32), 0, width - 1)
+    cells = rows[:, None, :, None] * width + columns[None, :, None, :]
+    cells = cells.reshape(len(rows), len(columns), ksize[1] * ksize[2])
+    windows = x.reshape(batch, height * width, channels)[:, cells]
+    best = lax.argmax(windows, 3, np.int32)
+    index = jnp.take_along_axis(cells[None], best, 3) * channels + lax.broadcasted_iota(
+        np.int32, best.shape, 3
+    )
+    if include_batch_in_index:
+        index += lax.broadcasted_iota(np.int32, best.shape, 0) * (height * width * channels)
+    return jnp.take_along_axis(windows, best[:, :, :, None], 3)[:, :, :, 0], index
+
+
 def cell_counts(shape: tuple[int, ...], padding: str, window: Pair, strides: Pair) -> list[np.ndarray]:
     """For height and for width, how many cells of each window lie inside the input."""
-    counts = []
-    margins = pads(padding, shape[1:-1], window, strides)
-    for size, span, step, (before, after) in zip(shape[1:-1], window, strides, margins, strict=True):
-        starts = np.arange(-before, size + after - span + 1, step, dtype=np.int32)
-        counts.append(np.minimum(starts + span, size) - np.maximum(starts, 0))
-    return counts
+    axes = zip(_starts(shape, padding, window, strides), window, shape[1:-1], strict=True)
+    return [np.minimum(starts + span, size) - np.maximum(starts, 0) for starts, span, size in axes]
+
+
+def _starts(
+    shape: tuple[int, ...], padding: str, window: Sequence[int], strides: Sequence[int]
+) -> list[np.ndarray]:
+    """For height and for width, each window's first cell; a negative one is padding."""
+    axes = zip(shape[1:-1], window, strides, pads(padding, shape[1:-1], window, strides), strict=True)
+    return [
+        np.arange(-before, size + after - span + 1, step, dtype=np.int32)
+        for size, span, step, (before, after) in axes
+    ]
 
 
 def _lowest(x: Array) -> float:
