@@ -1,6 +1,7 @@
 """All that a Model holds besides its weights. Models that differ only in weights share one."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +17,12 @@ from .passes import optimize
 from .program import Program, Slot, lower
 
 
+@dataclass(frozen=True)
 class _Capture(Hook):
-    def __init__(self, subgraph: int) -> None:
-        self._subgraph = subgraph
+    subgraph: int
 
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
-        return value, value if place[0] == self._subgraph else None
+        return value, value if place[0] == self.subgraph else None
 
 
 class Executable:

@@ -16,6 +16,7 @@ Check = tuple[int, int, str]
 """A kernel's requirement: subgraph, operator position, message."""
 
 
+@dataclass(frozen=True)
 class Hook:
     """Sees each subgraph input and operator output. This one does nothing; subclasses override."""
 

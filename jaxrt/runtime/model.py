@@ -43,6 +43,7 @@ class Model:
         self._executable = Executable(graph, entry)
         self._params: dict[str, Any] | None = None  # None until the file's are first needed
         self._graph: Graph | None = graph  # None while it lags behind new params
+        self._cache: dict[Any, Any] = {}
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
         return self._run(self._executable.plain, inputs, named, {}).outputs
@@ -124,7 +125,7 @@ class Model:
     @classmethod
     def tree_unflatten(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
         model = object.__new__(cls)
-        model._executable, model._graph = executable, None
+        model._executable, model._graph, model._cache = executable, None, {}
         model._params = dict(zip(executable.param_places, leaves, strict=True))
         return model
 
@@ -142,9 +143,21 @@ class Model:
         return result
 
 
+# The functions below serve jaxrt's other layers, and are no part of the public surface.
+
+
 def executable_of(model: Model) -> Executable:
-    """For jaxrt's other layers; no part of the public surface."""
     return model._executable
+
+
+def cache_of(model: Model) -> dict[Any, Any]:
+    """For what is worked out from these very weights."""
+    return model._cache
+
+
+def host_params(model: Model) -> Mapping[str, Any]:
+    """The params, without putting the file's on a device if they are not there yet."""
+    return model._executable.stored_params() if model._params is None else model._params
 
 
 def as_model(model: "Model | Source") -> Model:

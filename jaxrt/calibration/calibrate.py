@@ -1,0 +1,129 @@
+"""Run records through a model and keep the range of every tensor."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..circle.sources import Source
+from ..data.options import DataOptions
+from ..data.records import Records, open_records
+from ..errors import UnsupportedError
+from ..graph import Usage
+from ..graph.fingerprint import fingerprint
+from ..runtime.batch import Batch
+from ..runtime.model import Model, as_model, cache_of, executable_of
+from ..runtime.progress import Timing, progress_bar
+from ..runtime.runner import Runner, Settings
+from .ranges import Ranges
+from .recording import Measured, Recorder
+from .shortcuts import Plan, quick_plan
+from .tally import Tally
+
+_PATIENCE = 3  # batches in a row that had to be done twice, before the quick way is given up
+
+
+def calibrate(
+    model: Model | Source,
+    data: Any,
+    *,
+    data_options: DataOptions | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    carry_state: bool = False,
+    progress: bool = False,
+) -> Ranges:
+    """The minimum and maximum of every input and operator output, for each record of `data`.
+
+    `data` is a path, an array of records, a tuple or dict of the model's inputs, or any iterable of records.
+    NaN, infinities and the lowest float are left out of the ranges, and counted.
+
+    `device` is "cpu" or "gpu"; the best there is by default. Recurrent state starts fresh for each
+    record, unless `carry_state` hands it from one to the next. `progress` shows a bar on a terminal.
+    """
+    model = as_model(model)
+    settings = Settings(device, batch_size, carry_state)
+    check_calibratable(model)
+    return record_ranges(model, open_records(data, model, data_options), settings, progress)[0]
+
+
+def check_calibratable(model: Model) -> None:
+    executable = executable_of(model)
+    for s in executable.graph.reachable(executable.entry):
+        for tensor in executable.graph.subgraphs[s].tensors:
+            if (
+                tensor.is_quantized
+                and tensor.usage in (Usage.INPUT, Usage.OUTPUT)
+                and not _is_weight(model, s, tensor)
+            ):
+                raise UnsupportedError(
+                    f"the model has quantized activations, such as {tensor.describe()}, so it cannot be "
+                    "calibrated. Calibrate the float model that it was made from."
+                )
+    executable.program  # noqa: B018 (names the unsupported operators before any data is read)
+
+
+def _is_weight(model: Model, s: int, tensor: Any) -> bool:
+    """Whether constants alone give the tensor, as DENSIFY gives a sparse int8 filter."""
+    subgraph = executable_of(model).graph.subgraphs[s]
+    if tensor.usage is not Usage.OUTPUT:
+        return tensor.usage is Usage.CONSTANT
+    sources = subgraph.operators[tensor.defined_by].inputs
+    return bool(sources) and all(_is_weight(model, s, subgraph.tensors[i]) for i in sources if i >= 0)
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """What takes a pass over the weights, and so is kept with the model."""
+
+    fingerprint: str
+    plan: Plan
+
+
+def _facts(model: Model) -> _Facts:
+    if _Facts not in cache_of(model):
+        graph = model.graph
+        cache_of(model)[_Facts] = _Facts(fingerprint(graph), quick_plan(graph, executable_of(model).entry))
+    return cache_of(model)[_Facts]
+
+
+def record_ranges(
+    model: Model, records: Records, settings: Settings, progress: bool
+) -> tuple[Ranges, Timing]:
+    started = time.perf_counter()
+    facts = _facts(model)
+    runners: list[Runner] = []
+
+    @cache
+    def runner_for(plan: Plan) -> Runner:
+        runners.append(Runner(model, Recorder(plan), Recorder(plan), settings))
+        return runners[-1]
+
+    # A record cannot be done twice once the state has moved on.
+    first = runner_for(() if settings.plain or settings.carry_state else facts.plan)
+
+    def measure(batches: Iterable[Batch]) -> Iterator[tuple[Batch, Measured]]:
+        remaining, streak = iter(batches), 0
+
+        def while_quick_pays() -> Iterator[Batch]:
+            while streak < _PATIENCE and (batch := next(remaining, None)):
+                yield batch
+
+        for batch, measured in first.stream(while_quick_pays()):
+            doubtful = measured.doubtful.any()
+            streak = streak + 1 if doubtful or streak >= _PATIENCE else 0
+            yield from runner_for(()).stream([batch]) if doubtful else [(batch, measured)]
+        if streak >= _PATIENCE:
+            yield from runner_for(()).stream(remaining)
+
+    tally = Tally(model.graph)
+    with progress_bar(records.count, progress) as bar:
+        for batch, measured in measure(records.batches(first.batch_size)):
+            tally.add(batch.start + np.arange(batch.count), measured)
+            bar.update(batch.count)
+    ranges = tally.ranges(facts.fingerprint)
+    compiling = sum(runner.compile_seconds for runner in runners)
+    return ranges, Timing(len(ranges.records), first.device, compiling, time.perf_counter() - started)

@@ -1,0 +1,46 @@
+"""Ranges as ONE's record-minmax keeps them: an entry each time a tensor is computed."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..data.records import Records
+from ..graph.fingerprint import fingerprint
+from ..runtime.evaluator import numerics
+from ..runtime.frame import Result, fault_error
+from ..runtime.model import Model, executable_of
+from ..runtime.runner import Settings
+from ..runtime.staging import Staged
+from .calibrate import check_calibratable, record_ranges
+from .ranges import Ranges
+from .recording import Recorder
+from .tally import Tally
+
+
+def record_executions(model: Model, records: Records) -> Ranges:
+    """Without subgraphs, a row per record. With them, a record's row k holds each tensor's k-th execution."""
+    check_calibratable(model)
+    executable = executable_of(model)
+    if len(executable.program.bodies) == 1:
+        return record_ranges(model, records, Settings(), progress=False)[0]
+
+    recorder = Recorder()
+    staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
+    tally = Tally(model.graph)
+    for record, inputs in enumerate(records):
+        with numerics(executable.program):
+            result, log = staged(executable.arguments(model.params), inputs, {})
+            for check in (check for check, failed in result.faults.items() if failed):
+                raise fault_error(executable.program, check, record)
+            rows: dict[int, dict[Any, Any]] = defaultdict(dict)
+            executions: dict[Any, int] = defaultdict(int)
+            for place, note in (entry for notes in log for entry in notes.items()):
+                rows[executions[place]][place] = replace(note, size=0)  # one compile, whatever the shapes
+                executions[place] += 1
+            for notes in rows.values():
+                measured = jax.tree.map(lambda leaf: np.asarray(leaf)[None], pack(Result((), {}, notes, {})))
+                tally.add(np.array([record]), measured)
+    return tally.ranges(fingerprint(model.graph))

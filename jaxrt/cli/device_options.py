@@ -1,0 +1,44 @@
+"""The flags that say where a model runs, and which part of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def device_options(command: Command) -> Command:
+    """Passes `device` and `batch_size`."""
+    return _with(
+        command,
+        click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Default: the best there is."),
+        click.option(
+            "--batch-size",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Records per call to the device. Default: chosen for the model and device.",
+        ),
+    )
+
+
+def entry_options(command: Command) -> Command:
+    """Passes `signature`, `subgraph` and `carry_state`."""
+    return _with(
+        command,
+        click.option("--signature", metavar="KEY", help="Run this signature instead of the first subgraph."),
+        click.option(
+            "--subgraph", type=click.IntRange(min=0), metavar="N", help="Run this subgraph instead."
+        ),
+        click.option(
+            "--carry-state",
+            is_flag=True,
+            help="Hand recurrent state from each record to the next, instead of starting fresh.",
+        ),
+    )

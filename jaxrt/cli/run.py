@@ -1,0 +1,69 @@
+"""`jaxrt run`"""
+
+import time
+from typing import Any
+
+import click
+
+from ..files import atomic_path, check_output
+from .data_options import data_options
+from .device_options import device_options, entry_options
+
+FORMAT_VERSION = 1
+
+
+@click.command(short_help="Run a model on a data set and save its outputs.")
+@click.argument("model_path", metavar="MODEL")
+@click.option("-o", "--output", required=True, metavar="OUT.h5", help="Where the outputs go.")
+@data_options
+@device_options
+@entry_options
+def command(
+    model_path: str,
+    output: str,
+    data: Any,
+    data_options: Any,
+    device: str | None,
+    batch_size: int | None,
+    signature: str | None,
+    subgraph: int | None,
+    carry_state: bool,
+) -> None:
+    """Run every record through MODEL and write output i of record r to /value/{r}/{i}.
+
+    Outputs keep their own type, so a quantized model's are its raw integers.
+
+    \b
+        jaxrt run model.circle --data inputs.h5 -o outputs.h5
+    """
+    check_output(output, [model_path, data])
+
+    import h5py
+
+    from ..data.records import open_records
+    from ..runtime.model import load
+    from ..runtime.progress import Timing, progress_bar
+    from ..runtime.runner import Settings, output_runner
+
+    model = load(model_path, signature=signature, subgraph=subgraph)
+    started = time.perf_counter()
+    runner = output_runner(model, Settings(device, batch_size, carry_state))
+    records = open_records(data, model, data_options)
+    with (
+        atomic_path(output) as scratch,
+        h5py.File(scratch, "w") as file,
+        progress_bar(records.count, True) as bar,
+    ):
+        file.attrs["jaxrt_outputs_version"] = FORMAT_VERSION
+        values = file.create_group("value")
+        for batch, outputs in runner.stream(records.batches(runner.batch_size)):
+            for row in range(batch.count):
+                group = values.create_group(str(batch.start + row))
+                for position, stacked in enumerate(outputs):
+                    # HDF5 has no bfloat16, and float32 holds each such value exactly.
+                    group[str(position)] = (
+                        stacked[row].astype("f4") if stacked.dtype.kind == "V" else stacked[row]
+                    )
+            bar.update(batch.count)
+        count = len(values)
+    click.echo(Timing(count, runner.device, runner.compile_seconds, time.perf_counter() - started), err=True)

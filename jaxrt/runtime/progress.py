@@ -1,0 +1,28 @@
+"""Tell the user how a pass over the records is going, and how it went."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from .devices import Device, describe_device
+
+
+def progress_bar(total: int | None, wanted: bool) -> Any:
+    """Shown on stderr, and only if that is a terminal."""
+    return tqdm(total=total, unit=" records", leave=False, disable=None if wanted else True)
+
+
+@dataclass(frozen=True)
+class Timing:
+    records: int
+    device: Device
+    compile_seconds: float
+    total_seconds: float
+
+    def __str__(self) -> str:
+        rate = self.records / max(self.total_seconds - self.compile_seconds, 1e-6)
+        return (
+            f"{self.records:,} record{'s' * (self.records != 1)} on {describe_device(self.device)}: "
+            f"compiled in {self.compile_seconds:.1f} s, then {rate:,.{int(rate < 100)}f} records/s"
+        )
