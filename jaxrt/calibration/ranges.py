@@ -1,11 +1,35 @@
 """The ranges of a model's tensors: a table with a row for each run."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..errors import DataError, quoted
+from ..files import PathLike
 from ..graph import Graph
+from ..graph.fingerprint import fingerprint
+
+
+class Entry(NamedTuple):
+    """An input or an operator: what ONE's files hold one range for."""
+
+    model: int
+    subgraph: int
+    kind: Literal["input", "op"]
+    position: int
+
+    @property
+    def group(self) -> str:
+        return f"model_{self.model}/subg_{self.subgraph}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}_{self.position}"
+
+    def __str__(self) -> str:
+        return f"{self.group}/{self.name}"
 
 
 @dataclass(frozen=True)
@@ -18,6 +42,10 @@ class Column:
     output: int | None = 0  # which of the operator's outputs; None for all of them together
     name: str | None = None
     model: int = 0
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.model, self.subgraph, self.kind, self.index)
 
 
 def columns_of(graph: Graph) -> dict[tuple[int, int], Column]:
@@ -43,3 +71,100 @@ class Ranges:
     records: np.ndarray = field(repr=False)  # int64 [runs]: each run's record number in the data set
     left_out: np.ndarray = field(repr=False)  # int64 [columns, 3]: NaN, infinities, lowest floats
     fingerprint: str | None = None  # of the model; None for a file from another writer
+    operator_counts: tuple[int, ...] = ()  # by subgraph: an operator with no output has no column
+
+    def __post_init__(self) -> None:
+        shape = (len(self.records), len(self.columns))
+        if not self.minima.shape == self.maxima.shape == shape or self.left_out.shape != (shape[1], 3):
+            raise DataError(f"the tables do not fit {shape[0]} runs of {shape[1]} tensors")
+
+    def __repr__(self) -> str:
+        return f"<Ranges of {len(self.columns)} tensors in {len(self.records)} runs>"
+
+    def series(
+        self,
+        name: str | None = None,
+        *,
+        op: int | None = None,
+        input: int | None = None,
+        output: int | None = None,
+        subgraph: int | None = None,
+        model: int = 0,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The minima and the maxima, in order, of the runs that have them.
+
+        Give a tensor's `name`, or the position of an `op` or an `input` in its `subgraph` (by default
+        the first). An operator's outputs count together unless `output` picks one.
+        """
+        if [name, op, input].count(None) != 2:
+            raise DataError("give exactly one of a tensor's name, `op` and `input`")
+        if name is not None:
+            wanted = f"tensor {quoted(name)}"
+            found = [
+                i
+                for i, column in enumerate(self.columns)
+                if (column.name, column.model) == (name, model) and subgraph in (None, column.subgraph)
+            ]
+            if len(found) > 1:
+                places = ", ".join(str(self.columns[i].entry) for i in found)
+                raise DataError(f"several tensors are named {quoted(name)} ({places}); ask by position")
+        else:
+            entry = Entry(model, subgraph or 0, "input" if op is None else "op", op or input or 0)
+            wanted = str(entry) if output is None else f"output {output} of {entry}"
+            found = [i for i, c in enumerate(self.columns) if c.entry == entry and output in (None, c.output)]
+        if not found:
+            raise DataError(f"these ranges have no {wanted}; `columns` lists what they have")
+        minima = np.fmin.reduce(self.minima[:, found], axis=1)
+        present = ~np.isnan(minima)
+        return minima[present], np.fmax.reduce(self.maxima[:, found], axis=1)[present]
+
+    def save(self, path: PathLike, *, runs: bool = True) -> None:
+        """Write onert's raw dump if the name ends in .bin, and the min/max HDF5 file otherwise.
+
+        `runs=False` writes jaxrt's own table alone, without the groups that ONE's tools read: a
+        twentieth of the size or less. Loading it and saving again adds them.
+        """
+        from . import minmax_bin, minmax_h5
+
+        if Path(path).suffix.lower() != ".bin":
+            minmax_h5.write(self, path, runs)
+        elif runs:
+            minmax_bin.write(self, path)
+        else:
+            raise DataError(f"{quoted(path)}: a raw dump has no table to write alone; choose a .h5 name")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Ranges":
+        """Read a min/max HDF5 file or onert's raw dump, whoever wrote it and whatever its name."""
+        from . import minmax_bin, minmax_h5
+
+        try:
+            return minmax_bin.read(path) if minmax_bin.is_dump(path) else minmax_h5.read(path)
+        except OSError as error:
+            raise DataError(f"cannot read the ranges {quoted(path)}: {error.strerror or error}") from error
+        except DataError as error:
+            raise DataError(f"{quoted(path)}: {error}") from error.__cause__
+
+    @classmethod
+    def merge(cls, *parts: "Ranges | PathLike", renumber: bool = False) -> "Ranges":
+        """Join ranges of one model that were measured on different records, in record order.
+
+        A record that two parts hold is refused, and missing records get a warning. With `renumber`,
+        the parts are separate data sets: their records follow one another in the order given.
+        """
+        from .merging import merge
+
+        return merge(parts, renumber)
+
+
+def ranges_of(
+    graph: Graph, minima: np.ndarray, maxima: np.ndarray, records: np.ndarray, left_out: np.ndarray
+) -> Ranges:
+    """Tables whose columns are `columns_of(graph)`, with all that a file must know of the graph."""
+    counts = tuple(len(subgraph.operators) for subgraph in graph.subgraphs)
+    columns = tuple(columns_of(graph).values())
+    return Ranges(columns, minima, maxima, records, left_out, fingerprint(graph), counts)
+
+
+def as_ranges(ranges: Ranges | PathLike) -> Ranges:
+    return ranges if isinstance(ranges, Ranges) else Ranges.load(ranges)

@@ -1,0 +1,113 @@
+"""Join ranges that were measured apart."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import DataError, quoted, warn
+from ..files import PathLike
+from .ranges import Column, Entry, Ranges, as_ranges
+
+_SHOWN = 8
+
+
+def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
+    if not sources:
+        raise DataError("there is nothing to merge")
+    parts = [as_ranges(source) for source in sources]
+    labels = [f"part {i}" if isinstance(s, Ranges) else quoted(s) for i, s in enumerate(sources)]
+    for part, label in zip(parts[1:], labels[1:], strict=True):
+        _check_same_model(parts[0], part, f"{labels[0]} and {label}")
+    if renumber:
+        return _stack(_renumbered(parts))
+    _refuse_overlaps(parts, labels)
+    merged = _stack(parts)
+    bounds = np.concatenate([[-1], np.unique(merged.records)])
+    if len(before := np.flatnonzero(np.diff(bounds) > 1)):
+        gaps = _describe(bounds[before] + 1, bounds[before + 1] - 1)
+        warn(f"no part holds record {gaps}. Is a shard missing?")
+    return merged
+
+
+def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:
+    """`ranges`, then another writer's runs. Its pair for an operator with one output is that tensor's."""
+    outputs = Counter(column.entry for column in ranges.columns)
+    known = {c.entry: c for c in ranges.columns if outputs[c.entry] == 1}
+    columns = tuple(known.get(column.entry, column) for column in appended.columns)
+    return _stack(_renumbered([ranges, replace(appended, columns=columns)]))
+
+
+def spans(numbers: np.ndarray) -> str:
+    """Ascending numbers, briefly: 0 to 3, 7."""
+    breaks = np.flatnonzero(np.diff(numbers) > 1)
+    return _describe(numbers[np.r_[0, breaks + 1]], numbers[np.r_[breaks, -1]])
+
+
+def _describe(firsts: np.ndarray, lasts: np.ndarray) -> str:
+    shown = [str(a) if a == b else f"{a} to {b}" for a, b in zip(firsts[:_SHOWN], lasts, strict=False)]
+    more = int((lasts - firsts + 1)[_SHOWN:].sum())
+    return ", ".join(shown) + (f" and {more} more" if more else "")
+
+
+def _check_same_model(first: Ranges, second: Ranges, both: str) -> None:
+    if (first.fingerprint is None) != (second.fingerprint is None):
+        raise DataError(
+            f"of {both}, only one says which model it belongs to, so they cannot be checked against each "
+            "other. Merge files that the same tool wrote."
+        )
+    same = first.fingerprint == second.fingerprint
+    if first.fingerprint is None:  # a subgraph that ran in both must have left the same entries
+        ours, theirs = ({column.entry for column in part.columns} for part in (first, second))
+        shared = {entry.group for entry in ours} & {entry.group for entry in theirs}
+        same = not any(entry.group in shared for entry in ours ^ theirs)
+    if not same:
+        raise DataError(f"{both} hold the ranges of different models. Calibrate every part on the same file.")
+
+
+def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
+    held = [np.unique(part.records) for part in parts]  # a loop may give one record several runs
+    numbers, counts = np.unique(np.concatenate(held), return_counts=True)
+    if len(repeated := numbers[counts > 1]):
+        first, second = [i for i, records in enumerate(held) if repeated[0] in records][:2]
+        raise DataError(
+            f"{labels[first]} and {labels[second]} both hold record "
+            f"{spans(np.intersect1d(held[first], held[second]))}. Leave out a shard that is given twice; "
+            "to join separate data sets, use --renumber (renumber=True)."
+        )
+
+
+def _renumbered(parts: Sequence[Ranges]) -> list[Ranges]:
+    result, count = [], 0
+    for part in parts:
+        numbers, ranks = np.unique(part.records, return_inverse=True)
+        result.append(replace(part, records=count + ranks.astype(np.int64)))
+        count += len(numbers)
+    return result
+
+
+def _stack(parts: Sequence[Ranges]) -> Ranges:
+    """All runs by record, under all columns. Names may differ between parts; the first's are kept."""
+    columns: dict[tuple[Entry, int | None], Column] = {}
+    for part in parts:
+        for column in part.columns:
+            columns.setdefault((column.entry, column.output), column)
+    position = {key: i for i, key in enumerate(columns)}
+    records = np.concatenate([part.records for part in parts])
+    order = np.argsort(records, kind="stable")
+    rows_of = np.split(np.argsort(order), np.cumsum([len(part.records) for part in parts[:-1]], dtype=int))
+    minima, maxima = np.full((2, len(records), len(columns)), np.nan, np.float32)
+    left_out = np.zeros((len(columns), 3), np.int64)
+    for part, rows in zip(parts, rows_of, strict=True):
+        places = np.array([position[column.entry, column.output] for column in part.columns], np.intp)
+        minima[np.ix_(rows, places)], maxima[np.ix_(rows, places)] = part.minima, part.maxima
+        left_out[places] += part.left_out
+    return replace(
+        parts[0],
+        columns=tuple(columns.values()),
+        minima=minima,
+        maxima=maxima,
+        records=records[order],
+        left_out=left_out,
+    )

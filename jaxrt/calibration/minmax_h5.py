@@ -1,0 +1,174 @@
+"""The min/max HDF5 file: ONE's /value and /name, and our own table under /jaxrt.
+
+Readers pass over datasets of /jaxrt that they do not know, so an optional one needs no new version.
+"""
+
+import json
+from dataclasses import replace
+
+import h5py
+import numpy as np
+
+from ..errors import DataError, quoted, warn
+from ..files import PathLike, atomic_path
+from .entries import entries_of, entry_pairs, from_entries
+from .merging import append_runs, spans
+from .ranges import Column, Entry, Ranges
+from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, write_runs
+
+GROUP = "jaxrt"
+FORMAT = "jaxrt ranges"
+VERSION = 1
+_LIBRARY_VERSIONS = ("v108", "v110")  # minmax-embedder links HDF5 1.10
+_TABLES = {"minima": np.float32, "maxima": np.float32, "records": np.int64, "left_out": np.int64}
+_COLUMN = np.dtype(
+    [("model", "<i4"), ("subgraph", "<i4"), ("kind", "S5"), ("index", "<i4"), ("output", "<i4")]
+)
+_ALL_OUTPUTS = -1
+_DAMAGE = (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError)  # h5py raises all these
+
+
+def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
+    with atomic_path(path) as scratch:
+        if runs:
+            with open(scratch, "wb") as raw:
+                write_runs(raw, entries_of(ranges), entry_pairs(ranges))
+        with h5py.File(scratch, "r+" if runs else "w", libver=_LIBRARY_VERSIONS) as file:
+            _write_table(file.create_group(GROUP), ranges, len(ranges.records) if runs else 0)
+            if runs:
+                _write_placeholders(file, ranges)
+                _write_names(file.create_group("name"), ranges)
+
+
+def _write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
+    group.attrs.update(format=FORMAT, version=VERSION, runs=runs, fingerprint=ranges.fingerprint or "")
+    for name, dtype in _TABLES.items():
+        table = np.asarray(getattr(ranges, name), dtype)
+        chunks = (
+            (min(len(table), max(1, (1 << 18) // table[0].size)), *table.shape[1:]) if table.size else None
+        )
+        group.create_dataset(name, data=table, chunks=chunks, fletcher32=bool(chunks))
+    rows = [
+        (c.model, c.subgraph, c.kind, c.index, _ALL_OUTPUTS if c.output is None else c.output)
+        for c in ranges.columns
+    ]
+    group["columns"] = np.array(rows, _COLUMN)
+    # JSON, because an HDF5 string holds neither a NUL nor bytes that are not UTF-8.
+    group["names"] = json.dumps([column.name for column in ranges.columns])
+    group["operator_counts"] = np.array(ranges.operator_counts, np.int64)
+
+
+def _write_placeholders(file: h5py.File, ranges: Ranges) -> None:
+    """minmax-embedder refuses a file unless every operator and input is in some run."""
+    if not len(ranges.records):
+        return
+    wanted = set(entries_of(ranges))
+    wanted |= {Entry(0, s, "op", i) for s, count in enumerate(ranges.operator_counts) for i in range(count)}
+    absent = np.isnan(np.fmin.reduce(ranges.minima, axis=0))
+    measured = {column.entry for column, gone in zip(ranges.columns, absent, strict=True) if not gone}
+    for entry in sorted(wanted - measured):
+        file.create_dataset(f"value/run_0/{entry}", data=np.zeros(2, "<f4")).attrs[PLACEHOLDER] = 1
+
+
+def _write_names(group: h5py.Group, ranges: Ranges) -> None:
+    names: dict[str, dict[str, str]] = {}
+    for column in ranges.columns:
+        if column.name is not None:
+            text = column.name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+            names.setdefault(column.entry.group, {}).setdefault(
+                column.entry.name, text.replace("\0", r"\x00")
+            )
+    for path, attributes in names.items():
+        group.create_group(path).attrs.update(attributes)
+
+
+def read(path: PathLike) -> Ranges:
+    if not h5py.is_hdf5(path):
+        raise DataError(
+            "this is neither a min/max HDF5 file nor onert's raw dump. The model goes first, then the ranges."
+        )
+    try:
+        with h5py.File(path, "r") as file:
+            return _read_own(file) if GROUP in file else _read_foreign(file)
+    except _DAMAGE as error:
+        raise DataError(f"the HDF5 file is damaged, truncated or still being written ({error})") from error
+
+
+def _read_own(file: h5py.File) -> Ranges:
+    ranges = _read_table(file[GROUP])
+    written, found = int(file[GROUP].attrs["runs"]), len(file.get("value", ()))
+    if found == written or "value" not in file:
+        return ranges
+    if found < written:
+        raise DataError(
+            f"/value has {found} runs, but jaxrt wrote {written}. Delete /{GROUP} to use the runs that are "
+            f"left, or /value to use all that were measured."
+        )
+    appended = _read_foreign(file, first=written)
+    if len(appended.records):
+        warn(
+            f"{quoted(file.filename)}: another tool appended {len(appended.records)} runs. They are used, "
+            "but nothing shows that they come from the same model."
+        )
+    return append_runs(ranges, appended)
+
+
+def _read_table(group: h5py.Group) -> Ranges:
+    if group.attrs.get("format") != FORMAT:
+        raise DataError("jaxrt wrote this file, but it holds no ranges. Make them with `jaxrt calibrate`.")
+    if group.attrs["version"] != VERSION:
+        raise DataError(
+            f"the ranges have format version {group.attrs['version']}, and this jaxrt reads version "
+            f"{VERSION}. Upgrade jaxrt."
+        )
+    rows = zip(group["columns"][()].tolist(), json.loads(group["names"][()]), strict=True)
+    columns = tuple(
+        Column(subgraph, kind.decode(), index, None if output == _ALL_OUTPUTS else output, name, model)
+        for (model, subgraph, kind, index, output), name in rows
+    )
+    return Ranges(
+        columns,
+        **{name: group[name][()].astype(dtype, copy=False) for name, dtype in _TABLES.items()},
+        fingerprint=group.attrs["fingerprint"] or None,
+        operator_counts=tuple(group["operator_counts"][()].tolist()),
+    )
+
+
+def _read_foreign(file: h5py.File, first: int = 0) -> Ranges:
+    """The runs under /value from number `first` on."""
+    value = file.get("value")
+    if not isinstance(value, h5py.Group):
+        raise DataError("there is no group /value, so this is no min/max file")
+    runs, strays = list_runs(value)
+    runs = {number: name for number, name in runs.items() if number >= first}
+    entries, pairs, stray_paths = read_runs(value, list(runs.values()))
+    if not entries and not first:
+        raise DataError(
+            "no range is in it: expected datasets such as /value/run_0/model_0/subg_0/op_0. If it holds "
+            "input records, `jaxrt calibrate` makes ranges from them."
+        )
+    if strays := strays + stray_paths:
+        example = quoted("/value/" + strays[0].decode(errors="replace"))
+        warn(f"{quoted(file.filename)}: passed over what is no range: {example} ({len(strays)} in all)")
+    if hidden := [number for number in runs if number >= len(value)]:
+        warn(
+            f"{quoted(file.filename)}: the runs are not numbered from 0 without gaps. All are used, "
+            f"whereas ONE's minmax-embedder drops run {spans(np.array(hidden))} in silence."
+        )
+    ranges = from_entries(entries, pairs, list(runs), _read_names(file))
+    return replace(ranges, records=ranges.records - first)
+
+
+def _read_names(file: h5py.File) -> dict[Entry, str]:
+    """No string type is laid down for /name, so any is taken."""
+    names = {}
+
+    def collect(path: str, item: h5py.Group) -> None:
+        for attribute, stored in item.attrs.items():
+            entry, texts = parse_entry(f"{path}/{attribute}"), np.ravel(stored).tolist()
+            if entry and len(texts) == 1 and isinstance(text := texts[0], str | bytes):
+                names[entry] = text if isinstance(text, str) else text.decode(errors="surrogateescape")
+
+    if isinstance(group := file.get("name"), h5py.Group):
+        group.visititems(collect)
+    return names

@@ -1,0 +1,147 @@
+"""ONE's layout, /value/run_{r}/model_{m}/subg_{s}/op_{i} and input_{i}: written in bulk, and read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+
+from ..errors import DataError, quoted
+from .hdf5_image import PAIR_VALUES, SUPERBLOCK_SIZE, Image, superblock
+from .ranges import Entry
+
+PLACEHOLDER = "jaxrt_placeholder"  # the attribute that marks a (0, 0) which was never measured
+_NUMBER = "(0|[1-9][0-9]{0,8})"
+_RUN = re.compile(f"(?:run_)?{_NUMBER}".encode())
+_ENTRY = re.compile(f"model_{_NUMBER}/subg_{_NUMBER}/(op|input)_{_NUMBER}")
+_EARLY_ENTRY = re.compile(f"{_NUMBER}/{_NUMBER}/(){_NUMBER}")  # onert of early 2023
+
+
+@dataclass(frozen=True)
+class _Template:
+    """The bytes of one run as if it began at address 0."""
+
+    words: np.ndarray
+    addresses: np.ndarray  # which words hold an address
+    values: np.ndarray  # [entries, 2]: which 4-byte halves hold the values
+    root: int
+
+    def copies(self, pairs: np.ndarray, base: int) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes of a run for each row of `pairs`, and their groups' addresses."""
+        starts = base + self.words.nbytes * np.arange(len(pairs), dtype=np.uint64)
+        block = np.tile(self.words, (len(pairs), 1))
+        block[:, self.addresses] += starts[:, None]
+        block.view("<f4")[:, self.values] = pairs
+        return block, starts + self.root
+
+
+def _template(entries: Iterable[Entry]) -> _Template:
+    image, values = Image(), []
+    models: dict[int, dict[int, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+    for entry in entries:
+        address = models[entry.model][entry.subgraph][entry.name] = image.pair()
+        values.append((address + PAIR_VALUES) // 4)
+    root = image.group(
+        {
+            f"model_{m}": image.group({f"subg_{s}": image.group(pairs) for s, pairs in subgraphs.items()})
+            for m, subgraphs in models.items()
+        }
+    )
+    halves = np.array(values, np.intp)[:, None] + [0, 1]
+    return _Template(np.frombuffer(image.data, "<u8"), np.array(image.addresses), halves, root)
+
+
+def write_runs(file: BinaryIO, entries: Sequence[Entry], chunks: Iterable[np.ndarray]) -> None:
+    """Write a whole HDF5 file that holds /value. A chunk is [runs, entries, 2], with NaN for no entry."""
+
+    @lru_cache(maxsize=256)
+    def template(pattern: bytes) -> _Template:
+        return _template(entry for entry, present in zip(entries, pattern, strict=True) if present)
+
+    file.write(bytes(SUPERBLOCK_SIZE))
+    roots: list[int] = []
+    for pairs in chunks:
+        present = ~np.isnan(pairs[..., 0])
+        rows_with = defaultdict(list)  # control flow makes runs differ in the entries that they have
+        for row, flags in enumerate(present):
+            rows_with[flags.tobytes()].append(row)
+        addresses = np.empty(len(pairs), np.uint64)
+        for pattern, rows in rows_with.items():
+            block, addresses[rows] = template(pattern).copies(pairs[rows][:, present[rows[0]]], file.tell())
+            file.write(block.data)
+        roots += addresses.tolist()
+    top = Image(file.tell())
+    root = top.group({"value": top.group({f"run_{r}": address for r, address in enumerate(roots)})})
+    file.write(top.data)
+    file.seek(0)
+    file.write(superblock(root, top.end))
+
+
+def parse_entry(path: str) -> Entry | None:
+    match = _ENTRY.fullmatch(path) or _EARLY_ENTRY.fullmatch(path)
+    if match is None:
+        return None
+    return Entry(int(match[1]), int(match[2]), "input" if match[3] == "input" else "op", int(match[4]))
+
+
+def list_runs(value: h5py.Group) -> tuple[dict[int, bytes], list[bytes]]:
+    """The children of /value: runs by ascending number, and the rest."""
+    runs: dict[int, bytes] = {}
+    strays = []
+    for name in _children(value.id):
+        match = _RUN.fullmatch(name)
+        if not match or runs.setdefault(int(match[1]), name) != name:
+            strays.append(name)
+    return dict(sorted(runs.items())), strays
+
+
+def read_runs(value: h5py.Group, names: Sequence[bytes]) -> tuple[list[Entry], np.ndarray, list[bytes]]:
+    """The entries of the named runs, their pairs as [runs, entries, 2], and the paths that are no entry."""
+    column_of: dict[Entry, int] = {}
+    parsed = lru_cache(maxsize=None)(lambda path: parse_entry(path.decode(errors="replace")))
+    rows, strays = [], []
+    for run in names:
+        row = {}
+        for path, dataset in _datasets(h5py.h5o.open(value.id, run), depth=3):
+            entry = parsed(path)
+            if entry is None:
+                strays.append(run + b"/" + path)
+            elif (pair := _pair(dataset, run, entry)) is not None:
+                row[column_of.setdefault(entry, len(column_of))] = pair
+        rows.append((np.array(list(row), np.intp), np.array(list(row.values()), np.float32).reshape(-1, 2)))
+    pairs = np.full((len(rows), len(column_of), 2), np.nan, np.float32)
+    for target, (columns, values) in zip(pairs, rows, strict=True):
+        target[columns] = values
+    return list(column_of), pairs, strays
+
+
+def _children(group: Any) -> list[bytes]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return names
+
+
+def _datasets(item: Any, depth: int, prefix: bytes = b"") -> Iterator[tuple[bytes, Any]]:
+    """Whatever lies `depth` levels down. By name, since `visit` skips an object that is linked twice."""
+    if depth == 0 or not isinstance(item, h5py.h5g.GroupID):
+        yield prefix[:-1], item
+        return
+    for name in _children(item):
+        yield from _datasets(h5py.h5o.open(item, name), depth - 1, prefix + name + b"/")
+
+
+def _pair(dataset: Any, run: bytes, entry: Entry) -> np.ndarray | None:
+    if not isinstance(dataset, h5py.h5d.DatasetID):
+        found = "no dataset"
+    elif dataset.get_type().get_class() != h5py.h5t.FLOAT or dataset.shape not in ((2,), (1, 2), (2, 1)):
+        found = f"{dataset.dtype}{list(dataset.shape or ())}"
+    else:
+        pair = np.empty(2, np.float32)
+        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, pair, h5py.h5t.NATIVE_FLOAT)
+        is_placeholder = pair[0] == 0 == pair[1] and h5py.h5a.exists(dataset, PLACEHOLDER.encode())
+        return None if is_placeholder else pair
+    raise DataError(f"{quoted(f'/value/{run.decode()}/{entry}')} is {found}, expected float32[2]: min, max")
