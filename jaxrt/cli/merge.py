@@ -1,0 +1,27 @@
+"""jaxrt merge"""
+
+import click
+
+from ..errors import quoted
+from ..files import check_output
+
+
+@click.command("merge", short_help="Join min/max files that were measured apart.")
+@click.argument("parts", nargs=-1, required=True, metavar="MINMAX...")
+@click.option("-o", "--output", required=True, metavar="ALL.h5", help="The min/max file to write.")
+@click.option("--renumber", is_flag=True, help="The files are separate data sets: join them as given.")
+@click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
+def command(parts: tuple[str, ...], output: str, renumber: bool, table_only: bool) -> None:
+    """Join min/max files of one model, in record order.
+
+    A record that two files hold is an error; records that none holds are named in a warning.
+
+    \b
+    jaxrt merge shard0.h5 shard1.h5 -o all.h5
+    """
+    from ..calibration.ranges import Ranges
+
+    check_output(output, parts)
+    merged = Ranges.merge(*parts, renumber=renumber)
+    merged.save(output, runs=not table_only)
+    click.echo(f"merged {len(merged.records)} runs into {quoted(output)}", err=True)
