@@ -1,15 +1,20 @@
 """Choose how an operator runs from the types of its tensors."""
 
-from ..errors import UnsupportedError
+from contextlib import suppress
+
+from ..errors import ModelError, UnsupportedError
+from ..graph import Usage
 from .binding import Call, plain_call
 from .node import Node
+from .quantized.forms import EXACT, NoIntegerForm
 from .quantized.via_float import is_real, via_float
-from .registry import KERNELS
+from .registry import KERNELS, Kernel
 
 
 def bind(node: Node) -> Call:
     """An UnsupportedError's message completes the operator's label in a list: "ADD on string tensors"."""
-    kernel = KERNELS.get(node.operator.label)
+    label = node.operator.label
+    kernel = KERNELS.get(label)
     if kernel is None:
         raise UnsupportedError("")
     tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor is not None]
@@ -18,6 +23,23 @@ def bind(node: Node) -> Call:
             raise UnsupportedError(f"on {tensor.type} tensors")
         if tensor.compression:
             raise UnsupportedError("on compressed tensors")
-    if not any(map(is_real, tensors)) or node.operator.kind == "DENSIFY":
+
+    real = sorted(filter(is_real, tensors), key=lambda tensor: tensor.usage is Usage.CONSTANT)
+    # ONE's quantizer leaves no float on either side of a CAST, so this one is meant for the stored integers.
+    casts_stored_values = label == "CAST" and any(tensor.type.is_float for tensor in tensors)
+    if casts_stored_values or label == "DENSIFY":
         return plain_call(kernel, node)
-    return via_float(kernel, node)
+    if real and (prepare := EXACT.get((label, real[0].type))) and node.inputs and node.outputs:
+        with suppress(NoIntegerForm):
+            return prepare(node)
+    _check_weights_have_scales(kernel, node)
+    return via_float(kernel, node) if real else plain_call(kernel, node)
+
+
+def _check_weights_have_scales(kernel: Kernel, node: Node) -> None:
+    """JAX would promote bare integers to floats without a word."""
+    if node.operator.kind == "CUSTOM" or not any(t.type.is_float or is_real(t) for t in node.outputs):
+        return
+    for position, tensor in enumerate(node.inputs):
+        if tensor and position in kernel.weights and tensor.type.is_integer and not tensor.is_quantized:
+            raise ModelError(f"its input {tensor.describe()} has no scale, but its output holds real numbers")

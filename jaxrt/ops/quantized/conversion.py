@@ -1,20 +1,23 @@
-"""Operators that change how values are stored.
-
-On real numbers each is the identity: reading and writing quantized tensors does the work.
-"""
+"""Operators that change how values are stored."""
 
 from typing import Any
 
 import numpy as np
 from jax import Array
 
+from ..binding import Call, plain_call
 from ..node import Node
-from ..registry import operator
+from ..registry import KERNELS, operator
+from .fixed_point import multiplier, rescale
+from .forms import INT8, exact, integer_call
+from .grid import grid
 from .values import dequantize, quantize
+from .via_float import is_real, via_float
 
 
 @operator("DEQUANTIZE", "QUANTIZE")
 def convert(x: Array, *, node: Node) -> Any:
+    """On real numbers both are the identity: reading and writing quantized tensors does the work."""
     source, target = node.inputs[0], node.outputs[0]
     assert source is not None
     # Only 32- and 64-bit integers are still stored ones here.
@@ -26,3 +29,18 @@ def convert(x: Array, *, node: Node) -> Any:
 def densify(x: Array) -> Array:
     """A sparse constant is dense from the moment it is read."""
     return x
+
+
+@exact("DEQUANTIZE", "QUANTIZE")
+def requantize(node: Node) -> Call:
+    if not (is_real(node.inputs[0]) and is_real(node.outputs[0])):
+        return via_float(KERNELS[node.operator.label], node)  # one side is float by definition
+    source, output = grid(node.inputs[0]), grid(node.outputs[0])
+    factor = multiplier(float(source.scale) / float(output.scale))
+    return integer_call(node, lambda x: output.store(rescale(source.centred(x), factor)))
+
+
+@exact("CAST", types=(INT8,))
+def cast_stored_values(node: Node) -> Call:
+    """LiteRT pays no heed to a table."""
+    return plain_call(KERNELS["CAST"], node)

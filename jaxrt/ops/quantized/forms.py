@@ -1,29 +1,53 @@
 """The table of integer kernels.
 
-An entry prepares one operator on the host: it takes the `Node`, and by keyword whichever options it
-declares. It returns a function of the stored integers, or a `Call` if it has constants to pass, or None
-for a form that has no integer definition, which then runs via float.
+An entry prepares one operator on the host: it takes the `Node` and returns its `Call`. For a form that
+has no integer definition it raises `NoIntegerForm`, and the operator runs via float.
 """
 
-from collections.abc import Callable
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ...graph import TensorType
-from ..registry import Function
+from ..binding import Call
+from ..node import Node
+from ..registry import KERNELS, Require
 
 INT8, UINT8, INT16 = TensorType.INT8, TensorType.UINT8, TensorType.INT16
 TYPES = (INT8, UINT8, INT16)
+BYTES = (INT8, UINT8)
 
-EXACT: dict[tuple[str, TensorType], Callable[..., Any]] = {}
+Prepare = TypeVar("Prepare", bound=Callable[[Node], Call])
+
+EXACT: dict[tuple[str, TensorType], Callable[[Node], Call]] = {}
 """By `Operator.label` and the type of the operator's activations."""
 
 
-def exact(*labels: str, types: tuple[TensorType, ...] = TYPES) -> Callable[[Function], Function]:
-    def register(prepare: Function) -> Function:
+class NoIntegerForm(Exception):
+    """No reference defines this mix of types, tables and options in integers."""
+
+
+def exact(*labels: str, types: tuple[TensorType, ...] = TYPES) -> Callable[[Prepare], Prepare]:
+    def register(prepare: Prepare) -> Prepare:
         EXACT.update({(label, type): prepare for label in labels for type in types})
         return prepare
 
     return register
+
+
+def integer_call(
+    node: Node, function: Callable[..., Any], constants: Mapping[int, np.ndarray] | None = None
+) -> Call:
+    """`function` takes the stored integers where the float kernel takes reals, and may declare `require`."""
+    checks = "require" in inspect.signature(function).parameters
+
+    def call(*inputs: Any, require: Require) -> tuple[Any, ...]:
+        result = function(*inputs, require=require) if checks else function(*inputs)
+        return result if isinstance(result, tuple) else (result,)
+
+    return Call(call, KERNELS[node.operator.label], constants or {})
 
 
 def quantized_forms(label: str) -> dict[str, str]:

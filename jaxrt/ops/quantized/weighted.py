@@ -1,0 +1,180 @@
+"""Convolutions and matrix products: exact sums, a bias, and a multiplier for each output channel."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ...errors import ModelError
+from ...graph import Tensor, TensorType, Usage
+from ..binding import Call, plain_call
+from ..linear import HIGHEST, add_bias, batch_matmul
+from ..node import Node
+from ..registry import KERNELS
+from ..windows import pads, spans, transposed_pads
+from .fixed_point import Multiplier, multiplier, rescale, rescale_coarsely, scale_down
+from .forms import INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
+from .grid import Grid, activated, grid, grids, symmetric
+from .sums import Window, convolve, convolve_depthwise, product_type, sum_type
+from .values import channel_axis, limits, table
+from .via_float import is_real
+
+_FIRST_FACTOR = 4  # the position after any of these operators' own inputs
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where an operator has its input and bias, and the order of filter axes that ends in output channels."""
+
+    x: int
+    bias: int
+    axes: tuple[int, ...]
+
+
+@exact("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolution(node: Node) -> Call:
+    options, depthwise = node.operator.options, node.operator.kind == "DEPTHWISE_CONV_2D"
+    dilations = (options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1))
+
+    def sums(x: Array, filters: Array, _: Any) -> Array:
+        covered = spans(filters.shape[:2], dilations)
+        margins = pads(options.get("padding", "SAME"), x.shape[1:-1], covered, _strides(node))
+        window = Window(margins, _strides(node), dilations)
+        return (convolve_depthwise if depthwise else convolve)(x, filters, window)
+
+    return _layer(node, _Layout(0, 2, (1, 2, 0, 3) if depthwise else (1, 2, 3, 0)), sums)
+
+
+@exact("TRANSPOSE_CONV")
+def transpose_conv(node: Node) -> Call:
+    def sums(x: Array, filters: Array, output_shape: np.ndarray) -> Array:
+        shape, padding = output_shape.tolist(), node.operator.options.get("padding", "SAME")
+        if len(shape) != 4 or min(shape) < 0 or (shape[0], shape[3]) != (x.shape[0], filters.shape[3]):
+            raise ModelError(f"its output shape {shape} does not suit its input and filters")
+        margins = transposed_pads(padding, x.shape[1:-1], shape[1:-1], filters.shape[:2], _strides(node))
+        return convolve(x, jnp.flip(filters, (0, 1)), Window(margins, spacing=_strides(node)))
+
+    return _layer(node, _Layout(2, 3, (1, 2, 3, 0)), sums)
+
+
+@exact("FULLY_CONNECTED")
+def fully_connected(node: Node) -> Call:
+    options = node.operator.options
+    if options.get("weights_format", "DEFAULT") != "DEFAULT":
+        raise NoIntegerForm
+
+    def sums(x: Array, weights: Array, _: Any) -> Array:
+        rows = x if options.get("keep_num_dims") else x.reshape(-1, weights.shape[0])
+        return jnp.matmul(rows, weights, precision=HIGHEST)
+
+    return _layer(node, _Layout(0, 2, (1, 0)), sums)
+
+
+@exact("BATCH_MATMUL", types=(INT8,))
+def matrix_product(node: Node) -> Call:
+    if [t.type for t in node.outputs] == [TensorType.INT32]:  # the plain product of the stored integers
+        return plain_call(KERNELS["BATCH_MATMUL"], node)
+    left, right, output = grids(node, 0, 1)
+    factor = multiplier(float(left.scale * right.scale) / float(output.scale))
+    adjoints = {name: node.operator.options.get(name, False) for name in ("adjoint_lhs", "adjoint_rhs")}
+
+    def run(a: Array, b: Array) -> Array:
+        bound = left.reach * right.reach * a.shape[-2 if adjoints["adjoint_lhs"] else -1]
+        dtype = product_type(bound)
+        total = batch_matmul(left.centred(a).astype(dtype), right.centred(b).astype(dtype), **adjoints)
+        return output.store(rescale(total.astype(sum_type(bound)), factor))
+
+    return integer_call(node, run)
+
+
+def _strides(node: Node) -> tuple[int, int]:
+    return node.operator.options.get("stride_h", 0), node.operator.options.get("stride_w", 0)
+
+
+def _layer(node: Node, layout: _Layout, sums: Callable[[Array, Array, Any], Array]) -> Call:
+    """`sums` takes centred values, centred weights in the layout's order, and the operator's first input."""
+    inputs = dict(enumerate(node.inputs))
+    weights, bias = inputs.get(1), inputs.get(layout.bias)
+    if weights is None or not is_real(weights) or len(weights.shape) != len(layout.axes):
+        raise NoIntegerForm
+    if bias is not None and bias.type not in (TensorType.INT32, TensorType.INT64):
+        raise NoIntegerForm
+    source, output = grid(inputs.get(layout.x)), grid(node.outputs[0])
+    scales, zero_points = _channel_table(weights, layout)
+    output = activated(node, symmetric(output) if weights.type is INT16 else output)
+
+    def centred(stored: Any) -> Any:
+        return stored.transpose(layout.axes).astype(np.int32) - zero_points
+
+    known = centred(weights.data) if weights.usage is Usage.CONSTANT else None
+    bound = source.reach * _weight_sum(weights, known, zero_points, layout)
+    products, total_type = product_type(bound), sum_type(bound + _greatest(bias))
+    factors, finish = _output_stage(node, source, scales, output, total_type)
+    constants = dict(enumerate(factors, _FIRST_FACTOR))
+    if known is not None:
+        constants[1] = np.ascontiguousarray(known, products)
+
+    def run(*operands: Any) -> Array:
+        filters = operands[1] if known is not None else centred(operands[1]).astype(products)
+        total = sums(source.centred(operands[layout.x]).astype(products), filters, operands[0])
+        offset = None if bias is None else operands[layout.bias].astype(total_type)
+        total = add_bias(total.astype(total_type), offset)
+        per_channel = [lax.broadcast_to_rank(factor, total.ndim) for factor in operands[_FIRST_FACTOR:]]
+        return output.store(finish(total, *per_channel))
+
+    return integer_call(node, run, constants)
+
+
+def _channel_table(weights: Tensor, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
+    if weights.quantization and weights.quantization.details_type:
+        raise NoIntegerForm
+    scales, zero_points = table(weights)
+    if (scales.ndim and channel_axis(weights) != layout.axes[-1]) or abs(zero_points).max() > 2**16:
+        raise NoIntegerForm
+    return scales, zero_points.astype(np.int32).reshape((1,) * (len(layout.axes) - 1) + (-1,))
+
+
+def _weight_sum(weights: Tensor, known: np.ndarray | None, zero_points: np.ndarray, layout: _Layout) -> int:
+    """The most that the magnitudes of one output channel's weights add up to."""
+    if known is not None:
+        return int(abs(known).sum(tuple(range(known.ndim - 1)), np.int64).max(initial=0))
+    sizes = [weights.signature[axis] for axis in layout.axes[:-1]]
+    count = 2**20 if min(sizes) < 0 else math.prod(sizes)
+    return count * max(int(abs(limit - zero_points).max()) for limit in limits(weights))
+
+
+def _greatest(bias: Tensor | None) -> int:
+    if bias is None:
+        return 0
+    if bias.usage is not Usage.CONSTANT:
+        return limits(bias)[1]
+    return max(int(bias.data.max(initial=0)), -int(bias.data.min(initial=0)))
+
+
+def _output_stage(
+    node: Node, source: Grid, scales: np.ndarray, output: Grid, total_type: Any
+) -> tuple[tuple[np.ndarray, ...], Callable[..., Array]]:
+    """Factors for each channel, and the function that applies them to sums, as the references do."""
+    weights, is_dense = node.inputs[1], node.operator.kind == "FULLY_CONNECTED"
+    assert weights is not None
+    # ONE rounds the product of the scales to float32, except in a uint8 convolution with one scale.
+    rounded = weights.type is INT16 or (source.type is UINT8 and (is_dense or scales.ndim > 0))
+    if is_dense and source.type is not UINT8:
+        real = float(source.scale) * scales.astype(np.float64) / float(output.scale)
+        return (np.asarray(real),), _round_product
+    product = source.scale * scales if rounded else float(source.scale) * scales.astype(np.float64)
+    factor = multiplier(product.astype(np.float64) / float(output.scale))
+    if source.type is INT16 and node.operator.options.get("quantized_bias_type") is not TensorType.INT32:
+        apply = rescale_coarsely
+    else:
+        apply = scale_down if total_type is np.int32 and (factor.exponent <= 0).all() else rescale
+    return factor, lambda total, *parts: apply(total, Multiplier(*parts))
+
+
+def _round_product(total: Array, real: Array) -> Array:
+    """LiteRT's FULLY_CONNECTED has no fixed-point multiplier: it rounds a product of doubles."""
+    return lax.round(total.astype(np.float64) * real)
