@@ -1,7 +1,8 @@
 """Records from Python: arrays, tuples, dicts, generators and data loaders."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def open_object(data: Any, inputs: Inputs) -> Source:
     if isinstance(data, tuple | Mapping) or _is_array(data):
         with located("the data"):
             values = [_lazy_array(value, tensor) for value, tensor in _by_input(data, inputs)]
-        return open_stacked(values, inputs, "the data")
+        return open_stacked(lambda: nullcontext(values), inputs, "the data")
     if isinstance(data, list):
         return Streamed(lambda: _chunks(data, inputs), _count_in_list(data, inputs), repeatable=True)
     if isinstance(data, set | frozenset | bytes | bytearray):
@@ -35,28 +36,40 @@ def open_object(data: Any, inputs: Inputs) -> Source:
     )
 
 
-def open_stacked(values: Sequence[Any], inputs: Inputs, name: str) -> Sliced:
-    """`values` has, for each input, something with a shape whose slices NumPy can read."""
-    with located(name):
+def open_stacked(
+    open_values: Callable[[], AbstractContextManager[Sequence[Any]]], inputs: Inputs, name: str
+) -> Sliced:
+    """The values are, for each input, something with a shape whose slices NumPy can read."""
+    with located(name), open_values() as values:
         count, layouts = _layouts([tuple(value.shape) for value in values], inputs)
 
-    def convert(start: int, stop: int) -> tuple[np.ndarray, ...]:
-        arrays = []
-        for value, (stacked, shape), tensor in zip(values, layouts, inputs.tensors, strict=True):
-            part = np.asarray(value if stacked is None else value[start:stop])
-            arrays.append(inputs.convert(part.reshape((stop - start, *shape)), tensor))
-        return tuple(arrays)
-
-    def read(start: int, stop: int) -> tuple[np.ndarray, ...]:
+    def read(values: Sequence[Any], start: int, stop: int) -> tuple[np.ndarray, ...]:
+        with located(name):
+            parts = slice_records(values, layouts, start, stop)
         try:
-            return convert(start, stop)
-        except (DataError, OSError) as error:
-            for index in range(start, stop):  # Find the record to blame.
-                with located(f"{name}, record {index}"):
-                    convert(index, index + 1)
+            return tuple(map(inputs.convert, parts, inputs.tensors))
+        except DataError as error:
+            for index in range(stop - start):  # Find the record to blame.
+                with located(f"{name}, record {start + index}"):
+                    for part, tensor in zip(parts, inputs.tensors, strict=True):
+                        inputs.convert(part[index : index + 1], tensor)
             raise error_at(name, error) from error
 
-    return Sliced(count, tuple(shape for _, shape in layouts), lambda: nullcontext(read))
+    @contextmanager
+    def open_reader() -> Iterator[Callable[[int, int], tuple[np.ndarray, ...]]]:
+        with open_values() as values:
+            yield partial(read, values)
+
+    return Sliced(count, tuple(shape for _, shape in layouts), open_reader)
+
+
+def slice_records(
+    values: Sequence[Any], layouts: Sequence[Layout], start: int, stop: int
+) -> list[np.ndarray]:
+    return [
+        np.asarray(value if count is None else value[start:stop]).reshape((stop - start, *shape))
+        for value, (count, shape) in zip(values, layouts, strict=True)
+    ]
 
 
 def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]]:
@@ -70,7 +83,7 @@ def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Lay
     return _layouts(shapes, inputs)
 
 
-def to_chunk(arrays: Sequence[np.ndarray], inputs: Inputs) -> Chunk:
+def _to_chunk(arrays: Sequence[np.ndarray], inputs: Inputs) -> Chunk:
     count, layouts = item_layouts([array.shape for array in arrays], inputs)
     return count, tuple(
         inputs.convert(array.reshape((count, *shape)), tensor)
@@ -92,7 +105,7 @@ def _chunks(items: Iterable[Any], inputs: Inputs) -> Generator[Chunk, None, None
         try:
             arrays = _item_arrays(item, inputs)
             if arrays is not None:
-                yield to_chunk(arrays, inputs)
+                yield _to_chunk(arrays, inputs)
         except DataError as error:
             raise error_at(f"the data, item {index}", error) from error
 
@@ -152,7 +165,7 @@ def _is_array(value: Any) -> bool:
 
 def _lazy_array(value: Any, tensor: Tensor) -> Any:
     """Leave alone what may lie on disk or on a device (h5py, Zarr, JAX), to fetch a batch at a time."""
-    is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", ())
+    is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and np.ndim(value) > 0
     return value if is_sliceable and hasattr(value, "__getitem__") else _as_array(value, tensor)
 
 

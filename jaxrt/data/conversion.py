@@ -83,7 +83,7 @@ def _per_channel(
     values = np.asarray(numbers, np.float64).reshape(-1)
     if values.size == 1:
         return values
-    axis = channel_axis(tensor, options.layout) if len(shape) in (3, 4) else -1
+    axis = channel_axis(tensor, options.layout) if len(tensor.shape) in (3, 4) else -1
     channels = shape[axis] if shape else 1
     if values.size != channels:
         raise DataError(
@@ -107,7 +107,8 @@ def _parameters(tensor: Tensor, rank: int) -> tuple[np.ndarray, np.ndarray]:
             f"input {tensor.describe()} has no usable scale, so it takes only {tensor.dtype} values"
         )
     shape = (-1,) + (1,) * (rank - 2 - table.axis) if len(table.scale) > 1 else (-1,)
-    return np.float32(table.scale).reshape(shape), np.int64(table.zero_point or (0,)).reshape(shape)
+    scale, zero_point = np.array(table.scale, np.float32), np.array(table.zero_point or (0,), np.int64)
+    return scale.reshape(shape), zero_point.reshape(shape)
 
 
 def _quantize(array: np.ndarray, tensor: Tensor) -> np.ndarray:

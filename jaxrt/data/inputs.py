@@ -16,6 +16,9 @@ from .shapes import record_shape
 Record = tuple[np.ndarray, ...]
 """An array for each input, in its exact type and rank."""
 
+IMAGE_OPTIONS = ("resize", "crop", "interpolation", "bgr")
+_DEFAULTS = DataOptions()
+
 
 class Inputs:
     def __init__(self, graph: Graph, entry: int, options: DataOptions) -> None:
@@ -52,7 +55,7 @@ class Inputs:
         for table in (self._positions, numbered):
             taken = set(named.values())
             for key in keys:
-                position = key if isinstance(key, int) else table.get(key)
+                position = key if isinstance(key, int) else table.get(key, -1)
                 if key not in named and position in range(count) and position not in taken:
                     named[key] = position
         if len(keys) == count == 1:
@@ -67,6 +70,12 @@ class Inputs:
         if unused and not self.bound:
             self.warn_once(f"no input is named {', '.join(quoted(str(key)) for key in unused)}: left out")
         return sorted(named, key=named.__getitem__)
+
+    def refuse_options(self, names: Collection[str], form: str) -> None:
+        """An option that would have no effect is a mistake, and the ranges would hide it."""
+        for name in names:
+            if getattr(self.options, name) != getattr(_DEFAULTS, name):
+                raise DataError(f"--{name} does not apply to {form}; leave it out")
 
     def warn_once(self, message: str, topic: str | None = None) -> None:
         if (topic or message) not in self._warned:
@@ -91,4 +100,5 @@ def located(place: str) -> Iterator[None]:
 
 
 def error_at(place: str, error: Exception) -> DataError:
-    return DataError(f"{place}: {getattr(error, 'strerror', None) or error}")
+    reason = getattr(error, "strerror", None) or str(error)
+    return DataError(f"{place}: {reason}" if place else reason)

@@ -1,6 +1,8 @@
 """Bytes with no header, as an input's values."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -34,41 +36,65 @@ def from_joined_bytes(raw: np.ndarray, inputs: Inputs) -> Record:
     raise DataError(f"it has {raw.size} bytes, but all inputs in one file need {sum(stored)}: {needs}")
 
 
+def shape_for_count(count: int, tensor: Tensor, inputs: Inputs) -> Shape:
+    """The shape of a record of which only the number of values is known."""
+    return _shape_for_size(count, "values", math.prod, tensor, inputs)
+
+
 def _byte_size(type: TensorType, shape: Shape) -> int:
     return type.byte_size(math.prod(map(abs, shape))) or 0
 
 
 def _meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
-    signature, declared = tensor.signature, tuple(map(abs, tensor.shape))
-    expected = _byte_size(tensor.type, declared)
-    if size == expected:
-        return tensor.type, declared
-    unknown = [axis for axis, length in enumerate(signature) if length == -1]
-    inner = [axis for axis in unknown if axis or len(signature) == 1]
-    found = f"input {tensor.describe()} got {size} bytes"
-    if tensor.is_quantized and not inner and size == _byte_size(TensorType.FLOAT32, declared):
-        if unknown:
-            inputs.warn_once(f"{found}, which are read as float32 values and not as a larger batch")
+    declared = tuple(map(abs, tensor.shape))
+    is_float = tensor.is_quantized and tensor.dtype.itemsize < 4 and not _unknown_inner_axes(tensor)
+    if is_float and size == _byte_size(TensorType.FLOAT32, declared):
+        if -1 in tensor.signature:
+            inputs.warn_once(
+                f"input {tensor.describe()} got {size} bytes, which are read as float32 values "
+                "and not as a larger batch"
+            )
         return TensorType.FLOAT32, declared
+    try:
+        return tensor.type, _shape_for_size(size, "bytes", partial(_byte_size, tensor.type), tensor, inputs)
+    except DataError as error:
+        raise DataError(f"{error}{_guess(size, tensor)}") from None
+
+
+def _shape_for_size(
+    size: int, unit: str, measure: Callable[[Shape], int], tensor: Tensor, inputs: Inputs
+) -> Shape:
+    declared = tuple(map(abs, tensor.shape))
+    if size == measure(declared):
+        return declared
+    found, inner = f"input {tensor.describe()} got {size} {unit}", _unknown_inner_axes(tensor)
+    if -1 not in tensor.signature:
+        raise DataError(f"{found}, expected {measure(declared)}")
     if len(inner) > 1:
         raise DataError(f"{found}, which cannot tell its unknown dimensions apart: use .npy or typed HDF5")
-    if unknown:
-        axis = (inner or unknown)[0]
-        shape = [abs(length) for length in signature]
-        step = _byte_size(tensor.type, tuple(shape))
-        if not size or not step or size % step:
-            raise DataError(f"{found}, expected a multiple of {step}")
-        shape[axis] = size // step
-        if not inner:
-            message = f"{found}, which are read as a batch of {shape[0]}: check that they are {tensor.type}"
-            inputs.warn_once(message, topic=f"batch of {tensor.index}")
-        return tensor.type, tuple(shape)
-    raise DataError(f"{found}, expected {expected}{_guess(size, tensor)}")
+    shape = [abs(length) for length in tensor.signature]
+    step = measure(tuple(shape))
+    if not size or not step or size % step:
+        raise DataError(f"{found}, expected {step} or a multiple of it")
+    shape[inner[0] if inner else 0] = size // step
+    if not inner:
+        inputs.warn_once(
+            f"{found} where one row has {step}, so the record is read as a batch of {shape[0]}: "
+            f"check that this is meant, and that the values are {tensor.type}",
+            topic=f"batch of {tensor.index}",
+        )
+    return tuple(shape)
+
+
+def _unknown_inner_axes(tensor: Tensor) -> list[int]:
+    """The unknown dimensions other than a batch axis."""
+    signature = tensor.signature
+    return [axis for axis, length in enumerate(signature) if length == -1 and (axis or len(signature) == 1)]
 
 
 def _guess(size: int, tensor: Tensor) -> str:
     width, rest = divmod(size, tensor.size or 1)
     kinds = {1: "uint8 pixels", 2: "float16 or int16", 4: "float32 or int32", 8: "float64 or int64"}
-    if rest or width not in kinds:
+    if rest or width not in kinds or _unknown_inner_axes(tensor):
         return ""
     return f". That is {width} byte(s) a value, as for {kinds[width]}: save the values as {tensor.type}"

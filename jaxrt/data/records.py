@@ -1,18 +1,15 @@
 """Any form of data as a stream of records that fit a model."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, quoted
+from ..errors import DataError
 from ..runtime.batch import Shapes
 from ..runtime.model import Model, executable_of
-from .arrays import open_object
-from .hdf5 import open_hdf5
+from .forms import open_source
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead
@@ -73,11 +70,7 @@ def open_records(data: Any, model: Model, options: DataOptions | None = None) ->
         return data
     executable = executable_of(model)
     inputs = Inputs(executable.graph, executable.entry, options or DataOptions())
-    source: Source
-    if isinstance(data, str | os.PathLike):
-        source, name = open_hdf5(Path(data), inputs), quoted(data)
-    else:
-        source, name = open_object(data, inputs), "the data"
+    source, name = open_source(data, inputs)
     if source.count == 0:
         raise DataError(f"{name} holds no records")
     return Records(source, name, inputs.options.limit)

@@ -1,0 +1,95 @@
+"""A folder of records: raw files, NumPy files or images, in natural order."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import DataError, quoted, warn
+from .images import is_image
+from .inputs import IMAGE_OPTIONS, Inputs, located
+from .numpy_files import open_numpy_files
+from .record_files import open_files
+from .sources import Indexed
+
+# What file managers and tools leave in a folder. Nobody means these as records.
+_LITTER = re.compile(r"(?i)\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|__MACOSX|\.git.*|\.ipynb_checkpoints")
+_NOTES = re.compile(r"(?i).*\.(txt|csv|tsv|json|jsonl|xml|yaml|yml|md|pdf)|README|LICEN[CS]E")
+
+
+def open_folder(folder: Path, format: str | None, inputs: Inputs) -> Indexed:
+    format, paths = folder_files(folder, format)
+    if format == "numpy":
+        inputs.refuse_options(IMAGE_OPTIONS, "NumPy files")
+        return open_numpy_files(paths, inputs)
+    inputs.refuse_options(["bind"], "a folder of raw files or images")
+    return open_files([("", (path,)) for path in paths], inputs)
+
+
+def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
+    """The folder's format (directory, numpy or images) and its records' files."""
+    with located(quoted(folder)):
+        files, folders, hidden = _listing(os.fspath(folder))
+        kinds = {_kind(path): path for path in files if not _NOTES.fullmatch(os.path.basename(path))}
+        if format is None and len(kinds) > 1:
+            first, second = (quoted(os.path.basename(path)) for path in list(kinds.values())[:2])
+            raise DataError(
+                f"it mixes kinds of file, such as {first} and {second}. "
+                f"Choose with --data-format {' or '.join(kinds)}"
+            )
+        format = format or next(iter(kinds), None)
+        if format in (None, "images"):
+            # Image sets often have a folder for each class.
+            seen = {os.path.realpath(folder)}
+            below = [path for inner in folders for path in _walk(inner, seen, hidden)]
+            if format or any(map(is_image, below)):
+                format, files, folders = "images", files + below, []
+        format = format or "directory"
+        chosen = [path for path in files if format in ("directory", _kind(path))]
+        if not chosen:
+            advice = "; name one of the folders inside, or list the files in a list file" if folders else ""
+            raise DataError(f"it holds no {'' if format == 'directory' else format + ' '}files{advice}")
+    left_out = sorted({*files, *folders, *hidden} - set(chosen))
+    if left_out:
+        example = quoted(os.path.relpath(left_out[0], folder))
+        warn(f"{quoted(folder)}: left out {len(left_out)} name(s) that are not records, such as {example}")
+    return format, chosen
+
+
+def _kind(path: str) -> str:
+    return "images" if is_image(path) else "numpy" if path.lower().endswith((".npy", ".npz")) else "directory"
+
+
+def _natural_order(entry: os.DirEntry[str]) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", entry.name.casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], entry.name
+
+
+def _listing(folder: str) -> tuple[list[str], list[str], list[str]]:
+    """Files, folders and hidden names, with links followed."""
+    files, folders, hidden = [], [], []
+    with os.scandir(folder) as entries:
+        for entry in sorted(entries, key=_natural_order):
+            if _LITTER.fullmatch(entry.name):
+                continue
+            if entry.name.startswith("."):
+                hidden.append(entry.path)
+            elif entry.is_dir():
+                folders.append(entry.path)
+            elif entry.is_file():
+                files.append(entry.path)
+            else:
+                problem = "a link to nothing" if not os.path.exists(entry.path) else "not a regular file"
+                raise DataError(f"{quoted(entry.path)} is {problem}; mend or remove it")
+    return files, folders, hidden
+
+
+def _walk(folder: str, seen: set[str], hidden: list[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real not in seen:
+        seen.add(real)
+        files, folders, more_hidden = _listing(folder)
+        hidden += more_hidden
+        yield from files
+        for inner in folders:
+            yield from _walk(inner, seen, hidden)

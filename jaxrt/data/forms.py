@@ -1,0 +1,102 @@
+"""Tell which form the data has, and open it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from ..errors import DataError, quoted
+from .armnn import looks_like_csv, open_csv
+from .arrays import open_object
+from .folders import open_folder
+from .hdf5 import open_hdf5
+from .images import is_image
+from .inputs import IMAGE_OPTIONS, Inputs, located
+from .lists import open_list
+from .numpy_files import NPY_MAGIC, ZIP_MAGIC, open_numpy
+from .random_data import open_random
+from .record_files import open_files
+from .sources import Source
+from .text import decode_text
+
+_FOLDER_FORMATS = ("directory", "numpy", "images")
+_BY_SUFFIX = {".h5": "hdf5", ".hdf5": "hdf5", ".npy": "numpy", ".npz": "numpy", ".bin": "raw", ".raw": "raw"}
+_HEAD_BYTES = 4096
+
+
+def open_source(data: Any, inputs: Inputs) -> tuple[Source, str]:
+    """The records, and what messages call them."""
+    format = inputs.options.format
+    if format == "random":
+        if data is not None:
+            raise DataError("--data-format random reads no data; leave out one of the two")
+        inputs.refuse_options((*IMAGE_OPTIONS, "bind", "scale"), "random data")
+        return open_random(inputs), "the random data"
+    if isinstance(data, str | os.PathLike):
+        return _open_path(Path(data), inputs), quoted(data)
+    if data is None:
+        raise DataError('there is no data. For a smoke test, pass DataOptions(format="random")')
+    if format is not None:
+        raise DataError(f"the format {format} is for a path, but the data is a {type(data).__name__}")
+    inputs.refuse_options(IMAGE_OPTIONS, "arrays")
+    return open_object(data, inputs), "the data"
+
+
+def identify(path: Path, format: str | None) -> tuple[str, str]:
+    """The form (a format, `folder` or `raw`), and the text of a list or CSV, which a pipe gives only once."""
+    with located(quoted(path)):
+        path.stat()
+        if path.is_dir():
+            if format not in (None, *_FOLDER_FORMATS):
+                raise DataError(f"it is a folder, but the format {format} is for a file")
+            return "folder", ""
+        if format == "directory":
+            raise DataError("it is not a folder, as the format directory needs")
+        format = format or (_binary_format(path) if path.is_file() else None)
+        if format not in (None, "list", "csv"):
+            return format or "", ""
+        text = decode_text(path.read_bytes())
+        if text is None:
+            raise DataError(f"it is not text, as {'a list or CSV' if format else 'data from a pipe'} must be")
+    return format or ("csv" if looks_like_csv(text) else "list"), text
+
+
+def _binary_format(path: Path) -> str | None:
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith((NPY_MAGIC, *ZIP_MAGIC)):
+        return "numpy"
+    if h5py.is_hdf5(path):
+        return "hdf5"
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError("it is a Git LFS pointer, not the data: run `git lfs pull`")
+    format = "images" if is_image(path.name) else _BY_SUFFIX.get(path.suffix.lower())
+    if format is None and decode_text(head) is None:
+        raise DataError(
+            "it is none of HDF5, .npy, .npz, an image, a list file or a CSV. "
+            "If it is one record's raw bytes, name it in a list file"
+        )
+    return format
+
+
+def _open_path(path: Path, inputs: Inputs) -> Source:
+    form, text = identify(path, inputs.options.format)
+    if form in ("hdf5", "numpy"):
+        inputs.refuse_options(IMAGE_OPTIONS, "arrays")
+    if form in ("hdf5", "list"):
+        inputs.refuse_options(["bind"], "data that gives its inputs in order")
+    match form:
+        case "folder":
+            return open_folder(path, inputs.options.format, inputs)
+        case "hdf5":
+            return open_hdf5(path, inputs)
+        case "numpy":
+            return open_numpy(path, inputs)
+        case "csv":
+            return open_csv(path, text, inputs)
+        case "list":
+            return open_list(path, text, inputs)
+    if form == "images" and not is_image(path.name):
+        raise DataError(f"{quoted(path)}: it is neither a folder nor an image, as the format images needs")
+    return open_files([("", (os.fspath(path),))], inputs)

@@ -1,0 +1,97 @@
+"""ONE's list file: a line is a record, and names a file for each input or one file for all."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import DataError, quoted, warn
+from .inputs import Inputs, located
+from .record_files import Row, open_files
+from .sources import Indexed
+from .text import DELIMITERS, FileFinder, excerpt, numbered_lines, split_fields, unquoted
+
+_WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
+_PATH_SIGN = re.compile(r"[/\\]\w|\w\.[A-Za-z]")
+_HEADING_WORD = re.compile(r"(?i)\b(file|path|name|filename|filepath)s?\b")
+_MOST_WORDS = 40
+
+
+def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
+    count = len(inputs.tensors)
+    rows = read_list(path, text, count, inputs.options.limit)
+    for place, paths in rows:
+        if len(paths) not in (1, count):
+            raise DataError(f"{place}: it names {len(paths)} files, but {inputs.takes}")
+    return open_files(rows, inputs)
+
+
+def read_list(path: Path, text: str, count: int | None = None, limit: int | None = None) -> list[Row]:
+    """The files of each record; all exist. `count` is the number of inputs, where a model tells it."""
+    finder, name, lines = FileFinder(path), quoted(path), list(numbered_lines(text))
+    has_paths = any(_PATH_SIGN.search(line) for _, line in lines)
+    rows: list[Row] = []
+    for number, line in lines:
+        place = f"{name}, line {number}"
+        with located(place):
+            paths = _find_files(line, finder, count)
+            if paths:
+                rows.append((place, paths))
+            elif line.lstrip().startswith("#"):
+                continue
+            elif rows or not _is_heading(line, has_paths, finder):
+                raise finder.missing(_first_missing(line, finder, count))
+            else:
+                warn(f"{place}: {excerpt(line)} names no file, and is taken as a heading")
+        if len(rows) == limit:
+            break
+    return rows
+
+
+def _is_heading(line: str, has_paths: bool, finder: FileFinder) -> bool:
+    """A line that looks like the others but names a missing file is an error, never a heading."""
+    if _PATH_SIGN.search(line) or any(finder.find(name) for names in _readings(line) for name in names):
+        return False
+    return has_paths or _HEADING_WORD.search(line) is not None
+
+
+def _readings(line: str) -> Iterator[list[str]]:
+    """The ways to split a line into names, ONE's first."""
+    yield [unquoted(word) for word in _WORD.findall(line)]
+    yield [unquoted(line)]
+    for delimiter in DELIMITERS:
+        if delimiter in line:
+            yield [field for field in split_fields(line, delimiter) if field]
+
+
+def _find_files(line: str, finder: FileFinder, count: int | None) -> tuple[str, ...] | None:
+    wrong_count = None
+    for names in _readings(line):
+        paths = tuple(filter(None, map(finder.find, names)))
+        if paths and len(paths) == len(names):
+            if count is None or len(paths) in (1, count):
+                return paths
+            wrong_count = wrong_count or paths
+    words = line.strip().split(" ")
+    ways = list(_groupings(words, finder)) if len(words) <= _MOST_WORDS else []
+    fitting = [way for way in ways if len(way) == count] or ways
+    if len(fitting) > 1:
+        raise DataError("it can be split into file names in several ways: put each name in double quotes")
+    return fitting[0] if fitting else wrong_count
+
+
+def _groupings(words: list[str], finder: FileFinder) -> Iterator[tuple[str, ...]]:
+    """Every way to join the words into files that exist, for names with spaces and no quotes."""
+    if not words:
+        yield ()
+    for end in range(1, len(words) + 1):
+        if words[end - 1] and (path := finder.find(unquoted(" ".join(words[:end])))):
+            yield from ((path, *rest) for rest in _groupings(words[end:], finder))
+
+
+def _first_missing(line: str, finder: FileFinder, count: int | None) -> str:
+    """Blame a name from the reading that comes nearest to working."""
+
+    def merit(names: list[str]) -> tuple[int, bool]:
+        return sum(finder.find(name) is not None for name in names), len(names) == count
+
+    return next((name for name in max(_readings(line), key=merit) if not finder.find(name)), line)

@@ -1,0 +1,155 @@
+"""NumPy's .npy and .npz, read a slice at a time. Nothing is ever unpickled."""
+
+import io
+import math
+import os
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..errors import DataError, printable, quoted
+from ..files import PathLike
+from .arrays import item_layouts, open_stacked, slice_records
+from .inputs import Inputs, Record, located
+from .sources import Indexed, Read, Source, aligned_empty
+
+NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_LONGEST_HEADER = 1 << 16
+
+
+def open_numpy(path: PathLike, inputs: Inputs) -> Source:
+    return open_stacked(lambda: _open_arrays(path, inputs), inputs, quoted(path))
+
+
+def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
+    """Each file holds one record or several, as a loader's batch does."""
+    starts = [0]
+    for path in paths:
+        if starts[-1] >= (inputs.options.limit or math.inf):
+            break
+        with located(quoted(path)), _open_arrays(path, inputs) as arrays:
+            starts.append(starts[-1] + item_layouts([array.shape for array in arrays], inputs)[0])
+
+    def place(index: int) -> str:
+        number = bisect_right(starts, index) - 1
+        is_alone = starts[number + 1] - starts[number] == 1
+        return quoted(paths[number]) + ("" if is_alone else f", record {index - starts[number]}")
+
+    @contextmanager
+    def open_reader() -> Iterator[Read]:
+        current: Any = (None, (), ())
+
+        def read(index: int, _slot: Record | None) -> Record:
+            nonlocal current
+            number = bisect_right(starts, index) - 1
+            if number != current[0]:
+                stack.close()
+                arrays = stack.enter_context(_open_arrays(paths[number], inputs))
+                current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
+            parts = slice_records(current[1], current[2], index - starts[number], index - starts[number] + 1)
+            return tuple(part[0, ...] for part in map(inputs.convert, parts, inputs.tensors))
+
+        with ExitStack() as stack:
+            yield read
+
+    return Indexed(starts[-1], open_reader, place)
+
+
+def parse_npy(content: bytes) -> np.ndarray:
+    return np.asarray(_StoredArray(io.BytesIO(content), len(content)))
+
+
+def read_npz(path: PathLike, inputs: Inputs) -> list[np.ndarray]:
+    """An array for each input."""
+    with _open_arrays(path, inputs) as arrays:
+        return [np.asarray(array) for array in arrays]
+
+
+@contextmanager
+def _open_arrays(path: PathLike, inputs: Inputs) -> Iterator[list[Any]]:
+    with ExitStack() as stack:
+        file = stack.enter_context(open(path, "rb"))
+        if file.peek(4).startswith(ZIP_MAGIC):
+            with _reading():
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+                if inputs.tensors and not members:
+                    raise DataError("it is a zip archive with no .npy array in it; unpack it first")
+                chosen = [members[key] for key in inputs.keys_in_order(members)]
+                arrays = [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
+        elif len(inputs.tensors) != 1:
+            raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
+        else:
+            arrays = [_StoredArray(file, os.fstat(file.fileno()).st_size, path)]
+        yield arrays
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise DataError(f"it cannot be read as NumPy data ({printable(str(error))})") from error
+
+
+@lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
+def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return read(io.BytesIO(header))
+
+
+class _StoredArray:
+    """One .npy stream, of which `[start:stop]` reads just those rows."""
+
+    def __init__(self, file: IO[bytes], size: int, path: PathLike | None = None) -> None:
+        with _reading():
+            is_first = npy.read_magic(file)[0] == 1
+            length = file.read(2 if is_first else 4)
+            header = length + file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            self.shape, is_fortran, self.dtype = _parse_header(header, read)
+        if self.dtype.hasobject:
+            raise DataError(
+                "it holds pickled Python objects, which are never loaded. Save plain arrays; "
+                "records of different shapes can go in a folder, one file each"
+            )
+        self._file, self._offset = file, file.tell()
+        found, expected = size - self._offset, math.prod(self.shape) * self.dtype.itemsize
+        if found != expected or min(self.shape, default=0) < 0:
+            cause = "it is cut short" if found < expected else "save one array a file, with one numpy.save"
+            raise DataError(
+                f"it has {found} bytes of values, but {list(self.shape)} needs {expected}: {cause}"
+            )
+        # In Fortran order a record is spread over the whole file.
+        self._whole: np.ndarray | None = None
+        if is_fortran and path is not None and expected:
+            self._whole = np.memmap(path, self.dtype, "r", self._offset, self.shape, "F")
+        elif is_fortran:
+            self._whole = self._read(0, self.shape[::-1]).T
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self._read(0, self.shape) if self._whole is None else np.array(self._whole, order="C")
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        if self._whole is not None:
+            return np.array(self._whole[rows], order="C")
+        return self._read(rows.start * math.prod(self.shape[1:]), (rows.stop - rows.start, *self.shape[1:]))
+
+    def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
+        file: Any = self._file
+        array, position = aligned_empty(shape, self.dtype), self._offset + first * self.dtype.itemsize
+        with _reading():
+            if file.tell() != position:  # A needless seek would switch off a zip member's checksum.
+                file.seek(position)
+            if array.nbytes and file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
+                raise EOFError("it ends early")
+        return array

@@ -1,0 +1,85 @@
+"""Records that are files of their own, as lists, folders and CSVs name them."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ..errors import DataError, quoted
+from ..graph import Tensor
+from .images import is_image, read_image
+from .inputs import IMAGE_OPTIONS, Inputs, Record, error_at
+from .numpy_files import NPY_MAGIC, parse_npy, read_npz
+from .raw import from_bytes, from_joined_bytes
+from .sources import Indexed
+from .text import decode_text
+from .text_tensors import from_text
+
+Row = tuple[str, tuple[str, ...]]
+"""Where a record is named (ready to print; may be empty), and its files: one an input, or one for all."""
+
+Result = TypeVar("Result")
+
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+# No real float tensor is made of just these bytes, and "0.5 " is as long as a float32.
+_NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
+
+
+def open_files(rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False) -> Indexed:
+    """A file is .npy, .npz, an image or text if it says so; otherwise raw bytes, or text with `as_text`."""
+    if not any(is_image(path) for _, paths in rows for path in paths):
+        inputs.refuse_options(IMAGE_OPTIONS, "files that are not images")
+
+    def read(index: int) -> Record:
+        paths = rows[index][1]
+        if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
+            return _named(paths[0], _read_joined, inputs)
+        return tuple(
+            _named(path, _read_input, tensor, inputs, as_text)
+            for path, tensor in zip(paths, inputs.tensors, strict=True)
+        )
+
+    return Indexed.of(len(rows), read, lambda index: rows[index][0])
+
+
+def _named(path: str, read: Callable[..., Result], *arguments: object) -> Result:
+    try:
+        return read(path, *arguments)
+    except (DataError, OSError) as error:
+        raise error_at(quoted(path), error) from error
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def _read_joined(path: str, inputs: Inputs) -> Record:
+    if path.lower().endswith(".npz"):
+        return tuple(map(inputs.convert_one, read_npz(path, inputs), inputs.tensors))
+    content = _content(path)
+    if content.startswith(NPY_MAGIC) or is_image(path):
+        raise DataError(f"it holds one input, but {inputs.takes}. Use a list file that names a file for each")
+    return from_joined_bytes(np.frombuffer(content, np.uint8), inputs)
+
+
+def _read_input(path: str, tensor: Tensor, inputs: Inputs, as_text: bool) -> np.ndarray:
+    if is_image(path):
+        return read_image(path, tensor, inputs)
+    content = _content(path)
+    if content.startswith(NPY_MAGIC):
+        return inputs.convert_one(parse_npy(content), tensor)
+    if as_text or path.lower().endswith(_TEXT_SUFFIXES) or _is_numeric_text(content, tensor):
+        text = decode_text(content)
+        if text is not None and (as_text or text.isascii() or len(content) != tensor.byte_size):
+            return from_text(text, tensor, inputs)
+        if as_text:
+            raise DataError(
+                "it is binary, but a CSV names text files of numbers. Name raw files in a list file"
+            )
+    return from_bytes(np.frombuffer(content, np.uint8), tensor, inputs)
+
+
+def _is_numeric_text(content: bytes, tensor: Tensor) -> bool:
+    return tensor.dtype.itemsize >= 4 and _NUMERIC_TEXT.fullmatch(content) is not None

@@ -1,0 +1,107 @@
+"""Text files as people save them, and the file names inside."""
+
+import csv
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import DataError, quoted, warn
+
+DELIMITERS = ",;\t|"
+# Editors and web pages leave these behind: odd spaces, marks of no width, DOS's end of file.
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
+_PADDING = " \t\xa0\u3000" + _INVISIBLE
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+
+
+def decode_text(content: bytes) -> str | None:
+    """UTF-8, -16 or -32, or None if it is not text. Other bytes survive, as a file name may hold them."""
+    try:
+        text = content.decode(json.detect_encoding(content), "surrogateescape")
+    except UnicodeError:
+        return None
+    return None if _CONTROL.search(text) else text
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that hold something, with their numbers from 1. Tabs at the start may be empty cells."""
+    for number, line in enumerate(re.split("\r\n|\r|\n", text), 1):
+        if line.strip(_PADDING + DELIMITERS + '"'):
+            yield number, line.rstrip(_PADDING).lstrip(_PADDING.replace("\t", ""))
+
+
+def split_fields(line: str, delimiter: str) -> list[str]:
+    """The fields without their quotes and padding, and without the empty ones at the end."""
+    try:
+        fields = [
+            unquoted(field) for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error:
+        return [line]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+def unquoted(field: str) -> str:
+    field = field.strip(_PADDING)
+    is_quoted = len(field) > 1 and field[0] + field[-1] in ('""', "''", "\u201c\u201d", "\u2018\u2019")
+    return field[1:-1].strip(_PADDING) if is_quoted else field
+
+
+def excerpt(text: str) -> str:
+    return quoted(text if len(text) <= 120 else text[:117] + "...")
+
+
+class FileFinder:
+    """Finds the files that a list names: from the working directory, as ONE does, or else beside the list."""
+
+    def __init__(self, listing: Path) -> None:
+        folder = os.path.dirname(listing) or "."
+        self._folder = None if os.path.samefile(folder, ".") else folder
+        self._listing, self._has_warned = listing, False
+
+    def find(self, name: str) -> str | None:
+        for spelling in _spellings(name):
+            beside = os.path.join(self._folder, spelling) if self._folder else spelling
+            if os.path.isfile(spelling):
+                if beside != spelling and os.path.isfile(beside) and not os.path.samefile(spelling, beside):
+                    self._warn_of_two(spelling)
+                return spelling
+            if beside != spelling and os.path.isfile(beside):
+                return beside
+        return None
+
+    def missing(self, name: str) -> DataError:
+        message = f"there is no file {excerpt(name)}"
+        if re.match(r"[A-Za-z]:[\\/]", name):
+            return DataError(f"{message}. It is a Windows path: write it relative to the list instead")
+        if any("\udc80" <= letter <= "\udcff" for letter in name):
+            return DataError(f"{message}. The list is not UTF-8: save it as UTF-8")
+        if not os.path.isabs(name):
+            message += " in the working directory" + (
+                f" or in {quoted(self._folder)}" if self._folder else ""
+            )
+        return DataError(message)
+
+    def _warn_of_two(self, name: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"{quoted(self._listing)} names {quoted(name)}, which is both in the working directory and "
+                "beside the list. The working directory's is read; run from the list's folder for the other"
+            )
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """The name as written, then as another system may have meant it. The file system settles which."""
+    yield name
+    local = os.path.expanduser(name.replace("\\", "/"))
+    others = [local]
+    if not name.isascii():
+        others += [unicodedata.normalize("NFC", local), unicodedata.normalize("NFD", local)]
+        others.append(os.fsencode(local).decode("cp1252", "replace"))
+    yield from (other for other in dict.fromkeys(others) if other != name)

@@ -1,0 +1,76 @@
+"""A tensor as numbers in a text file, as Arm NN's data sets have it."""
+
+import re
+
+import numpy as np
+
+from ..errors import DataError
+from ..graph import Tensor
+from .inputs import Inputs
+from .raw import shape_for_count
+from .text import excerpt, numbered_lines
+
+_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]\"'\ufeff\u200b\x1a", " ") | {"\u2212": "-"})
+_EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
+_COMMA_IN_NUMBER = re.compile(r"[^\s;|\"']*\d,\d[^\s;|\"']*")
+_OTHER_SEPARATOR = re.compile(r"[;|]|[\d.]\s+[-+.\d]|\"[-+]?[\d.]+,\d+(?:[eE][-+]?\d+)?\"")
+_LONE_DECIMAL = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
+
+
+def from_text(text: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
+    """One record of one input, in row-major order. The numbers are real values for a quantized input."""
+    lines = list(numbered_lines(text))
+    while lines and _is_heading(lines[0][1]) and len(lines) > 1:
+        number, line = lines.pop(0)
+        inputs.warn_once(f"line {number} of a tensor file, {excerpt(line)}, is taken as a heading", "heading")
+    is_whole = tensor.type.is_integer and not tensor.is_quantized
+    values: list[float] = []
+    for number, line in lines:
+        if not line.startswith("#"):
+            try:
+                values += _numbers(line, is_whole)
+            except DataError as error:
+                raise DataError(f"line {number}: {error}") from None
+    # One decimal number a line looks the same as two columns; only the count can tell.
+    with_comma = [line for _, line in lines if "," in line]
+    if with_comma and len(values) != tensor.size and all(_LONE_DECIMAL.fullmatch(line) for _, line in lines):
+        raise _decimal_comma(with_comma[0])
+    shape = shape_for_count(len(values), tensor, inputs)
+    return inputs.convert_one(np.array(values).reshape(shape), tensor)
+
+
+def _is_heading(line: str) -> bool:
+    return all(_number(word) is None for word in line.translate(_SEPARATORS).split())
+
+
+def _numbers(line: str, is_whole: bool) -> list[float]:
+    if "," in line and _OTHER_SEPARATOR.search(line) and (found := _COMMA_IN_NUMBER.search(line)):
+        raise _decimal_comma(found[0])
+    if ("," in line or ";" in line) and _EMPTY_CELL.search(line):
+        raise DataError(f"a value is missing between two separators in {excerpt(line)}")
+    words = line.translate(_SEPARATORS).split()
+    if "_" not in line:
+        try:
+            return list(map(int if is_whole else float, words))
+        except ValueError:
+            pass
+    numbers = []
+    for position, word in enumerate(words, 1):
+        if (value := _number(word)) is None:
+            raise DataError(f"value {position}, {excerpt(word)}, is not a number")
+        numbers.append(value)
+    return numbers
+
+
+def _number(word: str) -> float | None:
+    try:
+        return None if "_" in word else float.fromhex(word) if "0x" in word.lower() else float(word)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _decimal_comma(found: str) -> DataError:
+    return DataError(
+        f"{excerpt(found)} seems to have a decimal comma or a thousands separator. "
+        "Save the numbers with a decimal point and no grouping, as in 1234.5"
+    )
