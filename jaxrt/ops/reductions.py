@@ -1,7 +1,6 @@
 """Operators that combine or rank the values along axes."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,10 +29,10 @@ def reduce_prod(x: Array, axes: np.ndarray, *, keep_dims: bool = False) -> Array
 @operator("MEAN", host=(1,))
 def mean(x: Array, axes: np.ndarray, *, keep_dims: bool = False) -> Array:
     over = reduced_axes(x, axes)
-    count = max(1, math.prod(x.shape[axis] for axis in over))
+    count = math.prod(x.shape[axis] for axis in over)
     if jnp.issubdtype(x.dtype, jnp.inexact):
         return x.sum(over, keepdims=keep_dims) / count
-    result = _integer_mean(x, over, count)
+    result = _integer_mean(x, over, max(count, 1))
     return jnp.expand_dims(result, over) if keep_dims else result
 
 
@@ -86,27 +85,24 @@ def reduce_all(x: Array, axes: np.ndarray, *, keep_dims: bool = False) -> Array:
     return jnp.all(x, reduced_axes(x, axes), keepdims=keep_dims)
 
 
+# A 64-bit search fails under a caller's jit, so these search in int32 and get their declared type later.
+
+
 @operator("ARG_MAX", host=(1,))
 def arg_max(x: Array, axis: np.ndarray) -> Array:
-    return _position(lax.argmax, x, axis)
+    return lax.argmax(without_nan(x, -math.inf), one_axis(axis, x.ndim), np.int32)
 
 
 @operator("ARG_MIN", host=(1,))
 def arg_min(x: Array, axis: np.ndarray) -> Array:
-    return _position(lax.argmin, x, axis)
-
-
-def _position(find: Callable[..., Array], x: Array, axis: np.ndarray) -> Array:
-    """In int32, since a 64-bit search fails under a caller's jit; the output's type is applied later."""
-    along = one_axis(axis, x.ndim)
-    # The reference moves on from the first value only for a better one, which NaN never is.
-    return find(without_nan(x, lax.slice_in_dim(x, 0, 1, axis=along)), along, np.int32)
+    return lax.argmin(without_nan(x, math.inf), one_axis(axis, x.ndim), np.int32)
 
 
 @operator("TOPK_V2", host=(1,))
 def top_k(x: Array, k: np.ndarray) -> tuple[Array, Array]:
-    # XLA ranks -0 below 0, where the reference sees a tie and takes the earlier one.
-    return lax.top_k(jnp.where(x == 0, 0, x), one_size(k))
+    # XLA ranks NaN first and -0 below 0; the reference ranks NaN last, and of two zeros the earlier first.
+    _, indices = lax.top_k(without_nan(jnp.where(x == 0, 0, x), -math.inf), one_size(k))
+    return jnp.take_along_axis(x, indices, -1), indices
 
 
 @operator("CUMSUM", host=(1,))

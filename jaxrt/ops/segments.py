@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from .operands import as_indices, one_size, sizes
-from .reductions import limits
+from .reductions import limits, without_nan
 from .registry import Require, operator
 
 
@@ -31,12 +31,14 @@ def unsorted_segment_prod(x: Array, ids: Array, count: np.ndarray, *, require: R
 
 @operator("UNSORTED_SEGMENT_MAX", host=(2,))
 def unsorted_segment_max(x: Array, ids: Array, count: np.ndarray, *, require: Require) -> Array:
-    return _combine("max", limits(x.dtype)[0], x, ids, one_size(count), require)
+    lowest = limits(x.dtype)[0]
+    return _combine("max", lowest, without_nan(x, lowest), ids, one_size(count), require)
 
 
 @operator("UNSORTED_SEGMENT_MIN", host=(2,))
 def unsorted_segment_min(x: Array, ids: Array, count: np.ndarray, *, require: Require) -> Array:
-    return _combine("min", limits(x.dtype)[1], x, ids, one_size(count), require)
+    highest = limits(x.dtype)[1]
+    return _combine("min", highest, without_nan(x, highest), ids, one_size(count), require)
 
 
 def _combine(method: str, empty: Any, x: Array, ids: Any, count: int, require: Require) -> Array:

@@ -71,7 +71,7 @@ def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> np.ndarra
     if not ((step > 0 and first <= end) or (step < 0 and first >= end)):
         raise ValueError(f"steps of {step} do not lead from {first} to {end}")
     if start.dtype.kind != "f":
-        return np.arange(int(first), int(end), int(step), start.dtype)
+        return np.arange(int(first), int(end), int(step), dtype=start.dtype)
     # The reference adds step after step, and its rounding errors add up too.
     steps = np.full(math.ceil((end - first) / step), step)
     steps[:1] = first

@@ -67,9 +67,10 @@ def strided_slice(
         else:
             start = None if begin_mask & bit else integers(on_host(begin))[entry]
             stop = None if end_mask & bit else integers(on_host(end))[entry]
+            taken = range(x.shape[axis])[start : None if offset else stop : step]
             if offset and stop is not None:
-                stop += slice(start, None, step).indices(x.shape[axis])[0]
-            x, axis = _take_range(x, axis, range(x.shape[axis])[start:stop:step]), axis + 1
+                taken = taken[: len(range(0, stop, step))]
+            x, axis = _take_range(x, axis, taken), axis + 1
     return x
 
 
