@@ -1,13 +1,15 @@
 """Ranges as ONE's record-minmax keeps them: an entry each time a tensor is computed."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..data.records import Records
+from ..data.sources import Batches, SizeFor
 from ..graph.fingerprint import fingerprint
 from ..runtime.evaluator import numerics
 from ..runtime.frame import Result, fault_error
@@ -20,17 +22,36 @@ from .recording import Recorder
 from .tally import Tally
 
 
-def record_executions(model: Model, records: Records) -> Ranges:
-    """Without subgraphs, a row per record. With them, a record's row k holds each tensor's k-th execution."""
+@dataclass(frozen=True)
+class _Announced(Records):
+    announce: Callable[[int, int], None] = print
+
+    def batches(self, size_for: SizeFor) -> Batches:
+        for batch in super().batches(size_for):
+            self.announce(batch.start, batch.count)
+            yield batch
+
+
+def record_executions(model: Model, records: Records, announce: Callable[[int, int], None]) -> Ranges:
+    """Without subgraphs, a row per record. With them, a record's row k holds each tensor's k-th execution.
+
+    `announce` gets the first number and the count of the records that are taken up next.
+    """
     check_calibratable(model)
     executable = executable_of(model)
     if len(executable.program.bodies) == 1:
-        return record_ranges(model, records, Settings(), progress=False)[0]
+        return record_ranges(
+            model,
+            _Announced(records.source, records.name, records.limit, announce),
+            Settings(),
+            progress=False,
+        )[0]
 
     recorder = Recorder()
     staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
     tally = Tally(model.graph)
     for record, inputs in enumerate(records):
+        announce(record, 1)
         with numerics(executable.program):
             result, log = staged(executable.arguments(model.params), inputs, {})
             for check in (check for check, failed in result.faults.items() if failed):

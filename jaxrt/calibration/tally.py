@@ -18,6 +18,7 @@ class Tally:
         self._maxima: list[np.ndarray] = []
         self._records: list[np.ndarray] = []
         self._left_out = np.zeros((len(columns), 3), np.int64)
+        self._operator_counts = tuple(len(subgraph.operators) for subgraph in graph.subgraphs)
         self._first_nan: str | None = None
 
     def add(self, records: np.ndarray, measured: Measured) -> None:
@@ -63,4 +64,5 @@ class Tally:
             records=np.concatenate(self._records).astype(np.int64),
             left_out=self._left_out,
             fingerprint=fingerprint,
+            operator_counts=self._operator_counts,
         )

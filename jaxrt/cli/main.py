@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ..errors import JaxrtError, JaxrtWarning
+from .process import drop_damaged_entries
 
 # Each module has a click `command`, and imports JAX only once that runs.
 NATIVE = {
@@ -53,7 +54,8 @@ def jaxrt() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"warning: {message}", err=True)
+    if not drop_damaged_entries(str(message)):
+        click.echo(f"warning: {message}", err=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

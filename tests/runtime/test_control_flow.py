@@ -83,7 +83,7 @@ def test_loops_of_different_lengths_share_a_batch():
 
 def test_the_recorder_keeps_an_entry_for_each_execution():
     model = looping()
-    ranges = record_executions(model, open_records([(pair,) for pair in PAIRS], model))
+    ranges = record_executions(model, open_records([(pair,) for pair in PAIRS], model), print)
     assert [low for low, _ in series(ranges, "sum")] == [5, 10, 20, 21, 13, 26]
     assert series(ranges, "doubled") == [(2, 8), (4, 16), (8, 18)]
     assert series(ranges, "y") == [(4, 16), (-9, 30), (8, 18)]

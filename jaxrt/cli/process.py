@@ -1,0 +1,77 @@
+"""JAX's global settings, which the command line may change and the library must not."""
+
+import hashlib
+import os
+import platform
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import quoted, warn
+
+CACHE_VARIABLE = "JAXRT_CACHE"
+_CACHE_BYTES = 1 << 30
+_WORTH_CACHING_SECONDS = 0.2
+_DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
+
+
+def prepare_jax(*, compile_cache: bool = True) -> None:
+    """Call before a model runs. What the user has set in the environment stands."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of a GPU
+
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ and compile_cache:
+        return
+    folder = _cache_folder() if compile_cache else None
+    jax.config.update("jax_enable_compilation_cache", folder is not None)
+    if folder is not None:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_CACHING_SECONDS)
+        _trim(folder)
+
+
+def drop_damaged_entries(warning: str) -> bool:
+    """Whether `warning` is JAX's about a cache entry. JAX compiles instead, but never replaces the entry."""
+    damaged = _DAMAGED.match(warning)
+    if damaged and (folder := _cache_folder()):
+        for entry in folder.glob(f"{damaged[1]}-*"):
+            entry.unlink(missing_ok=True)
+    return damaged is not None
+
+
+def _cache_folder() -> Path | None:
+    """Entries are machine code, so the folder must be the user's alone, and one per kind of processor."""
+    chosen = os.environ.get(CACHE_VARIABLE)
+    if chosen == "off":
+        return None
+    try:
+        root = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrt")
+        folder = root / f"compiled-{_processor()}"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except (OSError, RuntimeError):  # no home, or a read-only one
+        return None
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or stat.S_IMODE(status.st_mode) & 0o077):
+        warn(f"compiling without a cache, because {quoted(folder)} is not private to you. Delete it.")
+        return None
+    return folder
+
+
+def _processor() -> str:
+    features = platform.processor()
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        features = next((line for line in lines if line.startswith(("flags", "Features"))), features)
+    return hashlib.sha256(f"{platform.machine()} {features}".encode()).hexdigest()[:12]
+
+
+def _trim(folder: Path) -> None:
+    """Keep the newest entries. Another process may be trimming too."""
+    with suppress(OSError):
+        entries = [(path.stat(), path) for path in folder.iterdir()]
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            total += status.st_size
+            if total > _CACHE_BYTES:
+                path.unlink()
