@@ -1,0 +1,128 @@
+"""From a float model to an integer one: round the weights, calibrate, quantize."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import h5py
+
+from ..calibration import minmax_bin, minmax_h5
+from ..calibration.calibrate import calibrate
+from ..calibration.embedding import embed_graph
+from ..calibration.estimators import Estimator
+from ..calibration.ranges import Ranges
+from ..circle.sources import Source
+from ..data.options import DataOptions
+from ..errors import JaxrtError, warn
+from ..files import PathLike
+from ..graph import Graph, Usage
+from ..runtime.model import Model, as_model, executable_of
+from .fake import fake_quantize
+from .hazards import warn_of_outliers
+from .passes import check_boundaries, quantize_graph, quantize_weights, round_weights
+from .settings import WEIGHT_DTYPES, Config, Precision, Settings, boundary_types, read_config, type_named
+
+
+def quantize(
+    model: Model | Source,
+    data: Any = None,
+    *,
+    dtype: str = "uint8",
+    granularity: str = "channel",
+    input_type: str | Sequence[str] | None = None,
+    output_type: str | Sequence[str] | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    weights_only: str | None = None,
+    fake: bool = False,
+    tf_style_maxpool: bool = False,
+    save_min_max: bool = False,
+    method: str = "percentile",
+    min_percentile: float = 1.0,
+    max_percentile: float = 99.0,
+    moving_avg_batch: int = 16,
+    moving_avg_const: float = 0.1,
+    data_options: DataOptions | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    carry_state: bool = False,
+    progress: bool = False,
+) -> Model:
+    """An integer copy of a float model: "uint8" and "int16" as ONE makes it, "int8" as TFLite specifies.
+
+    `data` is anything that `calibrate` takes; or `Ranges`, or their file, measured on this model; or None
+    for a model that has ranges recorded on its tensors.
+
+    `granularity` gives filters a scale by "channel" or by "layer". `input_type` and `output_type` are one
+    type for all float inputs (outputs) or a list; by default, `dtype`. `config` is ONE's JSON file of
+    settings by layer, or its contents. `weights_only` is "int4", "int8" or "int16", and needs no data.
+    `fake` returns a float model that rounds as the integer one does, and also takes a quantized `model`.
+
+    The other arguments are those of `embed` and `calibrate`.
+    """
+    model = as_model(model)
+    graph, entry = model.graph, executable_of(model).entry
+    has_data = data is not None or (data_options is not None and data_options.format == "random")
+    if weights_only is not None:
+        others = (
+            has_data or config or input_type or output_type or (dtype, granularity) != ("uint8", "channel")
+        )
+        if others:
+            raise JaxrtError("quantizing weights only is by channel, and takes no data, config or other type")
+        graph = quantize_weights(graph, type_named(weights_only, WEIGHT_DTYPES, "weight type"))
+    elif has_data or not (fake and _is_quantized(graph)):
+        estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
+        layers = read_config(config)
+        settings = Settings(
+            default=Precision.named(dtype, granularity),
+            layers=layers.layers_for(graph),
+            input_types=boundary_types(input_type, "input"),
+            output_types=boundary_types(output_type, "output"),
+            tf_style_maxpool=tf_style_maxpool,
+            save_min_max=save_min_max,
+        )
+        _warn_if_overridden(layers, dtype, granularity)
+        check_boundaries(graph, settings, entry)  # before the long part
+        ranges = Ranges.load(data) if _is_ranges_file(data) else data if isinstance(data, Ranges) else None
+        if has_data and ranges is None:
+            graph = round_weights(graph, settings)
+            ranges = calibrate(
+                Model(graph, subgraph=entry),
+                data,
+                data_options=data_options,
+                batch_size=batch_size,
+                device=device,
+                carry_state=carry_state,
+                progress=progress,
+            )
+        if ranges is not None:
+            graph = embed_graph(graph, ranges, estimator)
+            warn_of_outliers(graph, ranges)
+        graph = quantize_graph(graph, settings, entry)
+    return Model(fake_quantize(graph) if fake else graph, subgraph=entry)
+
+
+def _is_quantized(graph: Graph) -> bool:
+    tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
+    return any(tensor.is_quantized and tensor.usage is not Usage.CONSTANT for tensor in tensors)
+
+
+def _warn_if_overridden(config: Config, dtype: str, granularity: str) -> None:
+    for name, stated, used in (
+        ("dtype", config.dtype, dtype),
+        ("granularity", config.granularity, granularity),
+    ):
+        if stated not in (None, used.lower()):
+            warn(f"the configuration's default is {stated}, but the `{name}` argument, {used}, decides")
+
+
+def _is_ranges_file(data: Any) -> bool:
+    """Records and ranges both come as HDF5 with a /value group. Whatever is unreadable counts as records."""
+    if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
+        return False
+    try:
+        if not h5py.is_hdf5(data):
+            return minmax_bin.is_dump(data)
+        with h5py.File(data, "r") as file:
+            return minmax_h5.GROUP in file or "value/run_0" in file
+    except (OSError, KeyError, RuntimeError):
+        return False

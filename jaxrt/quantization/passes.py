@@ -1,0 +1,198 @@
+"""The quantizer's steps, each from a graph to a graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..errors import DataError, UnsupportedError
+from ..graph import Graph, TensorType
+from . import litert
+from .boundaries import set_input_types, set_output_types, types_for
+from .draft import Draft, Op, Value, floats
+from .extremes import bound_infinities, check_ranges, narrow_masks
+from .hazards import Hazards
+from .preparation import (
+    FLOAT,
+    clear_tables,
+    fold_weights,
+    open_float_drafts,
+    precision_of,
+    requested_precision,
+)
+from .propagation import (
+    convert_joined_inputs,
+    converted_to,
+    joins,
+    propagate_backward,
+    propagate_forward,
+    remove_redundant_conversions,
+)
+from .rewriting import close_drafts, open_drafts
+from .rules import FILTERED, Rules, rules_for
+from .scales import FLOAT32, activation_table, without_range
+from .settings import Precision, Settings
+from .weights import (
+    float_filter,
+    quantize_bias,
+    quantize_data_constants,
+    quantize_filter,
+    quantize_joined_constants,
+    round_filter,
+)
+
+
+def round_weights(graph: Graph, settings: Settings) -> Graph:
+    """A float model whose filters have the values that they will have as integers. Ranges are cleared."""
+    drafts = open_float_drafts(graph)
+    clear_tables(drafts)
+    for op in (op for draft in drafts for op in draft.operators()):
+        if (precision := precision_of(op, settings)).type.is_integer:
+            round_filter(op, precision)
+    return close_drafts(graph, drafts)
+
+
+def quantize_weights(graph: Graph, type: TensorType, *, as_one: bool = False) -> Graph:
+    """Integer filters, by channel, in a model that is otherwise float.
+
+    TRANSPOSE_CONV is left, since runtimes have no such kernel. With `as_one`, so is a filter with a table.
+    """
+    drafts = open_drafts(graph) if as_one else open_float_drafts(graph)
+    if not as_one:
+        clear_tables(drafts)
+    for draft in drafts:
+        fold_weights(draft)
+        for op in draft.operators():
+            if op.kind != "TRANSPOSE_CONV" and (filter := float_filter(op)) and not filter.table.scale:
+                quantize_filter(op, Precision(type))
+    return close_drafts(graph, drafts)
+
+
+def check_boundaries(
+    graph: Graph, settings: Settings, entry: int
+) -> tuple[list[TensorType], list[TensorType]]:
+    subgraph, default = graph.subgraphs[entry], settings.default.type
+    return (
+        types_for(subgraph.input_tensors, settings.input_types, default, "input"),
+        types_for(subgraph.output_tensors, settings.output_types, default, "output"),
+    )
+
+
+def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
+    """The integer model for a float one that has ranges recorded on its tensors."""
+    drafts = open_float_drafts(graph)
+    if not any(floats(draft.activations()) for draft in drafts):
+        raise UnsupportedError("the model computes nothing in float32, so there is nothing to quantize")
+    if not any(value.range for draft in drafts for value in floats(draft.activations())):
+        raise DataError(
+            "the model has no recorded ranges. Give calibration data or saved ranges, or record them first."
+        )
+    callees = {callee for subgraph in graph.subgraphs for op in subgraph.operators for callee in op.callees}
+    hazards = Hazards()
+    for draft in drafts:
+        subgraph = draft.subgraph
+        if draft.index in callees:
+            # Nothing rescales a tensor on its way into or out of a branch or loop, so it travels as float.
+            types = [t.type for t in subgraph.input_tensors], [t.type for t in subgraph.output_tensors]
+        elif draft.index == entry:
+            types = check_boundaries(graph, settings, entry)
+        else:
+            shared = [
+                given if len(given) == 1 else () for given in (settings.input_types, settings.output_types)
+            ]
+            others = replace(settings, input_types=shared[0], output_types=shared[1])
+            types = check_boundaries(graph, others, draft.index)
+        _quantize_subgraph(draft, settings, *types, hazards)
+    hazards.report()
+    return close_drafts(graph, drafts)
+
+
+def _quantize_subgraph(
+    draft: Draft,
+    settings: Settings,
+    input_types: list[TensorType],
+    output_types: list[TensorType],
+    hazards: Hazards,
+) -> None:
+    rules = rules_for(settings)
+    check_ranges(draft)
+    layers = _choose_precisions(draft, settings, hazards)
+    integer = {op: precision for op, precision in layers.items() if precision.type.is_integer}
+    narrow_masks(draft, {op: precision.type for op, precision in layers.items()}, settings.as_one)
+    hazards.inspect_ranges(draft)
+
+    _quantize_activations(draft, layers, settings.default.type, rules)
+    remove_redundant_conversions(draft)
+    propagate_backward(draft, rules)
+    for op, precision in integer.items():
+        if not joins(op, rules):
+            bound_infinities(op)
+            quantize_data_constants(op, precision)
+    propagate_forward(draft, rules)
+
+    for op, precision in integer.items():
+        if joins(op, rules):
+            hazards.inspect_join(op)
+            quantize_joined_constants(op)
+            if rules.strict:
+                convert_joined_inputs(op)
+        elif op.kind in FILTERED:
+            quantize_filter(op, precision)
+            hazards.saturated(quantize_bias(op))
+        elif op.kind == "CAST":
+            op.set_options(in_data_type=op.sources[0].type, out_data_type=op.outputs[0].type)
+        if rules.strict and not litert.accepts_scales(op):
+            hazards.left_float(op)
+            _compute_in_float(draft, op)
+
+    set_input_types(draft, input_types, rules)
+    set_output_types(draft, output_types, rules)
+    remove_redundant_conversions(draft)
+    for op in draft.operators() if rules.strict else ():
+        litert.raise_version(op)
+    if not settings.save_min_max:
+        for value in {*draft.inputs, *(value for op in draft.operators() for value in op.operands)}:
+            value.update(quantization=without_range(value.table) if value.table.scale else None)
+
+
+def _choose_precisions(draft: Draft, settings: Settings, hazards: Hazards) -> dict[Op, Precision]:
+    """For each operator that has a float operand."""
+    layers = {}
+    for op in draft.operators():
+        if not (operands := floats(op.operands)):
+            continue
+        layers[op] = precision_of(op, settings)
+        if requested_precision(op, settings).type.is_float:
+            continue
+        if layers[op].type.is_float:
+            hazards.left_float(op)
+        elif missing := [value for value in operands if not (value.is_constant or value.range)]:
+            hazards.unrecorded(missing[0])
+            layers[op] = FLOAT
+    return layers
+
+
+def _quantize_activations(
+    draft: Draft, layers: Mapping[Op, Precision], default: TensorType, rules: Rules
+) -> None:
+    """Give each its operator's type. An operator of another type than the model's gets conversions."""
+    for value in floats(draft.activations()):
+        type = layers[value.producer].type if value.producer else default
+        if value.range and type.is_integer:
+            value.update(type=type, quantization=activation_table(value.range, type))
+
+    exceptions = {op: precision.type for op, precision in layers.items() if precision.type is not default}
+    outputs = [value for op in exceptions for value in op.outputs if value.range]
+    draft.redirect({v: converted_to(v, default, rules) for v in outputs if v.is_float or v.is_quantized})
+    as_float: dict[Value, Value] = {}
+    for op, type in exceptions.items():
+        converted = as_float if type.is_float else {}  # as in ONE, each integer reader has its own
+        for position, source in enumerate(op.inputs):
+            if source and source.is_quantized and not source.is_constant:
+                op.inputs[position] = converted.setdefault(source, converted_to(source, type, rules))
+
+
+def _compute_in_float(draft: Draft, op: Op) -> None:
+    """For an operator whose scales, now final, turn out to be more than its integer kernel takes."""
+    op.inputs = [v.converted("_Dequantize", FLOAT32) if v and v.is_quantized else v for v in op.inputs]
+    for output in (value for value in op.outputs if value.is_quantized):
+        draft.redirect({output: output.converted("_Quantize", output.type, output.table)})
+        output.update(type=FLOAT32, quantization=None)

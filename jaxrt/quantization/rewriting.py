@@ -1,0 +1,99 @@
+"""Open a graph for editing, and turn the edited drafts back into a valid graph."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..graph import Graph, Signature, Subgraph, Tensor
+from ..graph.records import OMITTED
+from .draft import Draft, Op, Value, new_constant
+from .metadata import updated_metadata
+
+_BLOCK_TABLES = ("scales", "zero_points")  # blockwise weights keep these in other tensors
+
+
+def open_drafts(graph: Graph) -> list[Draft]:
+    drafts = [Draft(subgraph, index) for index, subgraph in enumerate(graph.subgraphs)]
+    for draft in drafts:
+        for op in draft.operators():
+            if op.kind == "RESHAPE" and op.input(1) is None:
+                _add_shape_operand(op)
+    return drafts
+
+
+def _add_shape_operand(op: Op) -> None:
+    """ONE does so on reading a model, and its back ends rely on it."""
+    shape = op.operator.options.get("new_shape") or op.outputs[0].tensor.signature
+    op.inputs[1:] = [new_constant("Reshape/shape", np.array(shape, np.int32))]
+
+
+def close_drafts(graph: Graph, drafts: Sequence[Draft]) -> Graph:
+    subgraphs, numberings = zip(*map(_closed, drafts), strict=True)
+    signatures = tuple(_signature(s, drafts[s.subgraph], numberings[s.subgraph]) for s in graph.signatures)
+    metadata = graph.metadata
+    if list(map(_layout, subgraphs)) != list(map(_layout, graph.subgraphs)):
+        metadata = updated_metadata(metadata, [op.origin for op in drafts[0].operators()])
+    return replace(graph, subgraphs=subgraphs, signatures=signatures, metadata=metadata, operator_codes=())
+
+
+def _layout(subgraph: Subgraph) -> object:
+    return [t.type for t in subgraph.tensors], [(op.kind, op.inputs) for op in subgraph.operators]
+
+
+def _closed(draft: Draft) -> tuple[Subgraph, dict[Value, int]]:
+    ops = draft.operators()
+    used = dict.fromkeys([*draft.inputs, *(value for op in ops for value in op.operands), *draft.outputs])
+    referred = [i for op in ops for i in op.operator.intermediates]
+    referred += [value.table.details.get(name, OMITTED) for value in used for name in _BLOCK_TABLES]
+    used |= dict.fromkeys(draft.values[i] for i in referred if 0 <= i < len(draft.values))
+
+    tensors: list[Tensor] = []
+    number: dict[Value, int] = {}
+    copies: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for value in sorted(used, key=lambda value: (value.tensor.index < 0, value.tensor.index)):
+        # A constant was copied for each reader; copies that came out alike are one tensor again.
+        siblings = copies[value.tensor.index, value.name] if value.is_constant else []
+        number[value] = next((i for i in siblings if _alike(tensors[i], value.tensor)), len(tensors))
+        if number[value] == len(tensors):
+            siblings.append(len(tensors))
+            tensors.append(value.tensor)
+
+    moved = {i: number[value] for i, value in enumerate(draft.values) if value in number}
+    for value, index in number.items():
+        if value.table.details:
+            details = {
+                k: moved.get(v, v) if k in _BLOCK_TABLES else v for k, v in value.table.details.items()
+            }
+            tensors[index] = replace(value.tensor, quantization=replace(value.table, details=details))
+    operators = tuple(
+        replace(
+            op.operator,
+            inputs=tuple(number[value] if value else OMITTED for value in op.inputs),
+            outputs=tuple(number[value] for value in op.outputs),
+            intermediates=tuple(moved[i] for i in op.operator.intermediates),
+        )
+        for op in ops
+    )
+    inputs, outputs = (tuple(number[value] for value in side) for side in (draft.inputs, draft.outputs))
+    subgraph = replace(
+        draft.subgraph, tensors=tuple(tensors), operators=operators, inputs=inputs, outputs=outputs
+    )
+    return subgraph, number
+
+
+def _alike(a: Tensor, b: Tensor) -> bool:
+    if (a.type, a.shape, a.quantization) != (b.type, b.shape, b.quantization):
+        return False
+    return a.raw is b.raw or (a.raw is not None and b.raw is not None and np.array_equal(a.raw, b.raw))
+
+
+def _signature(signature: Signature, draft: Draft, number: dict[Value, int]) -> Signature:
+    kept = dict(enumerate(draft.values))
+    results = kept | dict(zip(draft.subgraph.outputs, draft.outputs, strict=True))
+    return replace(
+        signature,
+        inputs=tuple((name, number[kept[i]]) for name, i in signature.inputs if kept[i] in number),
+        outputs=tuple((name, number[results[i]]) for name, i in signature.outputs if results[i] in number),
+    )

@@ -1,0 +1,161 @@
+"""What to quantize to: the model's types, and the per-layer JSON configuration."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import DataError, UnsupportedError, quoted
+from ..files import PathLike
+from ..graph import Graph, TensorType
+
+DTYPES = ("uint8", "int16", "int8")
+WEIGHT_DTYPES = ("int4", "int8", "int16")
+GRANULARITIES = ("layer", "channel")
+BOUNDARY_TYPES = ("uint8", "int16", "int8", "float32", "int32", "int64", "bool")
+_CANNOT_BE_NAMED = ("IF", "WHILE", "CUSTOM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+
+
+def choice(word: Any, known: Collection[str], what: str) -> str:
+    if not isinstance(word, str) or word.lower() not in known:
+        raise UnsupportedError(f"Unsupported {what}. Found {quoted(str(word))}; use {', '.join(known)}.")
+    return word.lower()
+
+
+def type_named(word: Any, known: Collection[str], what: str) -> TensorType:
+    return TensorType[choice(word, known, what).upper()]
+
+
+def boundary_types(words: str | Sequence[str] | None, side: str) -> tuple[TensorType, ...]:
+    """One type, a list, or a list joined by commas."""
+    words = words.split(",") if isinstance(words, str) else words or ()
+    return tuple(type_named(str(word).strip(), BOUNDARY_TYPES, f"{side} type") for word in words)
+
+
+@dataclass(frozen=True)
+class Precision:
+    type: TensorType
+    per_channel: bool = True
+
+    @classmethod
+    def named(cls, dtype: Any, granularity: Any, known: Collection[str] = DTYPES) -> "Precision":
+        type = type_named(dtype, known, "output type")
+        per_channel = choice(granularity, GRANULARITIES, "granularity") == "channel"
+        if type is TensorType.INT16 and not per_channel:
+            raise UnsupportedError(
+                "Layer-wise quantization only supports uint8 dtype. For int16, use granularity channel."
+            )
+        return cls(type, per_channel)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """
+    layers        by the name of an operator's output
+    input_types   one for all float inputs, or one for each input; likewise `output_types`
+    as_one        keep ONE's result for an attention mask that ONE accepts, although it ruins the model
+    """
+
+    default: Precision
+    layers: Mapping[str, Precision] = field(default_factory=dict)
+    input_types: tuple[TensorType, ...] = ()
+    output_types: tuple[TensorType, ...] = ()
+    tf_style_maxpool: bool = False
+    save_min_max: bool = False
+    as_one: bool = False
+
+    def __post_init__(self) -> None:
+        int8 = self.default.type is TensorType.INT8
+        foreign = TensorType.INT16 if int8 else TensorType.INT8
+        if foreign in self.input_types + self.output_types:
+            raise UnsupportedError(f"a model of {self.default.type} cannot have {foreign} inputs or outputs")
+        for name, layer in self.layers.items():
+            if layer.type.is_integer and (layer.type is TensorType.INT8) != int8:
+                raise UnsupportedError(
+                    f"layer {quoted(name)} is to be {layer.type} in a model of {self.default.type}, "
+                    "but int8 mixes only with float32"
+                )
+
+
+Layers = tuple[tuple[str, Precision], ...]
+
+
+@dataclass(frozen=True)
+class Config:
+    """`candidates` are the main list of layers and each `alternate` to it."""
+
+    candidates: tuple[Layers, ...] = ((),)
+    dtype: str | None = None
+    granularity: str | None = None
+
+    def layers_for(self, graph: Graph) -> dict[str, Precision]:
+        """The one candidate whose names the model has."""
+        writers = {
+            subgraph.tensors[index].name: op
+            for subgraph in graph.subgraphs
+            for op in subgraph.operators
+            for index in op.outputs
+        }
+        missing = [[name for name, _ in layers if name not in writers] for layers in self.candidates]
+        fitting = [layers for layers, names in zip(self.candidates, missing, strict=True) if not names]
+        if not fitting:
+            raise DataError(
+                f"No such layer named {quoted(missing[0][0])}"
+                + (", and no alternate fits the model either" if len(missing) > 1 else "")
+                + ". A layer has the name of its output tensor."
+            )
+        if len(fitting) > 1:
+            raise DataError(f"{len(fitting)} of the configuration's alternates fit the model; only one may")
+        repeats = Counter(writers[name] for name, _ in fitting[0])
+        for name, _ in fitting[0]:
+            if writers[name].kind in _CANNOT_BE_NAMED:
+                raise DataError(f"layer {quoted(name)} is {writers[name].label}, which takes no settings")
+            if repeats[writers[name]] > 1:
+                raise DataError(f"Duplicate layer name {quoted(name)}: name each operator once")
+        return dict(fitting[0])
+
+
+def read_config(source: PathLike | Mapping[str, Any] | None) -> Config:
+    """`source` is the JSON file, or its parsed contents."""
+    if source is None or isinstance(source, Mapping):
+        return _config(source or {})
+    try:
+        return _config(json.loads(Path(source).read_bytes()))
+    except OSError as error:
+        raise DataError(f"Cannot open config file. {quoted(source)}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"Cannot parse config file (json format). {quoted(source)}: {error}") from error
+    except (DataError, UnsupportedError) as error:
+        raise type(error)(f"{quoted(source)}: {error}") from None
+
+
+def _config(root: Any) -> Config:
+    entries = root.get("layers", []) if isinstance(root, Mapping) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, Mapping) for entry in entries):
+        raise DataError('the configuration should be an object whose "layers" is a list of objects')
+    main: list[tuple[str, Precision]] = []
+    alternates = []
+    for position, entry in enumerate(entries):
+        if "dtype" not in entry or not {"name", "names"} & entry.keys():
+            raise DataError(f'layer {position} of the configuration needs a "dtype", and "name" or "names"')
+        granularity = entry.get("granularity", "channel")
+        precision = Precision.named(entry["dtype"], granularity, (*DTYPES, "float32"))
+        main += _layers([entry["name"]] if "name" in entry else [], precision)
+        main += _layers(entry.get("names", []), precision)
+        if not isinstance(others := entry.get("alternate", {}), Mapping):
+            raise DataError(f'"alternate" in layer {position} should be an object of name lists')
+        alternates += [_layers(names, precision) for names in others.values()]
+    dtype, granularity = root.get("default_quantization_dtype"), root.get("default_granularity")
+    return Config(
+        (tuple(main), *alternates),
+        None if dtype is None else choice(dtype, DTYPES, "output type"),
+        None if granularity is None else choice(granularity, GRANULARITIES, "granularity"),
+    )
+
+
+def _layers(names: Any, precision: Precision) -> Layers:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise DataError(f"layer names should be a list of strings, not {quoted(repr(names))}")
+    return tuple((name, precision) for name in names)
