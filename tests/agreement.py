@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 import jaxrt
 from jaxrt.circle import serialize_graph
 
+SWEEP = int(os.environ.get("JAXRT_SWEEP", "1"))
+
 
 def seeded(examples):
     """Hypothesis settings: the same few examples in every run, since each one costs compiles."""
     return settings(
-        max_examples=examples * int(os.environ.get("JAXRT_SWEEP", "1")),
+        max_examples=examples * SWEEP,
         derandomize=True,
         deadline=None,
         database=None,
@@ -42,7 +44,7 @@ def assert_same(found, expected, tolerance=1e-5, label=""):
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=label)
 
 
-def assert_agrees(graph, records, reference=None, *, tolerance=1e-5, batched=True):
+def assert_agrees(graph, records, reference=None, *, tolerance=1e-5, eager=True, batched=True):
     """`records` are tuples of inputs. `reference(*inputs)` lists the outputs; by default, LiteRT's.
 
     Without `batched`, records may differ in shape and the model may have shapes that depend on values.
@@ -54,8 +56,9 @@ def assert_agrees(graph, records, reference=None, *, tolerance=1e-5, batched=Tru
         for tensor, found, value in zip(model.outputs, outputs, wanted, strict=True):
             assert_same(found, value, tolerance, f"{how}: {tensor.name}")
 
-    with jax.disable_jit():
-        compare("eager", model(*records[0]), expected[0])
+    if eager:
+        with jax.disable_jit():
+            compare("eager", model(*records[0]), expected[0])
     for record, wanted in zip(records, expected, strict=True):
         compare("jitted", model(*record), wanted)
     if batched:

@@ -26,7 +26,11 @@ def unsorted_segment_sum(x: Array, ids: Array, count: np.ndarray, *, require: Re
 
 @operator("UNSORTED_SEGMENT_PROD", host=(2,))
 def unsorted_segment_prod(x: Array, ids: Array, count: np.ndarray, *, require: Require) -> Array:
-    return _combine("multiply", 1, x, ids, one_size(count), require)
+    # A scatter would do, but JAX cannot differentiate one that multiplies into a place twice.
+    segments = np.arange(one_size(count), dtype=np.int32)
+    rows = _checked(ids, x, segments.size, require).reshape(-1, *[1] * (x.ndim - ids.ndim))
+    belongs = segments.reshape(-1, *[1] * rows.ndim) == rows
+    return jnp.where(belongs, x.reshape(ids.size, *x.shape[ids.ndim :]), 1).prod(1, x.dtype)
 
 
 @operator("UNSORTED_SEGMENT_MAX", host=(2,))
@@ -42,10 +46,14 @@ def unsorted_segment_min(x: Array, ids: Array, count: np.ndarray, *, require: Re
 
 
 def _combine(method: str, empty: Any, x: Array, ids: Any, count: int, require: Require) -> Array:
-    """Rows with a negative id belong to no segment."""
+    places = jnp.full((count, *x.shape[ids.ndim :]), empty, x.dtype).at[_checked(ids, x, count, require)]
+    return getattr(places, method)(x, mode="drop", wrap_negative_indices=False)
+
+
+def _checked(ids: Any, x: Array, count: int, require: Require) -> Array:
+    """A negative id is allowed: its row belongs to no segment."""
     if x.shape[: ids.ndim] != ids.shape:
         raise ValueError("the shape of its segment ids must begin the shape of its data")
     ids = as_indices(ids)
     require(ids < count, f"a segment id is not below the number of segments, {count}")
-    segments = jnp.full((count, *x.shape[ids.ndim :]), empty, x.dtype)
-    return getattr(segments.at[ids], method)(x, mode="drop", wrap_negative_indices=False)
+    return ids

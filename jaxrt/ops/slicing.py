@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .operands import as_indices, indices_below, integers
+from .operands import as_indices, integers
 from .registry import Require, on_host, operator
 
 
@@ -56,31 +56,32 @@ def strided_slice(
     axis, unnamed = 0, x.ndim - named
     for entry, step in enumerate(steps):
         bit = 1 << entry
+        start = np.int32(0 if step > 0 else -1) if begin_mask & bit else begin[entry]
         if ellipsis_mask & bit:
             axis += unnamed
         elif new_axis_mask & bit:
             x, axis = jnp.expand_dims(x, axis), axis + 1
         elif shrink_axis_mask & bit:
-            x = _take_one(
-                x, axis, np.int32(0 if step > 0 else -1) if begin_mask & bit else begin[entry], require
-            )
+            x = _take_run(x, axis, start, range(1), require).squeeze(axis)
+        elif offset and not end_mask & bit:
+            x, axis = _take_run(x, axis, start, range(0, on_host(end)[entry], step), require), axis + 1
         else:
-            start = None if begin_mask & bit else integers(on_host(begin))[entry]
-            stop = None if end_mask & bit else integers(on_host(end))[entry]
-            taken = range(x.shape[axis])[start : None if offset else stop : step]
-            if offset and stop is not None:
-                taken = taken[: len(range(0, stop, step))]
-            x, axis = _take_range(x, axis, taken), axis + 1
+            first = None if begin_mask & bit else on_host(begin)[entry]
+            stop = None if end_mask & bit else on_host(end)[entry]
+            x, axis = _take_range(x, axis, range(x.shape[axis])[first:stop:step]), axis + 1
     return x
 
 
-def _take_one(x: Array, axis: int, index: Any, require: Require) -> Array:
-    size = x.shape[axis]
-    if isinstance(index, np.generic):
-        return lax.index_in_dim(x, int(index), axis, keepdims=False)
-    index = as_indices(index)
-    index = indices_below(size, jnp.where(index < 0, index + size, index), require)
-    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
+def _take_run(x: Array, axis: int, start: Any, offsets: range, require: Require) -> Array:
+    """The cells at fixed `offsets` from a start that may be traced."""
+    size, span = x.shape[axis], abs(offsets[-1]) + 1 if offsets else 0
+    start = as_indices(start)
+    lowest = start + (start < 0) * np.int32(size) - (span - 1 if offsets.step < 0 else 0)
+    require(
+        (lowest >= 0) & (lowest <= size - span), f"a slice of length {span} leaves an axis of size {size}"
+    )
+    box = lax.dynamic_slice_in_dim(x, lowest, span, axis, allow_negative_indices=False)
+    return _take_range(box, axis, range(span)[:: offsets.step])
 
 
 def _take_range(x: Array, axis: int, taken: range) -> Array:
