@@ -18,7 +18,7 @@ from jaxrt.data.inputs import located
 from jaxrt.data.lists import read_list
 from jaxrt.data.numpy_files import NPY_MAGIC, parse_npy
 from jaxrt.data.options import DataOptions
-from jaxrt.data.record_files import Row
+from jaxrt.data.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.records import open_records
 from jaxrt.errors import DataError, quoted
 from jaxrt.files import PathLike, atomic_path, check_output
@@ -91,7 +91,7 @@ def _rows_without_model(source: Any, options: DataOptions) -> list[Row]:
     if form == "list" and not rows:
         raise DataError(f"{quoted(source)} holds no records")
     needs_decoding = any(
-        is_image(path) or path.lower().endswith((".npz", ".txt", ".csv", ".tsv"))
+        is_image(path) or path.lower().endswith((".npz", *TEXT_SUFFIXES))
         for _, paths in rows
         for path in paths
     )

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from ..errors import DataError, quoted, warn
 from .inputs import Inputs, located
 from .record_files import Row, open_files
 from .sources import Indexed
-from .text import DELIMITERS, FileFinder, excerpt, numbered_lines, split_fields
+from .text import DELIMITERS, FileFinder, excerpt, is_comment, numbered_lines, split_fields
 
-_ID = re.compile(r"([-+]?\d{1,20})(?:\.0*)?")  # A spreadsheet may write 1 as 1.0.
+_NUMBER = re.compile(
+    r"[-+]?\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d\d?)?"
+)  # A spreadsheet may write 1 as 1.0 or 1E+00.
 _COLUMN_WORDS = ("pass", "bind", "path|file")
 _LINES_TO_TELL = 20
 
@@ -27,11 +30,11 @@ class _Entry:
 
 
 def looks_like_csv(text: str) -> bool:
-    """Whether an early line has two ids and something more, which no list file's line has."""
+    """Whether an early line has three fields and a number among them, which no list file's line has."""
     rows = (
         split_fields(line, d) for _, line in islice(numbered_lines(text), _LINES_TO_TELL) for d in DELIMITERS
     )
-    return any(len(row) > 2 and sum(bool(_ID.fullmatch(field)) for field in row) >= 2 for row in rows)
+    return any(len(row) > 2 and any(map(_NUMBER.fullmatch, row)) for row in rows)
 
 
 def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
@@ -80,9 +83,9 @@ def _entries(name: str, text: str, finder: FileFinder) -> Iterator[_Entry]:
     columns, heading, has_begun = None, None, False
     for number, line in numbered_lines(text):
         fields, place = _fields(line), f"{name}, line {number}"
-        if line.lstrip().startswith("#") or fields == heading:
+        if is_comment(line) or fields == heading:
             columns = columns or _named_columns(fields)
-        elif has_begun or any(_ID.fullmatch(field) or finder.find(field) for field in fields):
+        elif has_begun or any(_NUMBER.fullmatch(field) or finder.find(field) for field in fields):
             has_begun = True
             with located(place):
                 entry = _entry(number, fields, columns, len(heading or ()))
@@ -121,7 +124,7 @@ def _entry(number: int, fields: list[str], columns: list[int] | None, width: int
         )
     ids = []
     for label, field in zip(("pass id", "binding id"), fields, strict=False):
-        if not (match := _ID.fullmatch(field)):
+        if not _NUMBER.fullmatch(field) or Fraction(field).denominator != 1:
             raise DataError(f"the {label} is {excerpt(field)}, expected a whole number")
-        ids.append(int(match[1]))
+        ids.append(int(Fraction(field)))
     return _Entry(number, ids[0], ids[1], fields[2])

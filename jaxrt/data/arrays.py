@@ -74,11 +74,12 @@ def slice_records(
 
 def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]]:
     """The records in one item of an iterable: usually one, but a loader's batch has several."""
-    tensors = inputs.tensors
-    if all(tensor.accepts_shape(shape) for shape, tensor in zip(shapes, tensors, strict=True)):
+    pairs = list(zip(shapes, inputs.tensors, strict=True))
+    if all(tensor.accepts_shape(shape) for shape, tensor in pairs):
         # An input that cannot be a batch of several settles that the others are not, either.
-        pairs = zip(shapes, tensors, strict=True)
-        if any(shape[:1] == (1,) or tensor.signature[:1] != (-1,) for shape, tensor in pairs):
+        is_single = any(shape[:1] == (1,) or tensor.signature[:1] != (-1,) for shape, tensor in pairs)
+        # A lone unknown axis is a length, as of a waveform.
+        if is_single or all(len(shape) == 1 for shape in shapes):
             return 1, [(None, shape) for shape in shapes]
     return _layouts(shapes, inputs)
 

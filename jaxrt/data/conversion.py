@@ -1,16 +1,16 @@
 """Values to an input's element type. Every function here takes records stacked on a leading axis."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ..errors import DataError, UnsupportedError
+from ..errors import DataError
 from ..graph import Tensor, TensorType
+from ..ops.quantized.values import dequantize, limits, quantize
 from .options import DataOptions
 from .shapes import channel_axis, shape_error
-
-_NIBBLE_LIMITS = {TensorType.INT4: (-8, 7), TensorType.UINT4: (0, 15)}
 
 
 def for_input(array: np.ndarray, source_tensor: Tensor, target_tensor: Tensor) -> np.ndarray:
@@ -20,8 +20,7 @@ def for_input(array: np.ndarray, source_tensor: Tensor, target_tensor: Tensor) -
     if _encoding(source_tensor) == _encoding(target_tensor):
         return array
     if source_tensor.is_quantized and (target_tensor.is_quantized or target_tensor.type.is_float):
-        scale, zero_point = _parameters(source_tensor, array.ndim)
-        array = (array - zero_point).astype(np.float32) * scale
+        array = _by_table(dequantize, array, source_tensor)
     elif target_tensor.type.is_float and array.dtype.kind in "iu":
         array = array.astype(np.float64)
     return to_type(array, target_tensor)
@@ -30,7 +29,7 @@ def for_input(array: np.ndarray, source_tensor: Tensor, target_tensor: Tensor) -
 def to_type(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Convert where only one meaning is possible, and refuse otherwise. No copy if the type is right."""
     wanted, found = tensor.dtype, array.dtype.newbyteorder("=") if array.dtype.kind in "iufc" else array.dtype
-    if found == wanted and tensor.type not in _NIBBLE_LIMITS:
+    if found == wanted and tensor.type not in (TensorType.INT4, TensorType.UINT4):
         return array.astype(wanted, copy=False)
     is_float = found.kind == "f" or found == ml_dtypes.bfloat16
     if not is_float and found.kind not in "biuc":
@@ -69,12 +68,8 @@ def normalize(array: np.ndarray, tensor: Tensor, options: DataOptions) -> np.nda
     return values
 
 
-def limits(tensor: Tensor) -> tuple[int, int]:
-    """The lowest and highest value of an integer or boolean tensor."""
-    if tensor.type is TensorType.BOOL:
-        return 0, 1
-    info = np.iinfo(tensor.dtype)
-    return _NIBBLE_LIMITS.get(tensor.type, (int(info.min), int(info.max)))
+def whole_limits(tensor: Tensor) -> tuple[int, int]:
+    return (0, 1) if tensor.type is TensorType.BOOL else limits(tensor)
 
 
 def _per_channel(
@@ -99,29 +94,18 @@ def _encoding(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.type, table.scale, table.zero_point, table.axis if len(table.scale) > 1 else 0
 
 
-def _parameters(tensor: Tensor, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Scales and zero points that broadcast over stacked records of this rank."""
-    table = tensor.quantization
-    if table is None or not table.scale or not all(0 < scale < np.inf for scale in table.scale):
-        raise UnsupportedError(
-            f"input {tensor.describe()} has no usable scale, so it takes only {tensor.dtype} values"
-        )
-    shape = (-1,) + (1,) * (rank - 2 - table.axis) if len(table.scale) > 1 else (-1,)
-    scale, zero_point = np.array(table.scale, np.float32), np.array(table.zero_point or (0,), np.int64)
-    return scale.reshape(shape), zero_point.reshape(shape)
+def _by_table(function: Callable[[Any, Tensor], Any], array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if tensor.quantization and len(tensor.quantization.scale) > 1:  # Their axis is one of a record's.
+        return np.stack([function(record, tensor) for record in array])
+    return function(array, tensor)
 
 
 def _quantize(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if np.isnan(array).any():
         raise DataError(f"quantized input {tensor.describe()} got NaN, which no integer stands for")
-    scale, zero_point = _parameters(tensor, array.ndim)
-    # The quotient is a float32 one, as in a QUANTIZE operator. Adding a half to it is exact in float64.
-    with np.errstate(over="ignore"):
-        steps = (array.astype(np.float32, copy=False) / scale).astype(np.float64)
-    steps = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
-    lowest, highest = limits(tensor)
-    ceiling = highest if float(highest) == highest else np.nextafter(float(highest), 0)
-    return np.clip(steps, lowest, ceiling).astype(tensor.dtype)
+    if tensor.quantization and 0 in tensor.quantization.scale:
+        raise DataError(f"input {tensor.describe()} has a scale of 0, so it takes only {tensor.dtype} values")
+    return _by_table(quantize, array, tensor)
 
 
 def _to_whole(array: np.ndarray, tensor: Tensor) -> np.ndarray:
@@ -130,7 +114,7 @@ def _to_whole(array: np.ndarray, tensor: Tensor) -> np.ndarray:
         broken = array[(array != np.trunc(array)) | np.isinf(array)]
         if broken.size:
             raise DataError(f"input {tensor.describe()} got {broken[0]}, which is not a whole number")
-    lowest, highest = limits(tensor)
+    lowest, highest = whole_limits(tensor)
     for value in (int(array.min()), int(array.max())) if array.size else ():
         if not lowest <= value <= highest:
             raise DataError(f"input {tensor.describe()} got {value}, outside its range [{lowest}, {highest}]")

@@ -30,13 +30,14 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
     """The folder's format (directory, numpy or images) and its records' files."""
     with located(quoted(folder)):
         files, folders, hidden = _listing(os.fspath(folder))
-        kinds = {_kind(path): path for path in files if not _NOTES.fullmatch(os.path.basename(path))}
+        kinds = {_kind(path): path for path in files if not _is_note(path)}
         if format is None and len(kinds) > 1:
             first, second = (quoted(os.path.basename(path)) for path in list(kinds.values())[:2])
             raise DataError(
                 f"it mixes kinds of file, such as {first} and {second}. "
                 f"Choose with --data-format {' or '.join(kinds)}"
             )
+        notes = set(filter(_is_note, files)) if kinds and format is None else set()
         format = format or next(iter(kinds), None)
         if format in (None, "images"):
             # Image sets often have a folder for each class.
@@ -45,7 +46,7 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
             if format or any(map(is_image, below)):
                 format, files, folders = "images", files + below, []
         format = format or "directory"
-        chosen = [path for path in files if format in ("directory", _kind(path))]
+        chosen = [path for path in files if format in ("directory", _kind(path)) and path not in notes]
         if not chosen:
             advice = "; name one of the folders inside, or list the files in a list file" if folders else ""
             raise DataError(f"it holds no {'' if format == 'directory' else format + ' '}files{advice}")
@@ -54,6 +55,11 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
         example = quoted(os.path.relpath(left_out[0], folder))
         warn(f"{quoted(folder)}: left out {len(left_out)} name(s) that are not records, such as {example}")
     return format, chosen
+
+
+def _is_note(path: str) -> bool:
+    """Labels and the like, unless the folder holds nothing else."""
+    return _NOTES.fullmatch(os.path.basename(path)) is not None
 
 
 def _kind(path: str) -> str:

@@ -25,7 +25,7 @@ class Inputs:
         self.tensors = graph.subgraphs[entry].input_tensors
         self.options = options
         self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
-        self._positions = input_positions(graph, entry)
+        self.positions = input_positions(graph, entry)
         self._warned: set[str] = set()
         for tensor in self.tensors:
             if not tensor.type.is_numeric:
@@ -52,7 +52,7 @@ class Inputs:
         count = len(self.tensors)
         numbered = {f"{prefix}{i}": i for i in range(count) for prefix in ("", "arr_")}
         named = {key: self.bound[str(key)] for key in keys if str(key) in self.bound}
-        for table in (self._positions, numbered):
+        for table in (self.positions, numbered):
             taken = set(named.values())
             for key in keys:
                 position = key if isinstance(key, int) else table.get(key, -1)
@@ -83,8 +83,8 @@ class Inputs:
             warn(message)
 
     def _position(self, name: str | int) -> int:
-        if isinstance(name, str) and name in self._positions:
-            return self._positions[name]
+        if isinstance(name, str) and name in self.positions:
+            return self.positions[name]
         if str(name) in map(str, range(len(self.tensors))):
             return int(name)
         raise DataError(f"--bind names input {quoted(str(name))}, but {self.takes}")

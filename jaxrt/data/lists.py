@@ -8,7 +8,7 @@ from ..errors import DataError, quoted, warn
 from .inputs import Inputs, located
 from .record_files import Row, open_files
 from .sources import Indexed
-from .text import DELIMITERS, FileFinder, excerpt, numbered_lines, split_fields, unquoted
+from .text import DELIMITERS, FileFinder, excerpt, is_comment, numbered_lines, split_fields, unquoted
 
 _WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
 _PATH_SIGN = re.compile(r"[/\\]\w|\w\.[A-Za-z]")
@@ -18,15 +18,17 @@ _MOST_WORDS = 40
 
 def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
     count = len(inputs.tensors)
-    rows = read_list(path, text, count, inputs.options.limit)
+    rows = read_list(path, text, inputs.options.limit, inputs)
     for place, paths in rows:
         if len(paths) not in (1, count):
             raise DataError(f"{place}: it names {len(paths)} files, but {inputs.takes}")
     return open_files(rows, inputs)
 
 
-def read_list(path: Path, text: str, count: int | None = None, limit: int | None = None) -> list[Row]:
-    """The files of each record; all exist. `count` is the number of inputs, where a model tells it."""
+def read_list(path: Path, text: str, limit: int | None = None, inputs: Inputs | None = None) -> list[Row]:
+    """The files of each record; all exist. Without `inputs`, a line may name any number."""
+    count = len(inputs.tensors) if inputs else None
+    order: list[int] = []
     finder, name, lines = FileFinder(path), quoted(path), list(numbered_lines(text))
     has_paths = any(_PATH_SIGN.search(line) for _, line in lines)
     rows: list[Row] = []
@@ -35,8 +37,10 @@ def read_list(path: Path, text: str, count: int | None = None, limit: int | None
         with located(place):
             paths = _find_files(line, finder, count)
             if paths:
-                rows.append((place, paths))
-            elif line.lstrip().startswith("#"):
+                rows.append((place, tuple(paths[i] for i in order) if len(order) == len(paths) else paths))
+            elif not rows and inputs and (named := _column_order(line, inputs)):
+                order = named
+            elif is_comment(line):
                 continue
             elif rows or not _is_heading(line, has_paths, finder):
                 raise finder.missing(_first_missing(line, finder, count))
@@ -45,6 +49,15 @@ def read_list(path: Path, text: str, count: int | None = None, limit: int | None
         if len(rows) == limit:
             break
     return rows
+
+
+def _column_order(line: str, inputs: Inputs) -> list[int]:
+    """The column of each input, if the line is a header that names them all."""
+    for names in _readings(line):
+        positions = [inputs.positions.get(name, -1) for name in names]
+        if sorted(positions) == list(range(len(inputs.tensors))):
+            return sorted(range(len(names)), key=positions.__getitem__)
+    return []
 
 
 def _is_heading(line: str, has_paths: bool, finder: FileFinder) -> bool:
@@ -56,7 +69,7 @@ def _is_heading(line: str, has_paths: bool, finder: FileFinder) -> bool:
 
 def _readings(line: str) -> Iterator[list[str]]:
     """The ways to split a line into names, ONE's first."""
-    yield [unquoted(word) for word in _WORD.findall(line)]
+    yield [unquoted(word) for word in _WORD.findall(line.rstrip(DELIMITERS))]
     yield [unquoted(line)]
     for delimiter in DELIMITERS:
         if delimiter in line:

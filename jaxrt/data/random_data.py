@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import warn
 from ..graph import Tensor
-from .conversion import limits
+from .conversion import whole_limits
 from .inputs import Inputs, Record
 from .sources import Indexed
 
@@ -25,7 +25,7 @@ def _draw(generator: np.random.Generator, tensor: Tensor) -> np.ndarray:
     shape = tuple(map(abs, tensor.shape))
     if tensor.dtype.kind not in "biu":
         return generator.uniform(-5, 5, shape).astype(tensor.dtype)
-    lowest, highest = limits(tensor)
+    lowest, highest = whole_limits(tensor)
     if not tensor.is_quantized:
         lowest, highest = 0, min(highest, 100)
     return generator.integers(lowest, highest, shape, tensor.dtype, endpoint=True)

@@ -1,7 +1,11 @@
 """Records that are files of their own, as lists, folders and CSVs name them."""
 
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +16,7 @@ from .images import is_image, read_image
 from .inputs import IMAGE_OPTIONS, Inputs, Record, error_at
 from .numpy_files import NPY_MAGIC, parse_npy, read_npz
 from .raw import from_bytes, from_joined_bytes
-from .sources import Indexed
+from .sources import Indexed, Read
 from .text import decode_text
 from .text_tensors import from_text
 
@@ -21,14 +25,17 @@ Row = tuple[str, tuple[str, ...]]
 
 Result = TypeVar("Result")
 
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+_MOST_THREADS = 8
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 # No real float tensor is made of just these bytes, and "0.5 " is as long as a float32.
 _NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
 
 
 def open_files(rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False) -> Indexed:
     """A file is .npy, .npz, an image or text if it says so; otherwise raw bytes, or text with `as_text`."""
-    if not any(is_image(path) for _, paths in rows for path in paths):
+    rows = rows[: inputs.options.limit]
+    has_images = any(is_image(path) for _, paths in rows for path in paths)
+    if not has_images:
         inputs.refuse_options(IMAGE_OPTIONS, "files that are not images")
 
     def read(index: int) -> Record:
@@ -40,7 +47,27 @@ def open_files(rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False) ->
             for path, tensor in zip(paths, inputs.tensors, strict=True)
         )
 
-    return Indexed.of(len(rows), read, lambda index: rows[index][0])
+    source = Indexed.of(len(rows), read, lambda index: rows[index][0])
+    return replace(source, open=lambda: _on_threads(read, len(rows))) if has_images else source
+
+
+@contextmanager
+def _on_threads(read: Callable[[int], Record], count: int) -> Iterator[Read]:
+    """Decoding an image takes longer than most models do, and Pillow lets threads share that work."""
+    workers = min(os.cpu_count() or 1, _MOST_THREADS)
+    pool = ThreadPoolExecutor(workers, "jaxrt-decoder")
+    started: dict[int, Future[Record]] = {}
+
+    def take(index: int, _slot: Record | None) -> Record:
+        for coming in range(index, min(index + 2 * workers, count)):
+            if coming not in started:
+                started[coming] = pool.submit(read, coming)
+        return started.pop(index).result()
+
+    try:
+        yield take
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _named(path: str, read: Callable[..., Result], *arguments: object) -> Result:
@@ -70,10 +97,10 @@ def _read_input(path: str, tensor: Tensor, inputs: Inputs, as_text: bool) -> np.
     content = _content(path)
     if content.startswith(NPY_MAGIC):
         return inputs.convert_one(parse_npy(content), tensor)
-    if as_text or path.lower().endswith(_TEXT_SUFFIXES) or _is_numeric_text(content, tensor):
+    if as_text or path.lower().endswith(TEXT_SUFFIXES) or _is_numeric_text(content, tensor):
         text = decode_text(content)
         if text is not None and (as_text or text.isascii() or len(content) != tensor.byte_size):
-            return from_text(text, tensor, inputs)
+            return from_text(text, path, tensor, inputs)
         if as_text:
             raise DataError(
                 "it is binary, but a CSV names text files of numbers. Name raw files in a list file"

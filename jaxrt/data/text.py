@@ -14,16 +14,22 @@ DELIMITERS = ",;\t|"
 # Editors and web pages leave these behind: odd spaces, marks of no width, DOS's end of file.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
 _PADDING = " \t\xa0\u3000" + _INVISIBLE
+_COMMENT = re.compile(
+    r"\s*#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])"
+)  # Not a spreadsheet's #N/A, #REF! or ####.
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 
 
 def decode_text(content: bytes) -> str | None:
     """UTF-8, -16 or -32, or None if it is not text. Other bytes survive, as a file name may hold them."""
+    encoding = json.detect_encoding(content)
     try:
-        text = content.decode(json.detect_encoding(content), "surrogateescape")
+        text = content.decode(encoding, "surrogateescape")
     except UnicodeError:
         return None
-    return None if _CONTROL.search(text) else text
+    # With no byte-order mark, floats that begin with a zero byte look like UTF-16 too.
+    is_doubtful = encoding.endswith(("-le", "-be")) and 2 * len(text.encode("ascii", "ignore")) < len(text)
+    return None if is_doubtful or _CONTROL.search(text) else text
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -31,6 +37,10 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(re.split("\r\n|\r|\n", text), 1):
         if line.strip(_PADDING + DELIMITERS + '"'):
             yield number, line.rstrip(_PADDING).lstrip(_PADDING.replace("\t", ""))
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
 
 
 def split_fields(line: str, delimiter: str) -> list[str]:

@@ -4,33 +4,36 @@ import re
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, quoted
 from ..graph import Tensor
 from .inputs import Inputs
 from .raw import shape_for_count
-from .text import excerpt, numbered_lines
+from .text import excerpt, is_comment, numbered_lines
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;|[]\"'\ufeff\u200b\x1a", " ") | {"\u2212": "-"})
 _EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
 _COMMA_IN_NUMBER = re.compile(r"[^\s;|\"']*\d,\d[^\s;|\"']*")
-_OTHER_SEPARATOR = re.compile(r"[;|]|[\d.]\s+[-+.\d]|\"[-+]?[\d.]+,\d+(?:[eE][-+]?\d+)?\"")
+# Signs that a comma between digits is not what separates the values.
+_OTHER_SEPARATOR = re.compile(
+    r'''[;|]|[\d.]\s+[-+.\d]|"[-+]?[\d.]+(?:,\d{3})*,\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"'''
+)
+_NOT_A_LABEL = re.compile(r"(?i)\W*\d.*|#.*|n/?a|null|none|[-?]+")
 _LONE_DECIMAL = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
 
 
-def from_text(text: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
+def from_text(text: str, path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """One record of one input, in row-major order. The numbers are real values for a quantized input."""
-    lines = list(numbered_lines(text))
-    while lines and _is_heading(lines[0][1]) and len(lines) > 1:
+    lines = [(number, line) for number, line in numbered_lines(text) if not is_comment(line)]
+    while len(lines) > 1 and _is_heading(lines[0][1]):
         number, line = lines.pop(0)
-        inputs.warn_once(f"line {number} of a tensor file, {excerpt(line)}, is taken as a heading", "heading")
+        inputs.warn_once(f"{quoted(path)}, line {number}: {excerpt(line)} is taken as a heading", "heading")
     is_whole = tensor.type.is_integer and not tensor.is_quantized
     values: list[float] = []
     for number, line in lines:
-        if not line.startswith("#"):
-            try:
-                values += _numbers(line, is_whole)
-            except DataError as error:
-                raise DataError(f"line {number}: {error}") from None
+        try:
+            values += _numbers(line, is_whole)
+        except DataError as error:
+            raise DataError(f"line {number}: {error}") from None
     # One decimal number a line looks the same as two columns; only the count can tell.
     with_comma = [line for _, line in lines if "," in line]
     if with_comma and len(values) != tensor.size and all(_LONE_DECIMAL.fullmatch(line) for _, line in lines):
@@ -40,7 +43,9 @@ def from_text(text: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
 
 
 def _is_heading(line: str) -> bool:
-    return all(_number(word) is None for word in line.translate(_SEPARATORS).split())
+    """Words only: nothing that is a number, a spoilt one, or the mark of a missing one."""
+    words = line.translate(_SEPARATORS).split()
+    return not any(_number(word) is not None or _NOT_A_LABEL.fullmatch(word) for word in words)
 
 
 def _numbers(line: str, is_whole: bool) -> list[float]:
