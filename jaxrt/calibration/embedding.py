@@ -11,7 +11,7 @@ from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place
 from .estimators import Estimator
 from .fit import check_fit, surplus_entries, tensors_of
-from .ranges import Column, Ranges, as_ranges, columns_of
+from .ranges import Column, Ranges, as_ranges, columns_of, measured_columns
 
 if TYPE_CHECKING:
     from ..circle.sources import Source
@@ -79,9 +79,7 @@ def _tensor_of(graph: Graph, column: Column) -> Tensor | None:
 
 
 def _warn_of_missing(graph: Graph, ranges: Ranges, embedded: dict[Place, Tensor]) -> None:
-    ran = {
-        c.subgraph for c, seen in zip(ranges.columns, ~np.isnan(ranges.minima).all(0), strict=True) if seen
-    }
+    ran = {column.subgraph for column in measured_columns(ranges)}
     joint = {column.entry for column in ranges.columns if column.output is None}
     missing: dict[str, list[Tensor]] = {}
     for (s, index), column in columns_of(graph).items():

@@ -1,11 +1,14 @@
 """Whether ranges belong to a model: by fingerprint, or else by what their entries give away."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ..errors import DataError, quoted
+import numpy as np
+
+from ..errors import DataError, quoted, warn
 from ..graph import Graph, Subgraph, Tensor, TensorType
 from ..graph.fingerprint import fingerprint
-from .ranges import Entry, Ranges
+from .ranges import Entry, Ranges, columns_of, measured_columns
 
 _SKIPPED_BY_ONERT = ("IF", "WHILE", "SPLIT", "SPLIT_V", "TOPK_V2", "UNPACK")
 _ADVICE = "Ranges hold only for the very file that was run: calibrate this model, or give the one that was."
@@ -40,8 +43,36 @@ def check_fit(graph: Graph, ranges: Ranges, allow_surplus: bool = False) -> None
         _check_names(graph, ranges)
 
 
-def _check_complete(graph: Graph, ranges: Ranges) -> None:
+def completed(graph: Graph, ranges: Ranges) -> Ranges:
+    """Another writer's ranges with the model's names, and an empty column for each entry that they lack.
+
+    An empty column is saved as a placeholder, without which minmax-embedder refuses onert's dump of any
+    model that has an integer tensor.
+    """
+    check_fit(graph, ranges)
+    if ranges.fingerprint is not None:
+        return ranges
+    known = {c.entry: replace(c, output=0 if c.kind == "input" else None) for c in columns_of(graph).values()}
     present = {column.entry for column in ranges.columns}
+    added = [column for entry, column in known.items() if entry not in present]
+    if floats := [c for c in added if any(t and t.type.is_float for t in tensors_of(graph, c.entry) or ())]:
+        warn(
+            f"no run has a range for {len(floats)} float entries, such as {floats[0].entry}. jaxrt embeds "
+            "nothing for them, but ONE's minmax-embedder takes their placeholder (0, 0) for a range."
+        )
+    widths = [(0, 0), (0, len(added))]
+    return replace(
+        ranges,
+        columns=(*(replace(c, name=known.get(c.entry, c).name) for c in ranges.columns), *added),
+        minima=np.pad(ranges.minima, widths, constant_values=np.nan),
+        maxima=np.pad(ranges.maxima, widths, constant_values=np.nan),
+        left_out=np.pad(ranges.left_out, widths[::-1]),
+        operator_counts=tuple(len(subgraph.operators) for subgraph in graph.subgraphs),
+    )
+
+
+def _check_complete(graph: Graph, ranges: Ranges) -> None:
+    present = {column.entry for column in measured_columns(ranges)}
     ran = {entry.subgraph for entry in present if entry.model == 0} or {0}
     for s, subgraph in enumerate(graph.subgraphs):
         expected = _always_recorded(subgraph, s) if s in ran else ()

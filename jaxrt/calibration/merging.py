@@ -36,7 +36,8 @@ def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:
     outputs = Counter(column.entry for column in ranges.columns)
     known = {c.entry: c for c in ranges.columns if outputs[c.entry] == 1}
     columns = tuple(known.get(column.entry, column) for column in appended.columns)
-    return _stack(_renumbered([ranges, replace(appended, columns=columns)]))
+    records = ranges.records.max(initial=-1) + 1 + np.arange(len(appended.records))
+    return _stack([ranges, replace(appended, columns=columns, records=records)])
 
 
 def spans(numbers: np.ndarray) -> str:

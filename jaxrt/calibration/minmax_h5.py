@@ -4,7 +4,6 @@ Readers pass over datasets of /jaxrt that they do not know, so an optional one n
 """
 
 import json
-from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -13,7 +12,7 @@ from ..errors import DataError, quoted, warn
 from ..files import PathLike, atomic_path
 from .entries import entries_of, entry_pairs, from_entries
 from .merging import append_runs, spans
-from .ranges import Column, Entry, Ranges
+from .ranges import Column, Entry, Ranges, measured_columns
 from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, write_runs
 
 GROUP = "jaxrt"
@@ -64,9 +63,7 @@ def _write_placeholders(file: h5py.File, ranges: Ranges) -> None:
         return
     wanted = set(entries_of(ranges))
     wanted |= {Entry(0, s, "op", i) for s, count in enumerate(ranges.operator_counts) for i in range(count)}
-    absent = np.isnan(np.fmin.reduce(ranges.minima, axis=0))
-    measured = {column.entry for column, gone in zip(ranges.columns, absent, strict=True) if not gone}
-    for entry in sorted(wanted - measured):
+    for entry in sorted(wanted - {column.entry for column in measured_columns(ranges)}):
         file.create_dataset(f"value/run_0/{entry}", data=np.zeros(2, "<f4")).attrs[PLACEHOLDER] = 1
 
 
@@ -80,6 +77,19 @@ def _write_names(group: h5py.Group, ranges: Ranges) -> None:
             )
     for path, attributes in names.items():
         group.create_group(path).attrs.update(attributes)
+
+
+def holds_ranges(path: PathLike) -> bool:
+    """ONE's input records also lie under /value, but there as datasets at most two levels down."""
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path, "r") as file:
+        if GROUP in file:
+            return bool(file[GROUP].attrs.get("format") == FORMAT)
+        item = file.get("value")
+        for _ in range(2):
+            item = item.get(next(iter(item), "absent")) if isinstance(item, h5py.Group) else None
+        return isinstance(item, h5py.Group) or "value/run_0" in file
 
 
 def read(path: PathLike) -> Ranges:
@@ -155,8 +165,7 @@ def _read_foreign(file: h5py.File, first: int = 0) -> Ranges:
             f"{quoted(file.filename)}: the runs are not numbered from 0 without gaps. All are used, "
             f"whereas ONE's minmax-embedder drops run {spans(np.array(hidden))} in silence."
         )
-    ranges = from_entries(entries, pairs, list(runs), _read_names(file))
-    return replace(ranges, records=ranges.records - first)
+    return from_entries(entries, pairs, list(runs), _read_names(file))
 
 
 def _read_names(file: h5py.File) -> dict[Entry, str]:

@@ -1,6 +1,7 @@
 """The ranges of a model's tensors: a table with a row for each run."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -164,6 +165,11 @@ def ranges_of(
     counts = tuple(len(subgraph.operators) for subgraph in graph.subgraphs)
     columns = tuple(columns_of(graph).values())
     return Ranges(columns, minima, maxima, records, left_out, fingerprint(graph), counts)
+
+
+def measured_columns(ranges: Ranges) -> list[Column]:
+    """The columns that some run has a range for."""
+    return list(compress(ranges.columns, ~np.isnan(ranges.minima).all(axis=0)))
 
 
 def as_ranges(ranges: Ranges | PathLike) -> Ranges:

@@ -1,0 +1,156 @@
+"""From whatever a file holds to the format that the new name asks for.
+
+JAX and h5py are imported only by the routes that need them.
+"""
+
+import inspect
+import os
+from collections.abc import Callable
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxrt.data.options import DataOptions
+from jaxrt.errors import DataError, UnsupportedError, quoted
+from jaxrt.files import PathLike, check_output
+
+from .kinds import Kind, kind_of
+from .tza import read_archive, read_tza, write_archive, write_tza
+
+if TYPE_CHECKING:
+    from jaxrt.runtime.model import Model
+
+
+def convert(
+    source: Any,
+    target: PathLike,
+    *,
+    model: "Model | PathLike | None" = None,
+    data_options: DataOptions | None = None,
+    table_only: bool = False,
+    tza_version: int | None = None,
+    image_size: tuple[int, int] | None = None,
+) -> None:
+    """Convert `source`, known by its contents, to the format that the suffix of `target` names.
+
+    - A Circle or TFLite model or an nnpackage: to .circle or .tflite, or its weights to .tza.
+    - Records in any form that `calibrate` takes: to ONE's input .h5, with `model` for shapes and types.
+    - Ranges: to .h5 (`table_only` leaves out the per-run groups) or onert's .bin.
+    - A TZA archive: to .npz or .tza; to .circle or .tflite as new weights for `model`, or without one as an
+      Open Image Denoise network, whose height and width are free unless `image_size` fixes them.
+    - An .npz file: to .tza.
+
+    An option that the conversion has no use for is an error.
+    """
+    check_output(target, [path for path in (source, model) if isinstance(path, str | os.PathLike)])
+    kind = "records" if data_options and data_options.format else kind_of(source)
+    route = _route(kind, source, Path(target).suffix.lower())
+    options = {
+        "model": model,
+        "data_options": None if data_options == DataOptions() else data_options,
+        "table_only": table_only or None,
+        "tza_version": tza_version,
+        "image_size": image_size,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - inspect.signature(route).parameters:
+        option = "the data options" if name == "data_options" else f"--{name.replace('_', '-')}"
+        raise UnsupportedError(f"converting {kind} to {quoted(target)} has no use for {option}")
+    route(source, target, **given)
+
+
+def _model(source: PathLike, target: PathLike) -> None:
+    from jaxrt.circle import read_graph, write_graph
+
+    write_graph(read_graph(source), target)
+
+
+def _weights_out(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
+    from jaxrt.runtime.model import load
+
+    from .weights import weights_of
+
+    write_tza(weights_of(load(source)), target, version=tza_version)
+
+
+def _weights_in(
+    source: PathLike, target: PathLike, model: Any = None, image_size: tuple[int, int] | None = None
+) -> None:
+    from jaxrt.circle import write_graph
+    from jaxrt.runtime.model import as_model
+
+    from .oidn import unet
+    from .weights import with_weights
+
+    if image_size is not None:
+        if model is not None:
+            raise UnsupportedError(
+                "--image-size is for a new network; the one that --model gives has its size"
+            )
+        if len(image_size) != 2 or not all(isinstance(n, Integral) and 0 < n < 2**30 for n in image_size):
+            raise DataError(f"the image size is {image_size!r}, expected a height and a width from 1")
+    archive = read_archive(source)
+    try:
+        graph = unet(archive, image_size) if model is None else with_weights(as_model(model), archive).graph
+    except DataError as error:
+        raise DataError(f"{quoted(source)}: {error}") from error
+    write_graph(graph, target)
+
+
+def _tza_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
+    write_archive(read_archive(source), target, tza_version)
+
+
+def _tza_to_npz(source: PathLike, target: PathLike) -> None:
+    from .weights import write_npz
+
+    write_npz(read_tza(source), target)
+
+
+def _npz_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
+    from .weights import read_npz
+
+    write_tza(read_npz(source), target, version=tza_version)
+
+
+def _ranges(source: PathLike, target: PathLike, model: Any = None, table_only: bool = False) -> None:
+    from jaxrt.calibration.fit import completed
+    from jaxrt.calibration.ranges import Ranges
+
+    ranges = Ranges.load(source)
+    if model is not None:
+        from jaxrt.runtime.model import as_model
+
+        ranges = completed(as_model(model).graph, ranges)
+    ranges.save(target, runs=not table_only)
+
+
+def _records(
+    source: Any, target: PathLike, model: Any = None, data_options: DataOptions | None = None
+) -> None:
+    from .dataset import convert_dataset
+
+    if model is None:
+        raise DataError("records need the model that they are for, to give shapes and types: add --model")
+    convert_dataset(source, target, model=model, data_options=data_options)
+
+
+_MODELS, _HDF5 = (".circle", ".tflite"), (".h5", ".hdf5")
+_ROUTES: dict[Kind, dict[str, Callable[..., None]]] = {
+    "a model": {**dict.fromkeys(_MODELS, _model), ".tza": _weights_out},
+    "a TZA archive": {**dict.fromkeys(_MODELS, _weights_in), ".npz": _tza_to_npz, ".tza": _tza_to_tza},
+    "ranges": dict.fromkeys([*_HDF5, ".bin"], _ranges),
+    "arrays": {**dict.fromkeys(_HDF5, _records), ".tza": _npz_to_tza},
+    "records": dict.fromkeys(_HDF5, _records),
+}
+
+
+def _route(kind: Kind, source: Any, suffix: str) -> Callable[..., None]:
+    if suffix in _ROUTES[kind]:
+        return _ROUTES[kind][suffix]
+    name = quoted(source) if isinstance(source, str | os.PathLike) else "the source"
+    found = "no model, ranges or TZA archive, so it is taken for records" if kind == "records" else kind
+    raise UnsupportedError(
+        f"{name} holds {found}. The output's name must end in {' or '.join(_ROUTES[kind])}, "
+        f"not in {quoted(suffix)}."
+    )
