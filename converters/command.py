@@ -46,7 +46,7 @@ def command(
     \b
     IN                           OUT
     Circle, TFLite, nnpackage    .circle, .tflite; .tza for its weights
-    records in any form          .h5, ONE's input file (needs --model)
+    records in any form          .h5, ONE's input file (--model gives shapes and types)
     min/max HDF5, minmax.bin     .h5, .bin
     TZA archive                  .npz, .tza; .circle, .tflite as new weights for --model,
                                  or else as an Open Image Denoise network
@@ -57,7 +57,7 @@ def command(
     jaxrt convert photos/ inputs.h5 --model model.circle --scale 1/255
     """
     convert(
-        None if data_options.format == "random" else source,
+        None if (source, data_options.format) == ("-", "random") else source,
         target,
         model=model,
         data_options=data_options,

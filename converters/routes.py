@@ -130,18 +130,20 @@ def _records(
 ) -> None:
     from .dataset import convert_dataset
 
-    if model is None:
-        raise DataError("records need the model that they are for, to give shapes and types: add --model")
     convert_dataset(source, target, model=model, data_options=data_options)
 
 
-_MODELS, _HDF5 = (".circle", ".tflite"), (".h5", ".hdf5")
 _ROUTES: dict[Kind, dict[str, Callable[..., None]]] = {
-    "a model": {**dict.fromkeys(_MODELS, _model), ".tza": _weights_out},
-    "a TZA archive": {**dict.fromkeys(_MODELS, _weights_in), ".npz": _tza_to_npz, ".tza": _tza_to_tza},
-    "ranges": dict.fromkeys([*_HDF5, ".bin"], _ranges),
-    "arrays": {**dict.fromkeys(_HDF5, _records), ".tza": _npz_to_tza},
-    "records": dict.fromkeys(_HDF5, _records),
+    "a model": {".circle": _model, ".tflite": _model, ".tza": _weights_out},
+    "a TZA archive": {
+        ".circle": _weights_in,
+        ".tflite": _weights_in,
+        ".npz": _tza_to_npz,
+        ".tza": _tza_to_tza,
+    },
+    "ranges": {".h5": _ranges, ".hdf5": _ranges, ".bin": _ranges},
+    "arrays": {".h5": _records, ".hdf5": _records, ".tza": _npz_to_tza},
+    "records": {".h5": _records, ".hdf5": _records},
 }
 
 

@@ -14,7 +14,12 @@ from jaxrt.files import PathLike, atomic_path
 
 MAGIC = b"\xd7\x41"
 _ALIGNMENT = 64
-_TYPES = {b"f": np.dtype("<f4"), b"h": np.dtype("<f2"), b"b": np.dtype("i1"), b"B": np.dtype("u1")}
+_TYPES: dict[bytes, np.dtype[Any]] = {
+    b"f": np.dtype("<f4"),
+    b"h": np.dtype("<f2"),
+    b"b": np.dtype("i1"),
+    b"B": np.dtype("u1"),
+}
 _CODES = {dtype: code for code, dtype in _TYPES.items()}
 _NAME_LENGTH = {1: "B", 2: "H"}  # by version
 

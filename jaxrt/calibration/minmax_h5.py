@@ -160,7 +160,8 @@ def _read_foreign(file: h5py.File, first: int = 0) -> Ranges:
     if strays := strays + stray_paths:
         example = quoted("/value/" + strays[0].decode(errors="replace"))
         warn(f"{quoted(file.filename)}: passed over what is no range: {example} ({len(strays)} in all)")
-    if hidden := [number for number in runs if number >= len(value)]:
+    children = len(value)  # the library counts them anew each time
+    if hidden := [number for number in runs if number >= children]:
         warn(
             f"{quoted(file.filename)}: the runs are not numbered from 0 without gaps. All are used, "
             f"whereas ONE's minmax-embedder drops run {spans(np.array(hidden))} in silence."

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from builder import Builder
+
+from jaxrt.circle import read_graph, write_graph
+from jaxrt.cli.main import STAND_INS, main
+
+
+def test_a_shim_passes_on_arguments_and_status(tmp_path, monkeypatch):
+    odd = tmp_path / "it's $HOME `here`"
+    odd.symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(odd / Path(sys.executable).relative_to(sys.prefix)))
+    assert main(["shims", str(tmp_path / "new/bin")]) == 0
+    assert {path.name for path in (tmp_path / "new/bin").iterdir() if os.access(path, os.X_OK)} == {
+        *STAND_INS
+    }
+
+    b = Builder()
+    write_graph(b.graph(b.op("ABS", [b.input((1,))])), tmp_path / "a b.tflite")
+    (tmp_path / "click.py").write_text("raise SystemExit(7)")  # must not shadow the library
+    shim = tmp_path / "new/bin/tflite2circle"
+    assert subprocess.run([shim, "a b.tflite", "*.circle"], cwd=tmp_path).returncode == 0
+    assert read_graph(tmp_path / "*.circle").operators[0].kind == "ABS"
+    assert subprocess.run([shim, "absent", "m.circle"], cwd=tmp_path, capture_output=True).returncode == 255
+
+
+def test_foreign_files_are_replaced_only_by_force_and_never_through_a_link(tmp_path, capsys):
+    folder, real = tmp_path / "bin", tmp_path / "real"
+    folder.mkdir()
+    real.write_text("ONE's own")
+    (folder / "record-minmax").symlink_to(real)
+    (folder / "tflite2circle").write_text("mine")
+    assert main(["shims", str(folder)]) == 1
+    assert "already has record-minmax, tflite2circle" in capsys.readouterr().err
+    assert len(list(folder.iterdir())) == 2
+    assert main(["shims", str(folder), "--force"]) == main(["shims", str(folder)]) == 0
+    assert real.read_text() == "ONE's own"
+    assert os.access(folder / "tflite2circle", os.X_OK)
+    assert main(["shims", str(real)]) == 1
