@@ -10,6 +10,7 @@ from ...graph import Tensor, TensorType, Usage
 from ..binding import Call, plain_call
 from ..node import Node
 from ..registry import Kernel, Require
+from .legacy import as_meant, round_rows
 from .values import dequantize, quantize, real_values, table
 
 _WIDE_RESULTS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
@@ -39,7 +40,7 @@ def is_real(tensor: Tensor | None) -> bool:
 def via_float(kernel: Kernel, node: Node) -> Call:
     siblings = node.graph.subgraphs[node.subgraph].tensors
     real_inputs = {
-        p: tensor
+        p: as_meant(node, tensor) if p in kernel.weights else tensor
         for p, tensor in enumerate(node.inputs)
         if tensor
         and p not in kernel.host
@@ -71,8 +72,15 @@ def via_float(kernel: Kernel, node: Node) -> Call:
         len(outputs) + i: varying[p] for i, p in enumerate(kernel.mutates) if p in varying
     }
 
+    signed = {p for p, tensor in real_inputs.items() if tensor is not node.inputs[p]}
+    rounds_rows = node.operator.kind == "FULLY_CONNECTED" and 1 in signed
+
     def function(*values: Any, require: Require) -> tuple[Any, ...]:
-        reals = [dequantize(v, varying[p]) if p in varying else v for p, v in enumerate(values)]
+        reals = list(values)
+        for p, tensor in varying.items():
+            reals[p] = dequantize(values[p].astype(tensor.dtype), tensor)
+        if rounds_rows:
+            reals[0] = round_rows(reals[0], reals[1].shape[-1])
         results = compute(*reals, require=require)
         return tuple(quantize(r, stored_as[p]) if p in stored_as else r for p, r in enumerate(results))
 
