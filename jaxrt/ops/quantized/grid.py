@@ -45,7 +45,7 @@ class Grid:
 
         return replace(self, low=nearest(low, self.low), high=nearest(high, self.high))
 
-    def matches(self, scale: float, zero_point: int, tolerance: float = 1e-6) -> bool:
+    def matches(self, scale: float | np.float32, zero_point: int, tolerance: float = 1e-6) -> bool:
         return self.zero_point == zero_point and math.isclose(self.scale, scale, rel_tol=tolerance)
 
     @property

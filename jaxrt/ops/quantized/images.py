@@ -39,7 +39,8 @@ def pool(node: Node) -> Call:
         total = lax.reduce_window(
             x.astype(dtype), dtype(0), lax.add, (1, *window, 1), (1, *strides, 1), margins
         )
-        counts = jnp.outer(*cell_counts(x.shape, padding, window, strides)).astype(dtype)[None, :, :, None]
+        rows, columns = cell_counts(x.shape, padding, window, strides)
+        counts = jnp.outer(rows, columns).astype(dtype)[None, :, :, None]
         return output.store(divide_rounding(total, counts) - output.zero_point)
 
     return integer_call(node, greatest if node.operator.kind == "MAX_POOL_2D" else average)
@@ -54,7 +55,7 @@ def resize_bilinear(node: Node) -> Call:
     def run(x: Array, size: np.ndarray) -> Array:
         across, down = (find_taps(x.shape[axis], count, *options) for axis, count in _new_sizes(x, size))
         corners = [
-            (x[:, rows][:, :, columns], jnp.outer(row_weights, column_weights)[None, :, :, None])
+            (x[:, rows][:, :, columns], jnp.outer(jnp.asarray(row_weights), column_weights)[None, :, :, None])
             for rows, row_weights in down
             for columns, column_weights in across
         ]

@@ -56,8 +56,8 @@ def sequence_lstm(node: Node) -> Call:
     to_hidden = None
     if _PROJECTION in inputs:
         to_hidden = multiplier(_grid(inputs[_PROJECTION], INT8).scale * emitted.scale / hidden.scale)
-    cell_limit = int(min(np.float32(options.get("cell_clip", 0)) / cell.scale, 32767))
-    hidden_limit = int(min(np.float32(options.get("proj_clip", 0)) / output.scale, 127))
+    cell_limit = int(np.minimum(np.float32(options.get("cell_clip", 0)) / cell.scale, 32767))
+    hidden_limit = int(np.minimum(np.float32(options.get("proj_clip", 0)) / output.scale, 127))
     time_major = options.get("time_major", False)
 
     def run(x: Array, *others: Any) -> tuple[Array, Array, Array]:

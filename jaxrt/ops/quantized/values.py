@@ -103,8 +103,8 @@ def quantize(values: Any, tensor: Tensor) -> Any:
             steps = round_away(np.nan_to_num(values.astype(np.float32) / scale))
         top = min(high, 2**63 - 1024)  # the greatest double that fits an int64
         return np.asarray(np.clip(steps + zero_point, low, top)).astype(tensor.dtype)
-    steps = lax.round(jnp.nan_to_num(divide(values.astype(np.float32), scale)))
-    return jnp.clip(steps + zero_point.astype(np.float32), float(low), float(high)).astype(tensor.dtype)
+    rounded = lax.round(jnp.nan_to_num(divide(values.astype(np.float32), scale)))
+    return jnp.clip(rounded + zero_point.astype(np.float32), float(low), float(high)).astype(tensor.dtype)
 
 
 def round_away(values: Any) -> np.ndarray:
