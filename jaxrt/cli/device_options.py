@@ -1,9 +1,12 @@
 """The flags that say where a model runs, and which part of it."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import click
+
+from .process import prepare_jax
 
 Command = Callable[..., Any]
 
@@ -15,9 +18,15 @@ def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
 
 
 def device_options(command: Command) -> Command:
-    """Passes `device` and `batch_size`."""
+    """Passes `device` and `batch_size`, and sets JAX up before the command starts."""
+
+    @wraps(command)
+    def prepared(no_compile_cache: bool, **options: Any) -> Any:
+        prepare_jax(compile_cache=not no_compile_cache)
+        return command(**options)
+
     return _with(
-        command,
+        prepared,
         click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Default: the best there is."),
         click.option(
             "--batch-size",
@@ -25,6 +34,7 @@ def device_options(command: Command) -> Command:
             metavar="N",
             help="Records per call to the device. Default: chosen for the model and device.",
         ),
+        click.option("--no-compile-cache", is_flag=True, help="Neither use nor keep compiled code on disk."),
     )
 
 

@@ -19,3 +19,11 @@ class Batch:
     @property
     def shapes(self) -> Shapes:
         return tuple(array.shape[1:] for array in self.inputs)
+
+    def split(self, size: int) -> list["Batch"]:
+        return [
+            Batch(
+                self.start + row, min(size, self.count - row), tuple(x[row : row + size] for x in self.inputs)
+            )
+            for row in range(0, self.count, size)
+        ]

@@ -1,78 +1,73 @@
-"""A function of one record, compiled for batches of them."""
+"""A function of one record, compiled for batches of them and shared out over devices."""
 
-import math
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from .batch import Batch, Shapes
 from .devices import Device
-from .program import Program
+from .tiling import Tiling
 
 PerRecord = Callable[[Any, tuple[Any, ...]], Any]
 """From what all records share, and one record's inputs, to a pytree of arrays."""
 
-_CPU_CACHE_BYTES = 1 << 19  # the largest tensor of the records that go together should stay in cache
-_CPU_CALL_BYTES = 1 << 27  # activations per call: enough work to hide the cost of the call
-_CPU_MAX_WIDTH = 16
-_MAX_BATCH = 256
-_MAX_INPUT_BYTES = 1 << 24
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A call takes `size` records, and runs `width` of them side by side."""
-
-    size: int
-    width: int
-
-
-def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | None) -> Tiling:
-    """Sizes are estimated from the declared shapes, scaled by how much larger the real inputs are."""
-    subgraph = program.graph.subgraphs[program.entry]
-    elements = sum(map(math.prod, shapes))
-    growth = max(1.0, elements / max(1, sum(tensor.size for tensor in subgraph.input_tensors)))
-    written = [t for t in subgraph.tensors if t.defined_by is not None and t.size > 0]
-    sizes = [4 * growth * tensor.size for tensor in written] + [4.0 * max(1, elements)]
-    if device.platform != "cpu":
-        memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
-        size = size or _power_of_two(min(_MAX_BATCH, memory / 4 / sum(sizes)))
-        return Tiling(size, size)
-    width = _power_of_two(min(_CPU_MAX_WIDTH, _CPU_CACHE_BYTES / max(sizes)))
-    if size is None:
-        fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
-        size = max(width, _power_of_two(fitting))
-    return Tiling(size, max(w for w in range(1, width + 1) if size % w == 0))
-
-
-def _power_of_two(limit: float) -> int:
-    return 1 << max(0, int(limit).bit_length() - 1)
+_WHOLE, _BY_RECORD = PartitionSpec(), PartitionSpec("records")
 
 
 class Batched:
     """Compiles once for each tiling and set of input shapes, whatever the number of records in a batch."""
 
-    def __init__(self, function: PerRecord, device: Device) -> None:
-        self._function, self._device = function, device
+    def __init__(self, function: PerRecord, devices: Sequence[Device]) -> None:
+        self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
         self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
+        self._lock = threading.Lock()
         self.compile_seconds = 0.0
 
+    def share(self, tree: Any) -> Any:
+        """Put on every device what all records share."""
+        return jax.device_put(tree, self._sharding(_WHOLE))
+
+    def compile(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
+        key, devices = (tiling, batch.shapes), self._mesh.size
+        with self._lock:
+            if key not in self._compiled:
+                start = time.perf_counter()
+                run = tiled(self._function, tiling)
+                if devices > 1:
+                    specs = (_WHOLE, _BY_RECORD, _BY_RECORD)
+                    run = jax.shard_map(
+                        run, mesh=self._mesh, in_specs=specs, out_specs=_BY_RECORD, check_vma=False
+                    )
+                sharding = self._sharding(_BY_RECORD)
+                inputs = tuple(
+                    jax.ShapeDtypeStruct((devices * tiling.size, *x.shape[1:]), x.dtype, sharding=sharding)
+                    for x in batch.inputs
+                )
+                counts = jax.ShapeDtypeStruct((devices,), np.int32, sharding=sharding)
+                self._compiled[key] = jax.jit(run, keep_unused=True).lower(shared, inputs, counts).compile()
+                self.compile_seconds += time.perf_counter() - start
+            return self._compiled[key]
+
     def __call__(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
-        """Starts the work and returns. Rows past `batch.count` in the result mean nothing."""
-        padded = tuple(_padded(array, tiling.size) for array in batch.inputs)
-        arguments = shared, *jax.device_put((padded, np.int32(batch.count)), self._device)
-        key = tiling, batch.shapes
-        if key not in self._compiled:
-            start = time.perf_counter()
-            self._compiled[key] = jax.jit(tiled(self._function, tiling)).lower(*arguments).compile()
-            self.compile_seconds += time.perf_counter() - start
-        return self._compiled[key](*arguments)
+        """The function's arrays, on the host and stacked over the records of `batch`."""
+        starts = tiling.size * np.arange(self._mesh.size)
+        counts = np.clip(batch.count - starts, 0, tiling.size).astype(np.int32)
+        padded = tuple(_padded(array, tiling.size * self._mesh.size) for array in batch.inputs)
+        placed = jax.device_put((padded, counts), self._sharding(_BY_RECORD))
+        results = self.compile(shared, batch, tiling)(shared, *placed)
+        return jax.tree.map(lambda rows: rows[: batch.count], jax.device_get(results))
+
+    def _sharding(self, spec: PartitionSpec) -> Any:
+        if self._mesh.size == 1:
+            return SingleDeviceSharding(self._mesh.devices[0])
+        return NamedSharding(self._mesh, spec)
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
@@ -108,6 +103,6 @@ def tiled(function: PerRecord, tiling: Tiling) -> Callable[[Any, tuple[Any, ...]
 
         like = once_traced.eval_shape(shared, tile(0))
         empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), like)
-        return lax.fori_loop(np.int32(0), (count + width - 1) // width, advance, empty)
+        return lax.fori_loop(np.int32(0), (count.reshape(()) + width - 1) // width, advance, empty)
 
     return run

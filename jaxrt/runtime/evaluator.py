@@ -19,7 +19,7 @@ def numerics(program: Program) -> AbstractContextManager[Any]:
     stack = ExitStack()
     stack.enter_context(jax.numpy_rank_promotion("allow"))
     stack.enter_context(jax.numpy_dtype_promotion("standard"))
-    stack.enter_context(jax.default_matmul_precision("highest"))  # a GPU would use TF32
+    stack.enter_context(jax.default_matmul_precision(program.precision))
     if program.needs_x64:
         stack.enter_context(jax.enable_x64(True))
     return stack

@@ -62,6 +62,7 @@ class Program:
     state_names: Mapping[Slot, str]
     fresh_state: Mapping[str, np.ndarray]
     needs_x64: bool
+    precision: str = "highest"  # of float32 products; by default a GPU would use TF32
 
 
 def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:

@@ -1,18 +1,20 @@
 """Stream batches of records through a model, keeping the device busy."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..errors import JaxrtError, ModelError
+from ..errors import JaxrtError, ModelError, warn
 from ..ops.registry import NeedsValues
 from .batch import Batch, Shapes
-from .batching import Batched, Tiling, choose_tiling
-from .devices import Device, find_device
+from .batching import Batched
+from .devices import Device, core_count, describe_device, find_devices, is_out_of_memory
 from .evaluation import evaluate
 from .evaluator import Evaluator, numerics
 from .frame import Arguments, Check, Hook, Result, fault_error
@@ -20,11 +22,13 @@ from .hoisting import hoist, slots_read
 from .model import Model, cache_of, executable_of, host_params
 from .passes import optimize
 from .program import Program
+from .tiling import Tiling, choose_tiling
 
 Finish = Callable[[Result], Any]
 """Picks, on the device, what leaves it for one record."""
 
-_IN_FLIGHT = 2
+Pieces = list[tuple[Batch, Any]]
+PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,11 @@ class Settings:
     batch_size: int | None = None
     carry_state: bool = False
     plain: bool = False  # leave out every rewrite that is there for speed
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise JaxrtError(f"the precision is one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         size = self.batch_size
         if size is not None and not (isinstance(size, int | np.integer) and size >= 1):
             raise JaxrtError(f"the batch size must be a whole number of at least 1, not {size!r}")
@@ -43,7 +50,7 @@ class Settings:
 class _Compiled:
     """What does not depend on the values of the weights."""
 
-    def __init__(self, program: Program, hook: Hook, finish: Finish, device: Device) -> None:
+    def __init__(self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...]) -> None:
         setup, self.program = hoist(program)
         self.setup = Evaluator(setup, hook)
         self.single = Evaluator(self.program, hook)
@@ -56,7 +63,7 @@ class _Compiled:
             return conclude(evaluate(self.program, hook, shared[0], inputs, {}), shared[1])
 
         self.conclude = jax.jit(conclude)
-        self.batched = Batched(per_record, device)
+        self.batched = Batched(per_record, devices)
 
 
 class Runner:
@@ -65,78 +72,124 @@ class Runner:
     def __init__(
         self, model: Model, hook: Hook, finish: Finish, settings: Settings, extras: Any = None
     ) -> None:
-        self.device = find_device(settings.device)
+        self._devices = find_devices(settings.device)
+        self.device = self._devices[0]
         self._settings = settings
         self._state: dict[str, Any] = {}
+        self._tilings: dict[Shapes, Tiling] = {}
         executable = executable_of(model)
-        key = hook, finish, self.device, settings.plain
+        key = hook, finish, self._devices, settings.plain, settings.precision
         if key not in executable.cache:
-            program = (
-                executable.program if settings.plain else optimize(executable.program, self.device.platform)
-            )
-            executable.cache[key] = _Compiled(program, hook, finish, self.device)
+            program = replace(executable.program, precision=PRECISIONS[settings.precision])
+            if not settings.plain:
+                program = optimize(program, self.device.platform)
+            executable.cache[key] = _Compiled(program, hook, finish, self._devices)
         self._compiled: _Compiled = executable.cache[key]
-        self._compile_seconds_before = self._compiled.batched.compile_seconds
-        with numerics(self._compiled.program), jax.default_device(self.device):
-            if extras is not None:
-                self._shared = self._prepare(model, jax.device_put(extras, self.device))
-            else:
-                if key not in cache_of(model):
-                    cache_of(model)[key] = self._prepare(model, None)
-                self._shared = cache_of(model)[key]
+        self._compile_seconds = -self._compiled.batched.compile_seconds
+        if extras is not None:
+            self._shared = self._prepare(model, extras)
+        else:
+            if key not in cache_of(model):
+                cache_of(model)[key] = self._prepare(model, None)
+            self._shared = cache_of(model)[key]
 
     @property
     def compile_seconds(self) -> float:
-        return self._compiled.batched.compile_seconds - self._compile_seconds_before
+        return self._compile_seconds + self._compiled.batched.compile_seconds
 
     def batch_size(self, shapes: Shapes) -> int:
-        return self._tiling(shapes).size
+        return self._tiling(shapes).size * len(self._devices)
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Any]]:
-        """Each batch in order, perhaps in pieces, with `finish`'s arrays stacked over its records."""
-        started: deque[tuple[Batch, Any]] = deque()
-        for batch in batches:
-            for piece in self._start(batch):
-                started.append(piece)
-                if len(started) > _IN_FLIGHT:
-                    yield self._collect(*started.popleft())
-        while started:
-            yield self._collect(*started.popleft())
+        """Each batch in order, perhaps in pieces, with `finish`'s arrays stacked over its records.
+
+        On a CPU every core works on a batch of its own, which scales better than sharing out each
+        operator. On a GPU, one batch is copied while another runs.
+        """
+        workers = max(1, core_count() // len(self._devices)) if self.device.platform == "cpu" else 2
+        started: deque[Future[Pieces]] = deque()
+        pool = ThreadPoolExecutor(workers, "jaxrt")
+        try:
+            for batch in batches:
+                together = self._compiles(batch)
+                if together:
+                    started.append(pool.submit(self._run_together, batch))
+                while len(started) > (workers + 1 if together else 0):
+                    yield from started.popleft().result()
+                if not together:
+                    yield from map(self._run_alone, batch.split(1))
+            while started:
+                yield from started.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _tiling(self, shapes: Shapes) -> Tiling:
-        return choose_tiling(self._compiled.program, shapes, self.device, self._settings.batch_size)
+        if shapes not in self._tilings:
+            wanted = self._settings.batch_size
+            size = wanted and -(-wanted // len(self._devices))
+            self._tilings[shapes] = choose_tiling(self._compiled.program, shapes, self.device, size)
+        return self._tilings[shapes]
 
     def _prepare(self, model: Model, extras: Any) -> tuple[Arguments, Any]:
+        """The constants that each record needs, and the hook's notes on those that operators compute."""
+        started = time.perf_counter()
         setup, program = self._compiled.setup, self._compiled.program
         constants = executable_of(model).constants(host_params(model))
         notes = {}
-        if (body := setup.program.bodies[program.entry]).steps:
-            read = slots_read(setup.program)
-            result = setup(Arguments({s: v for s, v in constants.items() if s in read}, extras), (), {})
-            for check in (check for check, failed in result.faults.items() if failed):
-                raise ModelError(str(fault_error(program, check)))
-            constants |= dict(zip(body.outputs, result.outputs, strict=True))
-            notes = result.notes
-        read = slots_read(program)
-        arguments = Arguments({slot: value for slot, value in constants.items() if slot in read}, extras)
-        return jax.device_put((arguments, notes), self.device)
+        with numerics(program):
+            if (body := setup.program.bodies[program.entry]).steps:
+                read = slots_read(setup.program)
+                arguments = Arguments(
+                    {slot: value for slot, value in constants.items() if slot in read}, extras
+                )
+                result = setup(jax.device_put(arguments, self.device), (), {})
+                for check in (check for check, failed in result.faults.items() if failed):
+                    raise ModelError(str(fault_error(program, check)))
+                constants |= dict(zip(body.outputs, result.outputs, strict=True))
+                notes = result.notes
+            read = slots_read(program)
+            arguments = Arguments({slot: value for slot, value in constants.items() if slot in read}, extras)
+            shared = jax.block_until_ready(self._compiled.batched.share((arguments, notes)))
+        self._compile_seconds += time.perf_counter() - started
+        return shared
 
-    def _start(self, batch: Batch) -> Iterator[tuple[Batch, Any]]:
+    def _compiles(self, batch: Batch) -> bool:
+        """Whether records of these shapes can run as a batch. Compiling here keeps Ctrl-C prompt."""
         compiled = self._compiled
-        if compiled.traceable and not self._settings.carry_state:
+        while compiled.traceable and not self._settings.carry_state:
+            tiling = self._tiling(batch.shapes)
             try:
                 with numerics(compiled.program):
-                    pending = compiled.batched(self._shared, batch, self._tiling(batch.shapes))
+                    compiled.batched.compile(self._shared, batch, tiling)
+                return True
             except NeedsValues:
                 compiled.traceable = False
-            else:
-                yield batch, pending
-                return
-        for row in range(batch.count):
-            record = Batch(batch.start + row, 1, tuple(array[row : row + 1] for array in batch.inputs))
-            yield record, self._run_alone(record)
+            except jax.errors.JaxRuntimeError as error:
+                self._halve(batch.shapes, tiling, error)
+        return False
 
-    def _run_alone(self, record: Batch) -> Any:
+    def _halve(self, shapes: Shapes, tiling: Tiling, error: Exception) -> None:
+        if not is_out_of_memory(error):
+            raise error
+        if tiling.size == 1:
+            raise JaxrtError(f"one record needs more memory than is free on {describe_device(self.device)}")
+        if self._tilings[shapes] == tiling:  # another thread may have been first
+            size = tiling.size // 2
+            self._tilings[shapes] = choose_tiling(self._compiled.program, shapes, self.device, size)
+            warn(f"the device ran out of memory; going on with batches of {self.batch_size(shapes)}")
+
+    def _run_together(self, batch: Batch) -> Pieces:
+        tiling = self._tiling(batch.shapes)
+        if batch.count > (room := tiling.size * len(self._devices)):
+            return [piece for part in batch.split(room) for piece in self._run_together(part)]
+        try:
+            with numerics(self._compiled.program):
+                return [self._checked(batch, *self._compiled.batched(self._shared, batch, tiling))]
+        except jax.errors.JaxRuntimeError as error:
+            self._halve(batch.shapes, tiling, error)
+        return self._run_together(batch)
+
+    def _run_alone(self, record: Batch) -> tuple[Batch, Any]:
         arguments, notes = self._shared
         with numerics(self._compiled.program), jax.default_device(self.device):
             try:
@@ -145,10 +198,10 @@ class Runner:
                 raise type(error)(f"record {record.start}: {error}") from error
             if self._settings.carry_state:
                 self._state = result.state
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], self._compiled.conclude(result, notes))
+            concluded = self._compiled.conclude(result, notes)
+        return self._checked(record, *jax.tree.map(lambda leaf: np.asarray(leaf)[None], concluded))
 
-    def _collect(self, batch: Batch, pending: Any) -> tuple[Batch, Any]:
-        values, faults = jax.tree.map(lambda leaf: np.asarray(leaf)[: batch.count], pending)
+    def _checked(self, batch: Batch, values: Any, faults: dict[Check, np.ndarray]) -> tuple[Batch, Any]:
         failures = [(int(rows.argmax()), check) for check, rows in faults.items() if rows.any()]
         if failures:
             row, check = min(failures)

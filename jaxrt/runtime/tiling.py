@@ -1,0 +1,44 @@
+"""How many records go to a device in one call, and how many of them run side by side."""
+
+import math
+from dataclasses import dataclass
+
+from .batch import Shapes
+from .devices import Device
+from .program import Program
+
+_CPU_CACHE_BYTES = 1 << 19  # the largest tensor of the records that go together should stay in cache
+_CPU_CALL_BYTES = 1 << 27  # activations per call: enough work to hide the cost of the call
+_CPU_MAX_WIDTH = 16
+_MAX_BATCH = 256
+_MAX_INPUT_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A device takes `size` records in a call, and runs `width` of them side by side."""
+
+    size: int
+    width: int
+
+
+def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | None) -> Tiling:
+    """Sizes are estimated from the declared shapes, scaled by how much larger the real inputs are."""
+    subgraph = program.graph.subgraphs[program.entry]
+    elements = sum(map(math.prod, shapes))
+    growth = max(1.0, elements / max(1, sum(tensor.size for tensor in subgraph.input_tensors)))
+    written = [t for t in subgraph.tensors if t.defined_by is not None and t.size > 0]
+    sizes = [4 * growth * tensor.size for tensor in written] + [4.0 * max(1, elements)]
+    if device.platform != "cpu":
+        memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
+        size = size or _power_of_two(min(_MAX_BATCH, memory / 4 / sum(sizes)))
+        return Tiling(size, size)
+    width = _power_of_two(min(_CPU_MAX_WIDTH, _CPU_CACHE_BYTES / max(sizes)))
+    if size is None:
+        fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
+        size = max(width, _power_of_two(fitting))
+    return Tiling(size, max(w for w in range(1, width + 1) if size % w == 0))
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(0, int(limit).bit_length() - 1)
