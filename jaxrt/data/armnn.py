@@ -30,11 +30,15 @@ class _Entry:
 
 
 def looks_like_csv(text: str) -> bool:
-    """Whether an early line has three fields and a number among them, which no list file's line has."""
+    """Whether an early line has two numbers, one among three fields, or a header: no list file has."""
     rows = (
         split_fields(line, d) for _, line in islice(numbered_lines(text), _LINES_TO_TELL) for d in DELIMITERS
     )
-    return any(len(row) > 2 and any(map(_NUMBER.fullmatch, row)) for row in rows)
+    for row in rows:
+        numbers = sum(_NUMBER.fullmatch(field) is not None for field in row)
+        if numbers > 1 or (numbers and len(row) > 2) or "pass id" in map(str.lower, row):
+            return True
+    return False
 
 
 def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:

@@ -63,6 +63,7 @@ def test_saved_another_way(model, read, content):
         ("C:\\data\\1.bin 2.bin", "Windows path"),
         ("1.bin 2.bin 3.bin", "line 1: it names 3 files, but the model takes 2"),
         ("\n1.bin", "line 2: 'set/1.bin': it has 8 bytes, but all inputs in one file need 16"),
+        ("0,0,\n0,1,", "line 1: it has 2 field"),
         (CSV + "8,0,1.txt", "line 5: pass 8 has no row for input 'b'"),
         (CSV + "7,0,1.txt", "line 5: pass 7 already feeds input 'a'.*on line 3"),
         (CSV + "1.5,0,1.txt", "line 5: the pass id is '1.5'"),
