@@ -30,8 +30,6 @@ class Inputs:
         for tensor in self.tensors:
             if not tensor.type.is_numeric:
                 raise UnsupportedError(f"records cannot hold values for input {tensor.describe()}")
-        if options.scale is not None and len(self.tensors) != 1:
-            raise DataError(f"--scale, --mean and --std are for a model with one input, but {self.takes}")
         self.bound = {str(key): self._position(name) for key, name in options.bind.items()}
 
     @property
@@ -40,7 +38,13 @@ class Inputs:
         return f"the model takes {len(self.tensors)} input(s){': ' if described else ''}{described}"
 
     def convert(self, stacked: np.ndarray, tensor: Tensor) -> np.ndarray:
-        return to_type(normalize(stacked, tensor, self.options), tensor)
+        if self.options.scale is None:
+            return to_type(stacked, tensor)
+        takes_pixels = stacked.dtype == np.uint8 and (tensor.type.is_float or tensor.is_quantized)
+        if takes_pixels or len(self.tensors) == 1:
+            return to_type(normalize(stacked, tensor, self.options), tensor)
+        self.warn_once(f"with several inputs, --scale is for pixels alone: {tensor.describe()} is not scaled")
+        return to_type(stacked, tensor)
 
     def convert_one(self, array: np.ndarray, tensor: Tensor) -> np.ndarray:
         """An array that is one record whatever its shape."""

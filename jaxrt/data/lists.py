@@ -45,7 +45,7 @@ def read_list(path: Path, text: str, limit: int | None = None, inputs: Inputs | 
             elif rows or not _is_heading(line, has_paths, finder):
                 raise finder.missing(_first_missing(line, finder, count))
             else:
-                warn(f"{place}: {excerpt(line)} is taken as a heading; files feed the inputs from left to right")
+                warn(f"{place}: {excerpt(line)} is taken as a heading; files feed the inputs in order")
         if len(rows) == limit:
             break
     return rows

@@ -47,8 +47,9 @@ def _byte_size(type: TensorType, shape: Shape) -> int:
 
 def _meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
     declared = tuple(map(abs, tensor.shape))
-    if inputs.options.scale is not None and size == math.prod(declared):
-        return TensorType.UINT8, declared  # Pixels, whatever the input's type.
+    may_be_pixels = inputs.options.scale is not None and (tensor.type.is_float or len(inputs.tensors) == 1)
+    if may_be_pixels and size == math.prod(declared):
+        return TensorType.UINT8, declared
     is_float = tensor.is_quantized and tensor.dtype.itemsize < 4 and not _unknown_inner_axes(tensor)
     if is_float and size == _byte_size(TensorType.FLOAT32, declared):
         if -1 in tensor.signature:

@@ -111,6 +111,11 @@ def test_floats_are_quantized_as_litert_does(model_of, read):
         assert read(values, model) == read(expected, model) == [[expected.tolist()]]
 
 
+def test_among_several_inputs_only_pixels_are_scaled(model_of, read):
+    with pytest.warns(jaxrt.JaxrtWarning, match="'b' float32.1. is not scaled"):
+        assert read((np.uint8([10]), np.float32([10])), model_of([1], [1]), scale=0.5) == [[[5], [10]]]
+
+
 def test_records_pass_from_one_input_to_its_twin():
     def quantized(type, *table, **fields):
         return Tensor("x", (1, 2), type, quantization=Quantization(*table, **fields))
