@@ -1,4 +1,4 @@
-"""Pooling over height and width. Padding cells take no part, and a NaN in a window is its result."""
+"""Pooling over height and width. Padding cells take no part, and a maximum passes over NaN."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import UnsupportedError
+from .reductions import limits, without_nan
 from .registry import operator
 from .windows import pads
 
@@ -24,6 +25,7 @@ def max_pool_2d(
     stride_h: int = 0,
     stride_w: int = 0,
 ) -> Array:
+    x = without_nan(x, limits(x.dtype)[0])
     return _reduce(x, _lowest(x), lax.max, padding, (filter_height, filter_width), (stride_h, stride_w))
 
 
@@ -81,7 +83,7 @@ def max_pool_with_argmax(
     columns = jnp.clip(starts[1][:, None] + np.arange(ksize[2], dtype=np.int32), 0, width - 1)
     cells = rows[:, None, :, None] * width + columns[None, :, None, :]
     cells = cells.reshape(len(rows), len(columns), ksize[1] * ksize[2])
-    windows = x.reshape(batch, height * width, channels)[:, cells]
+    windows = without_nan(x, limits(x.dtype)[0]).reshape(batch, height * width, channels)[:, cells]
     best = lax.argmax(windows, 3, np.int32)
     index = jnp.take_along_axis(cells[None], best, 3) * channels + lax.broadcasted_iota(
         np.int32, best.shape, 3
