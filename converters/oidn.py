@@ -23,7 +23,6 @@ class Topology:
     bottom: Sequence[str]
     decoder: Sequence[Sequence[str]]
     last: str
-    last_activation: str = "NONE"
     suffixes: tuple[str, str] = (".weight", ".bias")
 
     @property
@@ -40,7 +39,7 @@ _ENCODER = [["enc_conv0", "enc_conv1"], ["enc_conv2"], ["enc_conv3"], ["enc_conv
 TOPOLOGIES = {
     "four-level": Topology(_ENCODER, _pairs("enc", [5])[0], _pairs("dec", [4, 3, 2, 1]), "dec_conv0"),
     "large": Topology(
-        _pairs("enc", [1, 2, 3, 4]), _pairs("enc", [5])[0], _pairs("dec", [4, 3, 2, 1]), "dec_conv1c", "RELU"
+        _pairs("enc", [1, 2, 3, 4]), _pairs("enc", [5])[0], _pairs("dec", [4, 3, 2, 1]), "dec_conv1c"
     ),
     "five-level": Topology([*_ENCODER, ["enc_conv5"]], [], _pairs("dec", [5, 4, 3, 2, 1]), "dec_conv0"),
     "early five-level": Topology(
@@ -57,7 +56,8 @@ def unet(archive: Mapping[str, Stored], size: tuple[int, int] | None = None) -> 
     """The network alone, on NHWC images of any height and width or of a fixed `size`.
 
     As in Open Image Denoise, the image is padded with zeros until every pooling halves it exactly, and
-    the result is cropped.
+    the result is cropped. The last convolution has a ReLU too: every release either applies one or clamps
+    at 0 straight afterwards.
     """
     topology = _recognize(archive)
     layers = _Layers(archive, topology.suffixes)
@@ -71,7 +71,7 @@ def unet(archive: Mapping[str, Stored], size: tuple[int, int] | None = None) -> 
     x = layers.convolve(x, topology.bottom)
     for stage in topology.decoder:
         x = layers.convolve(layers.join(f"level{len(skips)}", x, skips.pop()), stage)
-    x = layers.convolve(x, [topology.last], topology.last_activation)
+    x = layers.convolve(x, [topology.last])
     return layers.graph(image, x if padded == image else layers.crop(x, image))
 
 
@@ -121,7 +121,7 @@ class _Layers:
             raise DataError(f"the weights of {quoted(layer)} are integers, expected float32 or float16")
         return values, bias.values
 
-    def convolve(self, x: int, layers: Sequence[str], activation: str = "RELU") -> int:
+    def convolve(self, x: int, layers: Sequence[str]) -> int:
         for layer in layers:
             weights, (*outer, channels) = self.weights(layer), self._shape(x)
             if weights[0].shape[3] != channels:
@@ -134,7 +134,7 @@ class _Layers:
                 "padding": "SAME",
                 "stride_h": 1,
                 "stride_w": 1,
-                "fused_activation_function": activation,
+                "fused_activation_function": "RELU",
             }
             output = Tensor(layer, (*outer, len(weights[1])))
             x = self._apply("CONV_2D", [x, *constants], output, "Conv2DOptions", **options)

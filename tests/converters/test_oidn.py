@@ -51,7 +51,7 @@ def denoise(network, image):
             weights.update(zip(names, (filter, bias), strict=True))
             windows = sliding_window_view(np.pad(x, [(1, 1), (1, 1), (0, 0)]), (3, 3), axis=(0, 1))
             x = np.einsum("yxihw,oihw->yxo", windows, filter.astype(float)) + bias
-            x = x if step == steps[-1] and network != "large" else np.maximum(x, 0)
+            x = np.maximum(x, 0)
     return weights, x[:height, :width]
 
 
@@ -106,6 +106,6 @@ def test_the_real_weights_give_the_real_librarys_images(tmp_path):
     model = jaxrt.load(tmp_path / "m.circle")
     with h5py.File(OIDN / "inputs.h5") as inputs, np.load(OIDN / "expected.npz") as expected:
         outputs = np.array([model(inputs[f"value/{r}/0"][()])[0] for r in range(2)])
-        np.testing.assert_allclose(outputs.clip(0, 1), [expected[f"r{r}_o0"] for r in range(2)], 0, 1e-4)
+        np.testing.assert_allclose(outputs.clip(max=1), [expected[f"r{r}_o0"] for r in range(2)], 0, 1e-4)
     _, maxima = jaxrt.calibrate(model, OIDN / "inputs.h5").series("output")
     np.testing.assert_allclose(maxima[:2], outputs.max(axis=(1, 2, 3, 4)), atol=1e-5)
