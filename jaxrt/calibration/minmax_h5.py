@@ -16,14 +16,15 @@ from .ranges import Column, Entry, Ranges, measured_columns
 from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, write_runs
 
 GROUP = "jaxrt"
-FORMAT = "jaxrt ranges"
+FORMAT = b"jaxrt ranges"
 VERSION = 1
-_LIBRARY_VERSIONS = ("v108", "v110")  # minmax-embedder links HDF5 1.10
+_LIBRARY_VERSIONS = ("v110", "v110")  # what minmax-embedder links, and the first to checksum chunk indexes
 _TABLES = {"minima": np.float32, "maxima": np.float32, "records": np.int64, "left_out": np.int64}
 _COLUMN = np.dtype(
     [("model", "<i4"), ("subgraph", "<i4"), ("kind", "S5"), ("index", "<i4"), ("output", "<i4")]
 )
 _ALL_OUTPUTS = -1
+_CHUNK_BYTES = 1 << 20
 _DAMAGE = (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError)  # h5py raises all these
 
 
@@ -40,21 +41,30 @@ def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
 
 
 def _write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
-    group.attrs.update(format=FORMAT, version=VERSION, runs=runs, fingerprint=ranges.fingerprint or "")
-    for name, dtype in _TABLES.items():
-        table = np.asarray(getattr(ranges, name), dtype)
-        chunks = (
-            (min(len(table), max(1, (1 << 18) // table[0].size)), *table.shape[1:]) if table.size else None
-        )
-        group.create_dataset(name, data=table, chunks=chunks, fletcher32=bool(chunks))
+    # Strings of fixed length: the others lie in a heap with no checksum, where damage can hang the library.
+    fingerprint = np.bytes_(ranges.fingerprint or "")
+    group.attrs.update(format=np.bytes_(FORMAT), version=VERSION, runs=runs, fingerprint=fingerprint)
     rows = [
         (c.model, c.subgraph, c.kind, c.index, _ALL_OUTPUTS if c.output is None else c.output)
         for c in ranges.columns
     ]
-    group["columns"] = np.array(rows, _COLUMN)
+    tables = {name: np.asarray(getattr(ranges, name), dtype) for name, dtype in _TABLES.items()}
+    tables["columns"] = np.array(rows, _COLUMN)
     # JSON, because an HDF5 string holds neither a NUL nor bytes that are not UTF-8.
-    group["names"] = json.dumps([column.name for column in ranges.columns])
-    group["operator_counts"] = np.array(ranges.operator_counts, np.int64)
+    tables["names"] = np.array([json.dumps([column.name for column in ranges.columns])], "S")
+    tables["operator_counts"] = np.array(ranges.operator_counts, np.int64)
+    for name, table in tables.items():
+        _write_checked(group, name, table)
+
+
+def _write_checked(group: h5py.Group, name: str, table: np.ndarray) -> None:
+    """With checksums, which HDF5 keeps for chunks alone."""
+    if table.size == 0:
+        group[name] = table
+        return
+    pieces = -(-table.nbytes // _CHUNK_BYTES)
+    chunks = (-(-len(table) // pieces), *table.shape[1:])
+    group.create_dataset(name, data=table, chunks=chunks, fletcher32=True)
 
 
 def _write_placeholders(file: h5py.File, ranges: Ranges) -> None:
@@ -75,8 +85,13 @@ def _write_names(group: h5py.Group, ranges: Ranges) -> None:
             names.setdefault(column.entry.group, {}).setdefault(
                 column.entry.name, text.replace("\0", r"\x00")
             )
+    # Low-level calls, since `attrs` would cost more than the runs of a small data set.
+    dtype, scalar = h5py.string_dtype(), h5py.h5s.create(h5py.h5s.SCALAR)
+    stored, given = h5py.h5t.py_create(dtype, logical=True), h5py.h5t.py_create(dtype)
     for path, attributes in names.items():
-        group.create_group(path).attrs.update(attributes)
+        owner = group.create_group(path)
+        for attribute, text in attributes.items():
+            h5py.h5a.create(owner.id, attribute.encode(), stored, scalar).write(np.array(text, dtype), given)
 
 
 def holds_ranges(path: PathLike) -> bool:
@@ -131,7 +146,7 @@ def _read_table(group: h5py.Group) -> Ranges:
             f"the ranges have format version {group.attrs['version']}, and this jaxrt reads version "
             f"{VERSION}. Upgrade jaxrt."
         )
-    rows = zip(group["columns"][()].tolist(), json.loads(group["names"][()]), strict=True)
+    rows = zip(group["columns"][()].tolist(), json.loads(group["names"][0]), strict=True)
     columns = tuple(
         Column(subgraph, kind.decode(), index, None if output == _ALL_OUTPUTS else output, name, model)
         for (model, subgraph, kind, index, output), name in rows
@@ -139,7 +154,7 @@ def _read_table(group: h5py.Group) -> Ranges:
     return Ranges(
         columns,
         **{name: group[name][()].astype(dtype, copy=False) for name, dtype in _TABLES.items()},
-        fingerprint=group.attrs["fingerprint"] or None,
+        fingerprint=group.attrs["fingerprint"].decode() or None,
         operator_counts=tuple(group["operator_counts"][()].tolist()),
     )
 
