@@ -1,0 +1,258 @@
+"""Run two models side by side, and say where they part."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..circle.sources import Source
+from ..data.conversion import for_input
+from ..data.inputs import located
+from ..data.options import DataOptions
+from ..data.records import Records, open_records
+from ..errors import DataError, JaxrtError, ModelError, quoted, warn
+from ..graph import Subgraph, Tensor
+from ..runtime.batch import Batch
+from ..runtime.frame import Hook
+from ..runtime.model import Model, as_model, cache_of, executable_of
+from ..runtime.progress import Timing, progress_bar
+from ..runtime.runner import Runner, Settings, output_runner
+from . import grids
+from .joint import as_float, join
+from .labels import check_count, read_labels
+from .matching import Matching, holds_reals, match
+from .measures import Measurer, Measures
+from .report import Layer, Output, Report
+from .totals import LayerTotals, OutputTotals, check_scored
+
+_SIDES = ("first", "second")
+_KEPT_BATCHES = 4  # more than a runner has in flight
+
+
+def compare(
+    first: Model | Source,
+    second: Model | Source,
+    data: Any,
+    *,
+    labels: Any = None,
+    outputs_only: bool = False,
+    data_options: DataOptions | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    carry_state: bool = False,
+    progress: bool = False,
+) -> Report:
+    """How far `second` is from `first`, at each output and at each layer whose name both have.
+
+    Either model may be float, fake-quantized or integer. `data` is as for `calibrate`, and is read once.
+    `labels` is a sequence of class numbers, a .npy file or a text file with one a line; it adds accuracy.
+
+        report = jaxrt.compare(model, quantized, data)
+        print(report.layers[0].name)  # the layer that adds the most error
+        report.save_html("report.html")
+    """
+    settings = Settings(device, batch_size, carry_state)
+    return run_comparison(first, second, data, labels, outputs_only, data_options, settings, progress)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    models: tuple[Model, Model]
+    matching: Matching
+    joint: Model
+    measurer: Measurer
+
+
+def run_comparison(
+    first: Model | Source,
+    second: Model | Source,
+    data: Any,
+    labels: Any,
+    outputs_only: bool,
+    options: DataOptions | None,
+    settings: Settings,
+    progress: bool,
+) -> tuple[Report, Timing]:
+    pair = _pair(as_model(first), as_model(second), outputs_only)
+    started = time.perf_counter()
+    records, read_as = _open(data, pair.models[0], options)
+    labels = None if labels is None else read_labels(labels)
+    if labels is not None and records.count is not None:
+        check_count(labels, records.count, may_exceed=records.count == records.limit)
+
+    outputs = [OutputTotals(tensor.name) for tensor, _ in pair.matching.outputs]
+    layers = LayerTotals(len(pair.measurer.spans))
+    runner, count = Runner(pair.joint, Hook(), pair.measurer, settings), 0
+    with progress_bar(records.count, progress) as bar:
+        for batch, measures in _stream(pair, runner, records, read_as, settings):
+            start, count = count, count + batch.count
+            if labels is not None:
+                check_count(labels, count, may_exceed=True)
+            for output, measured in zip(outputs, measures.outputs, strict=True):
+                output.add(batch.count, measured, None if labels is None else labels[start:count])
+            if labels is not None:
+                check_scored(outputs, labels)
+            layers.add(batch.count, measures.layers)
+            bar.update(batch.count)
+    if labels is not None:
+        check_count(labels, count, may_exceed=count == records.limit)
+
+    names = [os.fsdecode(m) if isinstance(m, str | os.PathLike) else None for m in (first, second)]
+    report = _report(pair, names, count, [output.output() for output in outputs], layers)
+    for message in report.warnings:
+        warn(message)
+    return report, Timing(count, runner.device, runner.compile_seconds, time.perf_counter() - started)
+
+
+def _pair(first: Model, second: Model, outputs_only: bool) -> _Pair:
+    """Kept with the second model, so that comparing them again compiles nothing."""
+    key = _Pair, outputs_only
+    if (known := cache_of(second).get(key)) and known.models[0] is first:
+        return known
+    for side, model in zip(_SIDES, (first, second), strict=True):
+        try:
+            executable_of(model).program  # noqa: B018 (so that errors name this model's own operators)
+        except JaxrtError as error:
+            raise type(error)(f"the {side} model: {error}") from error
+    matching = match(_main(first), _main(second), with_layers=not outputs_only)
+    joint = join(first.graph, executable_of(first).entry, second.graph, executable_of(second).entry, matching)
+    spans = tuple(grids.covered(theirs) for ours, theirs in matching.layers if holds_reals(ours[0]))
+    measurer = Measurer(joint, spans)
+    cache_of(second)[key] = pair = _Pair((first, second), matching, Model(joint.graph), measurer)
+    return pair
+
+
+def _main(model: Model) -> Subgraph:
+    return executable_of(model).subgraph
+
+
+def _open(data: Any, model: Model, options: DataOptions | None) -> tuple[Records, tuple[Tensor, ...]]:
+    """The records, and the inputs whose types they have. Real values stay real, for each model to round."""
+    records = open_records(data, model, options)
+    entry = executable_of(model).entry
+    floats = {(entry, t.index): as_float(t) for t in model.inputs if t.is_quantized and holds_reals(t)}
+    if floats and records.source.repeatable and records is not data:
+        twin = Model(model.graph.with_tensors(floats), subgraph=entry)
+        try:
+            real = open_records(data, twin, options)
+            next(iter(replace(real, limit=1)))
+        except DataError:
+            pass  # the records are stored integers
+        else:
+            return real, twin.inputs
+    return records, model.inputs
+
+
+def _stream(
+    pair: _Pair, runner: Runner, records: Records, read_as: tuple[Tensor, ...], settings: Settings
+) -> Iterator[tuple[Batch, Measures]]:
+    recent: deque[Batch] = deque(maxlen=_KEPT_BATCHES)
+    input_errors: list[JaxrtError] = []
+
+    def for_both() -> Iterator[Batch]:
+        try:
+            for batch in records.batches(lambda shapes: runner.batch_size(shapes + shapes)):
+                inputs: list[np.ndarray] = []
+                for side, targets in zip(_SIDES, zip(*pair.matching.inputs, strict=True), strict=False):
+                    last = batch.start + batch.count - 1
+                    with located(f"records {batch.start} to {last}, for the {side} model"):
+                        inputs += map(for_input, batch.inputs, read_as, targets)
+                recent.append(replace(batch, inputs=tuple(inputs)))
+                yield recent[-1]
+        except JaxrtError as error:
+            input_errors.append(error)
+            raise
+
+    try:
+        yield from runner.stream(for_both())
+    except JaxrtError as error:
+        if input_errors:
+            raise
+        _blame(pair, list(recent), settings)
+        raise ModelError(
+            f"each model runs, but the second's layers do not take the first's values ({error}). "
+            "Their names seem to mean other things; compare with --outputs-only (outputs_only=True)."
+        ) from error
+
+
+def _blame(pair: _Pair, batches: list[Batch], settings: Settings) -> None:
+    """Run each model by itself, for an error that has its own operator numbers."""
+    for number, (side, model) in enumerate(zip(_SIDES, pair.models, strict=True)):
+        tensors = [both[number] for both in pair.matching.inputs]
+        order = [number * len(tensors) + tensors.index(tensor) for tensor in model.inputs]
+        own = [replace(batch, inputs=tuple(batch.inputs[i] for i in order)) for batch in batches]
+        size = max((batch.count for batch in batches), default=1)
+        try:
+            deque(output_runner(model, replace(settings, batch_size=size)).stream(own), maxlen=0)
+        except JaxrtError as error:
+            raise type(error)(f"the {side} model: {error}") from error
+
+
+def _report(
+    pair: _Pair, names: list[str | None], count: int, outputs: list[Output], totals: LayerTotals
+) -> Report:
+    second = _main(pair.models[1])
+    depths = _depths(_main(pair.models[0]))
+    matched = [chains for chains in pair.matching.layers if holds_reals(chains[0][0])]
+    layers = []
+    for number, ((ours, theirs), span) in enumerate(zip(matched, pair.measurer.spans, strict=True)):
+        position = theirs[0].defined_by
+        layers.append(
+            totals.layer(
+                number,
+                name=ours[0].name,
+                operator="input" if position is None else second.operators[position].label,
+                position=position,
+                depth=depths[ours[0].index],
+                type=str(grids.stored_as(theirs).type),
+                range=span and span[:2],
+            )
+        )
+    warnings = [*grids.bias_faults(second), *_doubts(pair.matching, count, outputs, layers)]
+    return Report(
+        names[0] or "first model",
+        names[1] or "second model",
+        count,
+        tuple(outputs),
+        tuple(sorted(layers, key=_badness)),
+        *pair.matching.unmatched,
+        tuple(warnings),
+    )
+
+
+def _badness(layer: Layer) -> tuple[float, int]:
+    """A layer that cannot be run alone goes by its accumulated error, which includes its own."""
+    snr = layer.snr if layer.snr_alone is None else layer.snr_alone
+    return np.inf if snr is None else snr, layer.depth
+
+
+def _depths(subgraph: Subgraph) -> dict[int, int]:
+    """The longest path from an input to each tensor."""
+    depths = dict.fromkeys(subgraph.inputs, 0)
+    for op in subgraph.operators:
+        depths.update(dict.fromkeys(op.outputs, 1 + max((depths.get(i, 0) for i in op.inputs), default=0)))
+        depths.pop(-1, None)
+    return depths
+
+
+def _doubts(matching: Matching, count: int, outputs: list[Output], layers: list[Layer]) -> Iterator[str]:
+    for output, (a, b) in zip(outputs, matching.outputs, strict=True):
+        if output.records < count:
+            yield (
+                f"outputs {a.describe()} and {b.describe()} differ in shape for {count - output.records} of "
+                f"{count} records, which their figures leave out"
+            )
+        elif output.snr is None:
+            yield f"output {quoted(output.name)} of the first model has no finite value to compare with"
+    everything: list[Layer | Output] = [*layers, *outputs]
+    if broken := next((item for item in everything if item.non_finite), None):
+        yield (
+            "the second model has NaN, infinite or huge values where the first has none, first in "
+            f"{quoted(broken.name)}. They count as zero in the figures."
+        )
+    if matching.unmatched[0] and len(layers) <= len(matching.inputs) + len(matching.outputs):
+        yield "no inner layer has the same name and shape in both models, so only their ends are compared"

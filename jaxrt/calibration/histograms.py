@@ -1,0 +1,52 @@
+"""Counts of a tensor's values, on bins that are the same for every tensor, record and shard.
+
+A value's bin is the exponent of its float32 and the first six bits of the mantissa, with its sign: 64 bins
+to each doubling. Bin 0 holds zero, and what is too small to tell from it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MANTISSA_BITS = 6
+SHIFT = 23 - MANTISSA_BITS
+BIN_LIMIT = 255 << MANTISSA_BITS  # the bin of infinity; no count is kept from here on
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The bins that hold something, ascending."""
+
+    bins: np.ndarray
+    counts: np.ndarray
+
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper end of each bin, as float64."""
+        magnitudes = np.abs(self.bins).astype(np.int32)
+        inner, outer = (
+            np.where(magnitudes, (m << SHIFT).view(np.float32), 0).astype(np.float64)
+            for m in (magnitudes, magnitudes + 1)
+        )
+        outer = np.minimum(outer, np.finfo(np.float32).max)
+        return np.where(self.bins < 0, -outer, inner), np.where(self.bins < 0, -inner, outer)
+
+    def below(self, bounds: np.ndarray) -> np.ndarray:
+        """How many values are below each bound, if each bin's are spread evenly over it."""
+        lower, upper = self.edges()
+        ends = np.cumsum(self.counts, dtype=np.float64)
+        upper = np.maximum(upper, np.nextafter(lower, np.inf))
+        return np.interp(bounds, np.c_[lower, upper].ravel(), np.c_[ends - self.counts, ends].ravel())
+
+
+def bins_of(values: np.ndarray) -> np.ndarray:
+    bits = np.ascontiguousarray(values, np.float32).view(np.int32)
+    magnitudes = (bits & 0x7FFFFFFF) >> SHIFT
+    return np.where(bits < 0, -magnitudes, magnitudes)
+
+
+def joined(first: Histogram, second: Histogram, combine: np.ufunc = np.add) -> Histogram:
+    bins = np.union1d(first.bins, second.bins)
+    counts = np.zeros(len(bins), np.int64)
+    for part in (first, second):
+        combine.at(counts, np.searchsorted(bins, part.bins), part.counts)
+    return Histogram(bins, counts)
