@@ -24,6 +24,9 @@ _INPUT_AND_BIAS = {
 }
 _BIAS_TOLERANCE = 0.01
 
+Span = tuple[float, float, float]
+"""The lowest and the highest value that can be stored, and the step."""
+
 
 def keeps_grid(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
     """Whether the operator only picks among values that are on its output's grid, and so rounds nothing."""
@@ -42,8 +45,8 @@ def stored_as(chain: Chain) -> Tensor:
     return max(chain, key=lambda tensor: float(table(tensor)[0].max()) if is_real(tensor) else -1.0)
 
 
-def covered(chain: Chain) -> tuple[float, float, float] | None:
-    """The lowest and highest value that can be stored, and the step; None if nothing is quantized."""
+def covered(chain: Chain) -> Span | None:
+    """None if nothing in the chain is quantized."""
     spans = []
     for tensor in filter(is_real, chain):
         scale, zero_point = table(tensor)

@@ -8,7 +8,7 @@ not rounded. That rounding belongs to the layer before, and would make a sound l
 from dataclasses import dataclass, replace
 
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
-from ..ops.quantized.values import real_values
+from ..ops.quantized.values import real_values, table
 from ..ops.quantized.via_float import is_real
 from ..ops.registry import KERNELS
 from ..runtime.program import CONTROL_KINDS, RESOURCE_KINDS
@@ -23,6 +23,7 @@ class Probe:
     first: int
     second: int
     alone: int | None = None
+    grid: Tensor | None = None  # `alone` is still to be rounded as this tensor is
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ def join(first: Graph, first_entry: int, second: Graph, second_entry: int, match
         return exposed.setdefault(index, len(exposed))
 
     def probe(a: Tensor, b: Tensor, alone: int | None = None) -> Probe:
-        return Probe(expose(a.index), expose(offset + b.index), None if alone is None else expose(alone))
+        if alone is None:
+            return Probe(expose(a.index), expose(offset + b.index))
+        alone, grid = builder.last_rounding.get(alone, (alone, None))  # cheaper on a sample
+        return Probe(expose(a.index), expose(offset + b.index), expose(alone), grid)
 
     outputs = tuple(probe(a, b) for a, b in matching.outputs)
     layers = tuple(
@@ -79,6 +83,7 @@ class _Builder:
         self.tensors = [*first.tensors, *map(self._shifted_tensor, second.tensors)]
         self.operators = [*first.operators, *map(self._shifted_operator, second.operators)]
         self.alone: dict[int, int] = {}  # by index in the second model: the rounded result, as real numbers
+        self.last_rounding: dict[int, tuple[int, Tensor]] = {}  # from a result to what it was before
         self._second = second
         self._reference: dict[int, int] = {}  # by the same index: the first model's tensor
 
@@ -153,7 +158,10 @@ class _Builder:
 
     def _rounded(self, index: int, like: Tensor) -> int:
         if is_real(like):
-            return self._real(self._converted("QUANTIZE", index, like))
+            rounded = self._real(self._converted("QUANTIZE", index, like))
+            if not table(like)[0].ndim:
+                self.last_rounding[rounded] = index, like
+            return rounded
         if like.type.is_float and self.tensors[index].type is not like.type:
             return self._converted("CAST", index, like)
         return index
@@ -176,11 +184,11 @@ class _Builder:
         return replace(op, inputs=inputs, outputs=outputs, intermediates=intermediates)
 
     def _shifted_tensor(self, tensor: Tensor) -> Tensor:
-        table = tensor.quantization
-        if table is None or table.details_type != "BlockwiseQuantization":
+        stored = tensor.quantization
+        if stored is None or stored.details_type != "BlockwiseQuantization":
             return tensor
-        moved = {name: self._shifted(table.details[name]) for name in ("scales", "zero_points")}
-        return replace(tensor, quantization=replace(table, details={**table.details, **moved}))
+        moved = {name: self._shifted(stored.details[name]) for name in ("scales", "zero_points")}
+        return replace(tensor, quantization=replace(stored, details={**stored.details, **moved}))
 
 
 def as_float(tensor: Tensor) -> Tensor:

@@ -8,8 +8,10 @@ import numpy as np
 from ..calibration import binning
 from ..calibration.histograms import Histogram
 from ..errors import DataError, quoted
-from .measures import TOP, LayerMeasures, OutputMeasures, Sums
+from .layer_measures import LayerMeasures
+from .measures import TOP, OutputMeasures
 from .report import SNR_LIMIT, Bars, Layer, Output
+from .sums import Sums
 
 _BARS = 64
 
@@ -28,7 +30,7 @@ class _Mean:
 
 
 def _snr(sums: Sums, noise: float) -> float | None:
-    if not sums.count or math.isnan(noise):
+    if not sums.values or math.isnan(noise):
         return None
     if not (noise and sums.signal):
         return -SNR_LIMIT if noise else SNR_LIMIT
@@ -60,9 +62,9 @@ class OutputTotals:
             return
         self._sums += np.sum(measures.sums, axis=1, dtype=np.float64)
         self._records += count
-        means, sums, some = self._means, measures.sums, measures.sums.count > 0
-        means["mae"].add(measures.absolute[some] / sums.count[some])
-        means["mse"].add(sums.noise[some] / sums.count[some])
+        means, sums, some = self._means, measures.sums, measures.sums.values > 0
+        means["mae"].add(measures.absolute[some] / sums.values[some])
+        means["mse"].add(sums.noise[some] / sums.values[some])
         interval = measures.interval[some].astype(np.float64)
         means["mpeir"].add(measures.peak[some] / np.where(interval > 0, interval, 1))
 
@@ -106,9 +108,9 @@ class LayerTotals:
     def add(self, count: int, measures: LayerMeasures | None) -> None:
         if measures is None:
             return
-        by_block = np.sum([*measures.sums, measures.noise_alone, measures.clipped], axis=1, dtype=np.float64)
-        starts = np.cumsum(measures.blocks) - measures.blocks
-        self._sums[:, list(measures.layers)] += np.add.reduceat(by_block, starts, axis=1)
+        by_row = np.sum([*measures.sums, measures.noise_alone, measures.clipped], axis=1, dtype=np.float64)
+        starts = np.cumsum(measures.rows) - measures.rows
+        self._sums[:, list(measures.layers)] += np.add.reduceat(by_row, starts, axis=1)
         self._records[list(measures.layers)] += count
         for row, number in enumerate(measures.layers):
             self._windows[number].add(binning.Window(*(array[:, row] for array in measures.windows)))
@@ -120,7 +122,7 @@ class LayerTotals:
             **facts,
             **_figures(sums),
             snr_alone=_snr(sums, noise_alone),
-            clipped=clipped / sums.count if sums.count and not math.isnan(clipped) else None,
+            clipped=clipped / sums.values if sums.values and not math.isnan(clipped) else None,
             records=int(self._records[number]),
             histogram=_bars(self._windows[number].histogram()),
         )
