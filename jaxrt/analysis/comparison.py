@@ -30,7 +30,6 @@ from .report import Layer, Output, Report
 from .totals import LayerTotals, OutputTotals, check_scored
 
 _SIDES = ("first", "second")
-_KEPT_BATCHES = 4  # more than a runner has in flight
 
 
 def compare(
@@ -150,7 +149,7 @@ def _open(data: Any, model: Model, options: DataOptions | None) -> tuple[Records
 def _stream(
     pair: _Pair, runner: Runner, records: Records, read_as: tuple[Tensor, ...], settings: Settings
 ) -> Iterator[tuple[Batch, Measures]]:
-    recent: deque[Batch] = deque(maxlen=_KEPT_BATCHES)
+    running: deque[Batch] = deque()
     input_errors: list[JaxrtError] = []
 
     def for_both() -> Iterator[Batch]:
@@ -161,18 +160,21 @@ def _stream(
                     last = batch.start + batch.count - 1
                     with located(f"records {batch.start} to {last}, for the {side} model"):
                         inputs += map(for_input, batch.inputs, read_as, targets)
-                recent.append(replace(batch, inputs=tuple(inputs)))
-                yield recent[-1]
+                running.append(replace(batch, inputs=tuple(inputs)))
+                yield running[-1]
         except JaxrtError as error:
             input_errors.append(error)
             raise
 
     try:
-        yield from runner.stream(for_both())
+        for batch, measures in runner.stream(for_both()):
+            if running[0].start + running[0].count == batch.start + batch.count:
+                running.popleft()
+            yield batch, measures
     except JaxrtError as error:
         if input_errors:
             raise
-        _blame(pair, list(recent), settings)
+        _blame(pair, list(running), settings)
         raise ModelError(
             f"each model runs, but the second's layers do not take the first's values ({error}). "
             "Their names seem to mean other things; compare with --outputs-only (outputs_only=True)."

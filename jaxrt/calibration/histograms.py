@@ -30,12 +30,11 @@ class Histogram:
         outer = np.minimum(outer, np.finfo(np.float32).max)
         return np.where(self.bins < 0, -outer, inner), np.where(self.bins < 0, -inner, outer)
 
-    def below(self, bounds: np.ndarray) -> np.ndarray:
+    def below(self, bounds: np.ndarray, within: tuple[float, float] = (-np.inf, np.inf)) -> np.ndarray:
         """How many values are below each bound, if each bin's are spread evenly over it."""
-        lower, upper = self.edges()
+        edges = np.clip(self.edges(), *within).T.ravel()
         ends = np.cumsum(self.counts, dtype=np.float64)
-        upper = np.maximum(upper, np.nextafter(lower, np.inf))
-        return np.interp(bounds, np.c_[lower, upper].ravel(), np.c_[ends - self.counts, ends].ravel())
+        return np.interp(bounds, edges, np.c_[ends - self.counts, ends].ravel(), left=0)
 
 
 def bins_of(values: np.ndarray) -> np.ndarray:

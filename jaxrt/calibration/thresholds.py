@@ -1,0 +1,137 @@
+"""One range from a tensor's histogram. Each method takes the exact extremes too, and stays within them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .histograms import Histogram, bins_of, joined
+
+Bounds = tuple[float, float]
+Cost = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Of each pair of a lower and an upper bound."""
+
+_DOUBLINGS = 16
+_ROUNDS = 3
+_PARTS_OF_A_STEP = 8
+_MOST_CLIPPED = 0.01
+
+
+@dataclass(frozen=True)
+class Grid:
+    steps: int
+    is_symmetric: bool
+
+    def span(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a quantizer makes of a range: it takes zero in."""
+        reach = np.maximum(-low, high)
+        return (-reach, reach) if self.is_symmetric else (np.minimum(low, 0), np.maximum(high, 0))
+
+
+GRIDS = {"uint8": Grid(255, False), "int8": Grid(255, False), "int16": Grid(65534, True)}
+
+
+def with_extremes(histogram: Histogram, minima: np.ndarray, maxima: np.ndarray) -> Histogram:
+    """A sampled tensor's outliers may be missing from its counts, but each run's extremes are exact."""
+    with np.errstate(invalid="ignore"):
+        tiny = np.maximum(np.abs(minima), np.abs(maxima)) / 2**14  # these may have counted as zero
+        for extremes in (minima, maxima):
+            bins, counts = np.unique(bins_of(extremes[np.abs(extremes) > tiny]), return_counts=True)
+            histogram = joined(histogram, Histogram(bins, counts), np.maximum)
+    return histogram
+
+
+def value_percentile(histogram: Histogram, extremes: Bounds, percents: Bounds) -> Bounds:
+    """Interpolated within a bin."""
+    lower, upper = np.clip(histogram.edges(), *extremes)
+    ends = np.cumsum(histogram.counts, dtype=np.float64)
+
+    def at(percent: float) -> float:
+        if percent in (0, 100):
+            return extremes[percent == 100]
+        rank = ends[-1] * percent / 100
+        i = min(int(np.searchsorted(ends, rank)), len(ends) - 1)
+        return float(upper[i] - (upper[i] - lower[i]) * (ends[i] - rank) / histogram.counts[i])
+
+    return at(percents[0]), at(percents[1])
+
+
+def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
+    """The range with the least squared error, of clipping and rounding together.
+
+    A value beyond a bound costs the square of its distance, one that rounds to zero its own square,
+    and any other step^2 / 12.
+    """
+    centres = np.clip(histogram.edges(), *extremes).mean(axis=0)
+    terms = histogram.counts * centres ** np.arange(3)[:, None]
+
+    def beyond(bounds: np.ndarray, side: int) -> np.ndarray:
+        """The count, the sum and the sum of squares, added up from the far end so that nothing cancels."""
+        outward = side * centres[::side]
+        sums = np.c_[np.cumsum(terms[:, ::-side], axis=1)[:, ::-1], np.zeros(3)]
+        return sums[:, np.searchsorted(outward, side * bounds, "right")]
+
+    by_magnitude = np.argsort(np.abs(centres))
+    small = np.c_[np.zeros(3), np.cumsum(terms[:, by_magnitude], axis=1)]
+
+    def cost(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        low, high = grid.span(low, high)
+        step = (high - low) / grid.steps
+        vanishing, _, error = small[:, np.searchsorted(np.abs(centres[by_magnitude]), step / 2)]
+        rounded = small[0, -1] - vanishing
+        for bounds, side in ((low, -1), (high, 1)):
+            count, total, squares = beyond(bounds, side)
+            error = error + np.maximum(squares - 2 * bounds * total + count * bounds**2, 0)
+            rounded = rounded - count
+        return error + np.maximum(rounded, 0) * step**2 / 12
+
+    return _search(cost, *(_candidates(extreme, side, 32) for extreme, side in zip(extremes, (-1, 1), strict=True)))
+
+
+def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
+    """The range whose rounded values diverge least from the clipped ones (Kullback-Leibler).
+
+    Both are counted in eighths of a step. In P, clipped values fall on the ends. In Q they are missing, and
+    each step's values are spread evenly over the eighths that hold any. Zeros are exact, and take no part.
+    """
+    nonzero = Histogram(*(array[histogram.bins != 0] for array in (histogram.bins, histogram.counts)))
+    count = nonzero.counts.sum()
+    if not count or grid.steps > 255:  # rounding so fine loses nothing that the bins could show
+        return extremes
+    shares = np.linspace(0, 1, grid.steps * _PARTS_OF_A_STEP + 1)
+
+    def cost(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        low, high = grid.span(low, high)
+        below = nonzero.below(low[:, None] + (high - low)[:, None] * shares, within=extremes)
+        below[:, 0] *= low > extremes[0]  # values that lie on the bound itself are not clipped
+        p = np.diff(below).reshape(len(below), grid.steps, -1)
+        kept = p.sum(axis=2, keepdims=True)
+        p[:, 0, 0] += below[:, 0]
+        p[:, -1, -1] += count - below[:, -1]
+        held = p > 0
+        # A step that holds only clipped values would make the divergence infinite.
+        q = np.where(kept > 0, kept, 0.5 * np.minimum(p.sum(axis=2, keepdims=True), 1))
+        q = q / np.maximum(held.sum(axis=2, keepdims=True), 1)
+        return (p * np.log(np.divide(p, q, out=np.ones_like(p), where=held))).sum(axis=(1, 2))
+
+    inner = value_percentile(nonzero, extremes, (100 * _MOST_CLIPPED, 100 - 100 * _MOST_CLIPPED))
+    lows, highs = (_candidates(extreme, side, 8) for extreme, side in zip(extremes, (-1, 1), strict=True))
+    return _search(cost, lows[lows <= inner[0]], highs[highs >= inner[1]])
+
+
+def _candidates(extreme: float, side: int, per_doubling: int) -> np.ndarray:
+    """From the extreme towards zero. A bound on the other side of zero costs no steps, and stays."""
+    count = _DOUBLINGS * per_doubling if side * extreme > 0 else 1
+    return extreme * 0.5 ** (np.arange(count) / per_doubling)
+
+
+def _search(cost: Cost, lows: np.ndarray, highs: np.ndarray) -> Bounds:
+    """Each bound in turn. Of equal costs, the wider range is taken."""
+    lows, highs = lows[lows <= highs[0]], highs[highs >= lows[0]]
+    low = lows[0]
+    for _ in range(_ROUNDS):
+        high = highs[np.argmin(cost(np.full_like(highs, low), highs))]
+        previous, low = low, lows[np.argmin(cost(lows, np.full_like(lows, high)))]
+        if low == previous:
+            break
+    return float(low), float(high)
