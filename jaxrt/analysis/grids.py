@@ -66,7 +66,9 @@ def bias_faults(subgraph: Subgraph) -> list[str]:
         if b >= len(op.inputs) or op.inputs[b] < 0:
             continue
         source, weights, bias = (subgraph.tensors[op.inputs[position]] for position in (x, 1, b))
-        if not all(t.is_quantized and t.quantization and t.quantization.scale for t in (source, weights, bias)):
+        if not all(
+            t.is_quantized and t.quantization and t.quantization.scale for t in (source, weights, bias)
+        ):
             continue
         expected, found = table(source)[0].max() * table(weights)[0].max(), table(bias)[0].max()
         if bias.raw is not None and bias.raw.any() and abs(found - expected) > _BIAS_TOLERANCE * expected:

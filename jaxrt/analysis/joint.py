@@ -93,7 +93,9 @@ class _Builder:
         second, live = self._second, varying(self._second)
         self._reference = {b[-1].index: a[-1].index for a, b in matching.layers}
         for a, b in matching.inputs:
-            self.alone[b.index] = self._rounded(self._real(a.index), b) if holds_reals(a) else self.offset + b.index
+            self.alone[b.index] = (
+                self._rounded(self._real(a.index), b) if holds_reals(a) else self.offset + b.index
+            )
         for op in second.operators:
             if op.kind in CONTROL_KINDS + RESOURCE_KINDS or live.isdisjoint(op.outputs):
                 continue
@@ -132,7 +134,8 @@ class _Builder:
         results = [tensors[index] for index in op.outputs if index >= 0]
         is_wide = [t.is_quantized and on_integers and bool(kernel.weights) for t in results]
         outputs = [
-            self._new(as_float(t) if is_real(t) or wide else t) for t, wide in zip(results, is_wide, strict=True)
+            self._new(as_float(t) if is_real(t) or wide else t)
+            for t, wide in zip(results, is_wide, strict=True)
         ]
         self.operators.append(replace(op, inputs=tuple(inputs), outputs=tuple(outputs), intermediates=()))
         for tensor, index, wide in zip(results, outputs, is_wide, strict=True):

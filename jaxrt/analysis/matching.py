@@ -42,7 +42,9 @@ def match(first: Subgraph, second: Subgraph, *, with_layers: bool) -> Matching:
 
     def left_over(chains: dict[int, Chain], side: int) -> tuple[str, ...]:
         matched = {pair[side] for pair in layers}
-        return tuple(c[0].name for c in dict.fromkeys(chains.values()) if c not in matched and holds_reals(c[0]))
+        return tuple(
+            c[0].name for c in dict.fromkeys(chains.values()) if c not in matched and holds_reals(c[0])
+        )
 
     return Matching(inputs, outputs, layers, (left_over(ours, 0), left_over(theirs, 1)))
 

@@ -82,7 +82,9 @@ class Report:
         write_page(self, path)
 
     def __repr__(self) -> str:
-        return f"<Report of {len(self.outputs)} outputs and {len(self.layers)} layers on {self.records} records>"
+        return (
+            f"<Report of {len(self.outputs)} outputs and {len(self.layers)} layers on {self.records} records>"
+        )
 
     def __str__(self) -> str:
         return as_text(self, 10)
@@ -90,7 +92,7 @@ class Report:
 
 def as_text(report: Report, shown: int) -> str:
     """The outputs, then the `shown` worst layers."""
-    columns = [
+    columns: list[tuple[str, str, Any]] = [
         ("MAE", "mae", _general),
         ("MSE", "mse", _general),
         ("MPEIR", "mpeir", _general),
@@ -99,7 +101,10 @@ def as_text(report: Report, shown: int) -> str:
         ("top-5", "top5_agreement", _percent),
     ]
     if any(output.first_accuracy is not None for output in report.outputs):
-        columns += [("accuracy 1st", "first_accuracy", _percent), ("accuracy 2nd", "second_accuracy", _percent)]
+        columns += [
+            ("accuracy 1st", "first_accuracy", _percent),
+            ("accuracy 2nd", "second_accuracy", _percent),
+        ]
     lines = _table("output", report.outputs, columns)
     if layers := report.layers[:shown]:
         columns = [

@@ -81,7 +81,7 @@ class OutputTotals:
             means["second_accuracy"].add(second[:, 0] == labels)
 
     def output(self) -> Output:
-        figures = {name: mean.value for name, mean in self._means.items()}
+        figures: dict[str, Any] = {name: mean.value for name, mean in self._means.items()}
         if not self.is_scored:
             figures |= {"first_accuracy": None, "second_accuracy": None}
         return Output(self.name, **figures, **_figures(Sums(*self._sums.tolist())), records=self._records)

@@ -15,7 +15,9 @@ class Channels:
     max_records: np.ndarray
 
 
-def channels_of(minima: np.ndarray, maxima: np.ndarray, min_records: np.ndarray, max_records: np.ndarray) -> Channels:
+def channels_of(
+    minima: np.ndarray, maxima: np.ndarray, min_records: np.ndarray, max_records: np.ndarray
+) -> Channels:
     """From tables [candidates, channels]. Of equal extremes, the lowest record's is kept."""
     lows, low_records = _lowest(minima, min_records)
     highs, high_records = _lowest(-maxima, max_records)

@@ -85,7 +85,9 @@ def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
             rounded = rounded - count
         return error + np.maximum(rounded, 0) * step**2 / 12
 
-    return _search(cost, *(_candidates(extreme, side, 32) for extreme, side in zip(extremes, (-1, 1), strict=True)))
+    return _search(
+        cost, *(_candidates(extreme, side, 32) for extreme, side in zip(extremes, (-1, 1), strict=True))
+    )
 
 
 def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:

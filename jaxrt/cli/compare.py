@@ -10,7 +10,6 @@ from ..errors import quoted
 from ..files import check_output
 from .data_options import data_options
 from .device_options import device_options, entry_options
-from .process import prepare_jax
 
 if TYPE_CHECKING:
     from ..analysis.report import Report
@@ -89,7 +88,6 @@ def command(
     from ..runtime.model import load
     from ..runtime.runner import Settings
 
-    prepare_jax()
     ours, theirs = (load(path, signature=signature, subgraph=subgraph) for path in (first, second))
     settings = Settings(device, batch_size, carry_state)
     report, timing = run_comparison(ours, theirs, data, labels, outputs_only, data_options, settings, True)

@@ -49,7 +49,9 @@ def command(
     from ...runtime.model import load
 
     if (first_input_data is None) != (second_input_data is None):
-        raise JaxrtError("Input data path should be given for both first_model and second_model, or for none.")
+        raise JaxrtError(
+            "Input data path should be given for both first_model and second_model, or for none."
+        )
     if input_data_format.lower() not in _FORMATS:
         raise JaxrtError(f"Unsupported input format. Expected one of {', '.join(_FORMATS)}.")
     options = DataOptions(format=_FORMATS[input_data_format.lower()])
@@ -60,7 +62,10 @@ def command(
     prepare_jax()
     first, second = load(first_model), load(second_model)
     _check_outputs(first, second)
-    ours, theirs = open_records(first_input_data, first, options), open_records(second_input_data, second, options)
+    ours, theirs = (
+        open_records(first_input_data, first, options),
+        open_records(second_input_data, second, options),
+    )
     if ours.count != theirs.count:
         raise DataError(f"{ours.name} holds {ours.count} records, but {theirs.name} holds {theirs.count}")
     metrics = [metric for metric in METRICS if printed[metric.flag]]
@@ -94,11 +99,13 @@ def command(
 
 def _check_outputs(first: "Model", second: "Model") -> None:
     if len(first.outputs) != len(second.outputs):
-        raise ModelError(f"Models have different output counts: {len(first.outputs)} and {len(second.outputs)}")
+        raise ModelError(
+            f"Models have different output counts: {len(first.outputs)} and {len(second.outputs)}"
+        )
     for a, b in zip(first.outputs, second.outputs, strict=True):
         if a.type is not b.type:
             raise ModelError(
-                f"Output dtype mismatch: {a.describe()} and {b.describe()}. `jaxrt compare` takes such a pair."
+                f"Output dtype mismatch: {a.describe()} and {b.describe()}. Use `jaxrt compare` for these."
             )
         if a.dtype.kind == "c":
             raise UnsupportedError(f"Unsupported data type: {a.describe()}. `jaxrt compare` takes it.")
