@@ -42,7 +42,7 @@ def looks_like_csv(text: str) -> bool:
 
 
 def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
-    finder, name = FileFinder(path), quoted(path)
+    finder, name = FileFinder(path, inputs.working_directory), quoted(path)
     passes: dict[int, dict[int, _Entry]] = defaultdict(dict)
     for entry in _entries(name, text, finder):
         with located(f"{name}, line {entry.line}"):

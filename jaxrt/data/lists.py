@@ -29,7 +29,8 @@ def read_list(path: Path, text: str, limit: int | None = None, inputs: Inputs | 
     """The files of each record; all exist. Without `inputs`, a line may name any number."""
     count = len(inputs.tensors) if inputs else None
     order: list[int] = []
-    finder, name, lines = FileFinder(path), quoted(path), list(numbered_lines(text))
+    finder = FileFinder(path, inputs.working_directory if inputs else "")
+    name, lines = quoted(path), list(numbered_lines(text))
     has_paths = any(_PATH_SIGN.search(line) for _, line in lines)
     rows: list[Row] = []
     for number, line in lines:

@@ -1,10 +1,11 @@
 """Any form of data as a stream of records that fit a model."""
 
 import math
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 from ..errors import DataError
 from ..runtime.batch import Shapes
@@ -13,25 +14,59 @@ from .forms import open_source
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead
-from .sources import Batches, SizeFor, Source
+from .sources import Batches, SizeFor, Source, Streamed
 from .spool import spooled
 
 _SPOOL_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What another process needs to open the same records."""
+
+    path: str | None  # None for random data
+    options: DataOptions
+    working_directory: str
+
+    def open(self, model: Model) -> "Records":
+        path = self.path and os.path.join(self.working_directory, self.path)
+        return _open(path, model, self.options, self.working_directory)
+
+
+@dataclass(frozen=True)
 class Records:
-    """Iterate for one record at a time, or take `batches`. There is always at least one, or an error."""
+    """Iterate for one record at a time, or take `batches`. Data without any is an error.
+
+    These are the data set's records from number `start` to before `limit`, under its own numbers.
+    """
 
     source: Source
     name: str
     limit: int | None = None
+    start: int = field(default=0, kw_only=True)
+    origin: Origin | None = field(default=None, kw_only=True)  # None if only this process can read them
 
     @property
     def count(self) -> int | None:
         """None if only reading the records can tell."""
-        count = self.source.count
-        return count if count is None or self.limit is None else min(count, self.limit)
+        stop = self._stop
+        return None if self.source.count is None or stop is None else stop - self.start
+
+    def window(self, start: int, stop: int) -> "Records":
+        """Records `start` to before `stop` of the data set. A form that can seek reads no others."""
+        return replace(self, start=start, limit=stop)
+
+    @contextmanager
+    def counted(self) -> Iterator["Records"]:
+        """The same records with a `count`, at the price of a pass over them if it is not known."""
+        if self.count is not None:
+            yield self
+            return
+        with self.replayable() as records:
+            if records.count is None:
+                count = sum(batch.count for batch in records._batches(_spool_size))
+                records = replace(records, source=replace(cast(Streamed, records.source), count=count))
+            yield records
 
     def __iter__(self) -> Iterator[Record]:
         with closing(self._batches(lambda _: 1)) as batches:
@@ -54,9 +89,15 @@ class Records:
             with closing(self._batches(_spool_size)) as batches, spooled(batches) as source:
                 yield replace(self, source=source)
 
+    @property
+    def _stop(self) -> int | None:
+        return min((end for end in (self.source.count, self.limit) if end is not None), default=None)
+
     def _batches(self, size_for: SizeFor) -> Batches:
+        if self.count == 0:  # a shard may be empty, though a data set may not
+            return
         is_empty = True
-        with closing(self.source.batches(size_for, self.count or self.limit)) as batches:
+        with closing(self.source.batches(size_for, self.start, self._stop)) as batches:
             for batch in batches:
                 is_empty = False
                 yield batch
@@ -68,8 +109,25 @@ def open_records(data: Any, model: Model, options: DataOptions | None = None) ->
     """`data` is a path, arrays, or an iterable of records; see docs/data.md. Records pass through."""
     if isinstance(data, Records):
         return data
+    options = options or DataOptions()
+    records = _open(data, model, options)
+    if data is None or _is_stored(data):
+        with suppress(FileNotFoundError):  # the working directory may have been deleted
+            return replace(records, origin=Origin(data and os.fspath(data), options, os.getcwd()))
+    return records
+
+
+def _is_stored(data: Any) -> bool:
+    """Whether `data` is a path that means the same to another process, as a pipe or /dev/stdin does not."""
+    if not isinstance(data, str | os.PathLike):
+        return False
+    is_private = os.fspath(data).startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+    return not is_private and (os.path.isfile(data) or os.path.isdir(data))
+
+
+def _open(data: Any, model: Model, options: DataOptions, working_directory: str = "") -> Records:
     executable = executable_of(model)
-    inputs = Inputs(executable.graph, executable.entry, options or DataOptions())
+    inputs = Inputs(executable.graph, executable.entry, options, working_directory)
     source, name = open_source(data, inputs)
     if source.count == 0:
         raise DataError(f"{name} holds no records")

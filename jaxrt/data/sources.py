@@ -1,4 +1,4 @@
-"""The three ways in which a form of data gives its records, and how each fills batches."""
+"""The ways in which a form of data gives its records, and how each fills batches."""
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -30,8 +30,8 @@ class Source(Protocol):
     def repeatable(self) -> bool:
         """Whether another pass is sure to give the same records."""
 
-    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
-        """The records before `stop`, which is at most `count`."""
+    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+        """The records from `start` to before `stop`, which is at most `count`."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Indexed:
     def of(cls, count: int, read: Callable[[int], Record], place: Callable[[int], str]) -> "Indexed":
         return cls(count, lambda: nullcontext(lambda index, _: read(index)), place)
 
-    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
         stop = self.count if stop is None else stop
-        filler = _Filler(size_for, stop)
+        filler = _Filler(size_for, start, stop)
         with self.open() as read:
-            for index in range(stop):
+            for index in range(start, stop):
                 slot = filler.slot()
                 try:
                     record = read(index, slot)
@@ -74,13 +74,13 @@ class Sliced:
     open: Callable[[], AbstractContextManager[Callable[[int, int], tuple[np.ndarray, ...]]]]
     repeatable = True
 
-    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
         stop = self.count if stop is None else stop
         size = size_for(self.shapes)
         with self.open() as read:
-            for start in range(0, stop, size):
-                end = min(start + size, stop)
-                yield Batch(start, end - start, read(start, end))
+            for first in range(start, stop, size):
+                end = min(first + size, stop)
+                yield Batch(first, end - first, read(first, end))
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,38 @@ class Streamed:
     count: int | None = None
     repeatable: bool = False
 
-    def batches(self, size_for: SizeFor, stop: int | None) -> Batches:
-        filler, left = _Filler(size_for, stop), math.inf if stop is None else stop
+    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+        filler, position = _Filler(size_for, start, stop), 0
         with closing(self.chunks()) as chunks:
             try:
                 for count, arrays in chunks:
-                    yield from filler.add(int(min(count, left)), arrays)
-                    left -= count
-                    if left <= 0:
+                    end = count if stop is None else min(count, stop - position)
+                    if (skipped := max(0, start - position)) < end:
+                        yield from filler.add(end - skipped, tuple(array[skipped:] for array in arrays))
+                    position += count
+                    if stop is not None and position >= stop:
                         break
             except Exception:
                 yield from filler.flush()
                 raise
         yield from filler.flush()
+
+
+@dataclass(frozen=True)
+class Held:
+    """Records that were read elsewhere. They keep their numbers, and can be pickled."""
+
+    held: Batch
+    repeatable = True
+
+    @property
+    def count(self) -> int:
+        return self.held.start + self.held.count
+
+    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+        low, high = start - self.held.start, (self.count if stop is None else stop) - self.held.start
+        inside = Batch(start, high - low, tuple(array[low:high] for array in self.held.inputs))
+        yield from inside.split(size_for(self.held.shapes))
 
 
 def aligned_empty(shape: Iterable[int], dtype: np.dtype[Any]) -> np.ndarray:
@@ -115,12 +134,13 @@ def aligned_empty(shape: Iterable[int], dtype: np.dtype[Any]) -> np.ndarray:
 class _Filler:
     """Gathers records into batches. A batch is handed over for good: its memory is never reused."""
 
-    def __init__(self, size_for: SizeFor, stop: int | None) -> None:
+    def __init__(self, size_for: SizeFor, start: int, stop: int | None) -> None:
         self._size_for, self._stop = size_for, stop
         self._shapes: Shapes | None = None
         self._dtypes: list[np.dtype[Any]] = []
         self._arrays: tuple[np.ndarray, ...] | None = None
-        self._start = self._filled = self._size = self._room = 0
+        self._start = start
+        self._filled = self._size = self._room = 0
 
     def slot(self) -> Record | None:
         """Where the next record goes if it has the shapes of the last."""

@@ -69,19 +69,21 @@ def excerpt(text: str) -> str:
 class FileFinder:
     """Finds the files that a list names: from the working directory, as ONE does, or else beside the list."""
 
-    def __init__(self, listing: Path) -> None:
+    def __init__(self, listing: Path, working_directory: str = "") -> None:
         folder = os.path.dirname(listing) or "."
-        self._folder = None if os.path.samefile(folder, ".") else folder
+        self._working_directory = working_directory
+        self._folder = None if os.path.samefile(folder, working_directory or ".") else folder
         self._listing, self._has_warned = listing, False
 
     def find(self, name: str) -> str | None:
         for spelling in _spellings(name):
-            beside = os.path.join(self._folder, spelling) if self._folder else spelling
-            if os.path.isfile(spelling):
-                if beside != spelling and os.path.isfile(beside) and not os.path.samefile(spelling, beside):
+            here = os.path.join(self._working_directory, spelling)
+            beside = os.path.join(self._folder, spelling) if self._folder else here
+            if os.path.isfile(here):
+                if beside != here and os.path.isfile(beside) and not os.path.samefile(here, beside):
                     self._warn_of_two(spelling)
-                return spelling
-            if beside != spelling and os.path.isfile(beside):
+                return here
+            if beside != here and os.path.isfile(beside):
                 return beside
         return None
 
