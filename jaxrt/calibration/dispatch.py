@@ -1,0 +1,143 @@
+"""Share the records out over an executor's workers, and join what comes back."""
+
+import math
+import re
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
+
+from ..data.records import Records
+from ..data.sources import Held
+from ..errors import JaxrtError, printable, warn
+from ..runtime.batch import Shapes
+from ..runtime.model import Model
+from ..runtime.progress import progress_bar
+from .ranges import Ranges
+from .workers import Job, Measure, Outcome, Parcel, Task, lent, perform
+
+_SENT_VALUES = 1 << 21  # in a piece that travels with its task
+_UNCOUNTED_PIECE = 256
+_JOINED_AT_ONCE = 32
+
+
+def measure_on(
+    executor: Executor, model: Model, records: Records, measure: Measure, progress: bool
+) -> tuple[Ranges, int]:
+    """What `measure(model, records)` gives or raises, and the number of processes that took part."""
+    if not isinstance(executor, Executor):
+        raise JaxrtError(
+            f"the executor is a {type(executor).__name__}, expected a concurrent.futures.Executor. "
+            "For Dask, pass client.get_executor()."
+        )
+    key, job = uuid.uuid4().hex, Job(model, records if records.origin else None, measure)
+    parts: list[Ranges] = []
+    messages: list[str] = []
+    workers = set()
+    try:
+        with (
+            lent(key, job),
+            closing(_tasks(key, records)) as tasks,
+            closing(_outcomes(executor, job, tasks)) as outcomes,
+            progress_bar(records.count, progress) as bar,
+        ):
+            for task, outcome in outcomes:
+                messages += outcome.warnings
+                if outcome.error:
+                    raise outcome.error
+                assert outcome.ranges is not None
+                parts.append(outcome.ranges)
+                if len(parts) == _JOINED_AT_ONCE:
+                    parts = [_joined(parts)]
+                workers.add(outcome.worker)
+                bar.update(task.stop - task.start)
+    finally:
+        _relay(messages)
+    return _joined(parts), len(workers)
+
+
+def _tasks(key: str, records: Records) -> Generator[Task, None, None]:
+    count = records.count
+    # Near the square root: enough pieces to keep many workers even, each long enough to be worth sending.
+    size = _UNCOUNTED_PIECE if count is None else 1 << math.isqrt(count - 1).bit_length()
+    if records.origin and count:
+        end = records.start + count
+        yield from (Task(key, start, min(start + size, end)) for start in range(records.start, end, size))
+        return
+
+    def size_for(shapes: Shapes) -> int:
+        return max(1, min(size, _SENT_VALUES // max(1, sum(map(math.prod, shapes)))))
+
+    with closing(records.batches(size_for)) as batches:
+        yield from (Task(key, batch.start, batch.start + batch.count, Held(batch)) for batch in batches)
+
+
+def _outcomes(
+    executor: Executor, job: Job, tasks: Iterator[Task]
+) -> Generator[tuple[Task, Outcome], None, None]:
+    """In order, so that the first failure is the one that a single process would meet.
+
+    An executor does not tell how many workers it has. Each one that answers makes room for two more tasks,
+    which keeps all busy without reading far ahead.
+    """
+    parcel = cache(lambda: Parcel.of(job))
+    running: dict[Future[Outcome], tuple[int, Task]] = {}
+    finished: dict[int, tuple[Task, Outcome]] = {}
+    workers: set[str] = set()
+    numbered, turn, has_failed = enumerate(tasks), 0, False
+
+    def submit(number: int, task: Task) -> None:
+        with _blaming_executor(task):
+            running[executor.submit(perform, task)] = number, task
+
+    try:
+        while True:
+            while not has_failed and len(running) < 2 * len(workers) + 2 and (item := next(numbered, None)):
+                submit(*item)
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                number, task = running.pop(future)
+                with _blaming_executor(task):
+                    outcome = future.result()
+                workers.add(outcome.worker)
+                if outcome.ranges is None and outcome.error is None:
+                    submit(number, replace(task, parcel=parcel()))
+                else:
+                    finished[number] = replace(task, held=None), outcome
+                    has_failed |= outcome.error is not None
+            while turn in finished:
+                yield finished.pop(turn)
+                turn += 1
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@contextmanager
+def _blaming_executor(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        found = printable(f"{type(error).__name__}: {error}")
+        raise JaxrtError(
+            f"the executor failed on records {task.start} to {task.stop - 1} ({found}). "
+            "Check that its workers are alive, have enough memory and can import jaxrt."
+        ) from error
+
+
+def _joined(parts: list[Ranges]) -> Ranges:
+    """Consecutive parts, which need not begin at record 0."""
+    joined = Ranges.merge(*parts, renumber=True)
+    return replace(joined, records=joined.records + parts[0].records[0])
+
+
+def _relay(messages: list[str]) -> None:
+    """Every piece may have much the same to say, so messages that differ only in numbers are given once."""
+    kinds: dict[str, list[str]] = {}
+    for message in dict.fromkeys(messages):
+        kinds.setdefault(re.sub(r"\d+", "", message), []).append(message)
+    for first, *others in kinds.values():
+        warn(first + (f" (and {len(others)} more like this, from later records)" if others else ""))
