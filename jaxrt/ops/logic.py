@@ -49,7 +49,9 @@ def logical_or(a: Array, b: Array) -> Array:
 @operator("SELECT")
 def select(condition: Array, a: Array, b: Array) -> Array:
     """A vector of conditions chooses along the first axis, where broadcasting would take the last."""
-    if condition.ndim == 1:
+    if condition.size == 1:
+        condition = condition.reshape(())
+    elif condition.ndim == 1:
         condition = jnp.expand_dims(condition, range(1, a.ndim))
     return jnp.where(condition, a, b)
 

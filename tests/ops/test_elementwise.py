@@ -58,10 +58,11 @@ def test_arithmetic(draw):
 @family
 def test_logic(draw):
     comparisons = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
-    shape = draw.shape(2, 4)
-    choices = pair(draw, "float32 int8 int32 int64 bool")
-    rows = [draw.fed(shape, choices[0].dtype) for _ in range(2)]
-    condition = draw.broadcasting_to(np.broadcast_shapes(*(x.shape for x in choices)))
+    shape = [*draw.shape(1, 3), 2]  # for a single value, LiteRT keeps the declared shape
+    dtype = draw.dtype("float32 int8 int32 int64 bool")
+    choices = [draw.fed(sizes, dtype) for sizes in (draw.broadcasting_to(shape), shape)]
+    rows = [draw.fed(shape, dtype) for _ in range(2)]
+    condition = draw.broadcasting_to(shape)
     check(
         draw,
         [
@@ -69,9 +70,9 @@ def test_logic(draw):
             Case("LOGICAL_AND", pair(draw, "bool")),
             Case("LOGICAL_OR", pair(draw, "bool")),
             Case("LOGICAL_NOT", [draw.fed(shape, "bool")]),
-            Case("SELECT", [draw.fed(shape, "bool"), *rows], out=[rows[0].dtype]),
-            Case("SELECT", [draw.fed(shape[:1], "bool"), *rows], out=[rows[0].dtype]),
-            Case("SELECT_V2", [draw.fed(condition, "bool"), *choices], out=[choices[0].dtype]),
+            Case("SELECT", [draw.fed(shape, "bool"), *rows], out=[dtype]),
+            Case("SELECT", [draw.fed(shape[:1], "bool"), *rows], out=[dtype]),
+            Case("SELECT_V2", [draw.fed(condition, "bool"), *choices], out=[dtype]),
         ],
     )
 
@@ -133,6 +134,10 @@ def test_floor_division_near_whole_quotients_and_infinities():
     quotient = builder.op("FLOOR_DIV", [builder.input([6]), builder.input([6])])
     a, b = np.float32([[1, 0.3, np.inf, 1, -1, 7], [0.1, 0.1, 1, -np.inf, np.inf, -2]])
     assert_agrees(builder.graph(quotient), [(a, b)], tolerance=0, batched=False)
+
+
+def test_select_has_the_shape_of_its_choices():
+    assert run("SELECT", np.array([False]), int32(1), int32(2), out=[np.int32])[0].tolist() == 2
 
 
 def test_int64_arithmetic_keeps_all_its_bits():
