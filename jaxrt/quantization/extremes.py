@@ -49,7 +49,7 @@ def bound_infinities(op: Op) -> None:
         return
     for position, constant in float_constants(op):
         if np.isinf(values := constant.tensor.data).any():
-            reach = 1 + sum(max(map(abs, _bounds(value))) for value in floats(op.operands))
+            reach = 1 + sum(max(map(abs, _bounds(value))) for value in op.operands)
             reach = min(2 * reach, -_LOWEST)
             op.inputs[position] = constant.storing(np.clip(values, -reach, reach), FLOAT32)
 
