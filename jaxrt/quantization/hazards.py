@@ -96,7 +96,7 @@ class Hazards:
             )
         if self._float:
             counts = ", ".join(f"{kind} ({n} times)" if n > 1 else kind for kind, n in self._float.items())
-            warn(f"these operators have no integer form here, and read and write float32: {counts}")
+            warn(f"these operators cannot be integer in this model, and read and write float32: {counts}")
 
 
 def warn_of_outliers(recorded: Graph, ranges: Ranges) -> None:

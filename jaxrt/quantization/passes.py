@@ -10,6 +10,7 @@ from .boundaries import set_input_types, set_output_types, types_for
 from .draft import Draft, Op, Value, floats
 from .extremes import bound_infinities, check_ranges, narrow_masks
 from .hazards import Hazards
+from .loops import loop_controls
 from .preparation import (
     FLOAT,
     clear_tables,
@@ -86,7 +87,7 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             "the model has no recorded ranges. Give calibration data or saved ranges, or record them first."
         )
     callees = {callee for subgraph in graph.subgraphs for op in subgraph.operators for callee in op.callees}
-    hazards = Hazards()
+    hazards, controls = Hazards(), loop_controls(drafts)
     for draft in drafts:
         subgraph = draft.subgraph
         if draft.index in callees:
@@ -100,13 +101,15 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             ]
             others = replace(settings, input_types=shared[0], output_types=shared[1])
             types = check_boundaries(graph, others, draft.index)
-        _quantize_subgraph(draft, settings, *types, hazards)
+        layers = _choose_precisions(draft, settings, controls, hazards)
+        _quantize_subgraph(draft, layers, settings, *types, hazards)
     hazards.report()
     return close_drafts(graph, drafts)
 
 
 def _quantize_subgraph(
     draft: Draft,
+    layers: Mapping[Op, Precision],
     settings: Settings,
     input_types: list[TensorType],
     output_types: list[TensorType],
@@ -114,7 +117,6 @@ def _quantize_subgraph(
 ) -> None:
     rules = rules_for(settings)
     check_ranges(draft)
-    layers = _choose_precisions(draft, settings, hazards)
     integer = {op: precision for op, precision in layers.items() if precision.type.is_integer}
     narrow_masks(draft, {op: precision.type for op, precision in layers.items()}, settings.as_one)
     hazards.inspect_ranges(draft)
@@ -153,13 +155,15 @@ def _quantize_subgraph(
             value.update(quantization=without_range(value.table) if value.table.scale else None)
 
 
-def _choose_precisions(draft: Draft, settings: Settings, hazards: Hazards) -> dict[Op, Precision]:
+def _choose_precisions(
+    draft: Draft, settings: Settings, controls: set[Op], hazards: Hazards
+) -> dict[Op, Precision]:
     """For each operator that has a float operand."""
     layers = {}
     for op in draft.operators():
         if not (operands := floats(op.operands)):
             continue
-        layers[op] = precision_of(op, settings)
+        layers[op] = FLOAT if op in controls else precision_of(op, settings)
         if requested_precision(op, settings).type.is_float:
             continue
         if layers[op].type.is_float:

@@ -66,10 +66,15 @@ def remove_redundant_conversions(draft: Draft) -> None:
             earlier
             and earlier.is_float
             and result.is_float
-            and (earlier.producer or result not in draft.outputs)
+            and not _is_passed_through(earlier, result, draft)
         ):
             replacements[result] = earlier
     draft.redirect(replacements)
+
+
+def _is_passed_through(source: Value, result: Value, draft: Draft) -> bool:
+    """ONE rounds a model's input that is also its output."""
+    return draft.index == 0 and source in draft.inputs and result in draft.outputs
 
 
 def joins(op: Op, rules: Rules) -> bool:

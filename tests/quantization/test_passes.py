@@ -281,3 +281,26 @@ def test_a_tensor_without_a_range_keeps_its_operators_float():
     with pytest.warns(jaxrt.JaxrtWarning, match="no recorded range.*'b'"):
         model = quantized(jaxrt.Model(graph.with_tensors({(0, b.index): replace(b, quantization=None)})))
     assert [step.split()[-1] for step in steps(model)] == ["uint8", "float32", "float32", "float32", "uint8"]
+
+
+def test_what_ends_a_loop_stays_float():
+    """Its counter was recorded up to 9.9, and would saturate there, short of 10."""
+    condition, body, net = Recorded(), Recorded(), Recorded()
+    counter, _ = (condition.source(name, 0, 9.9) for name in "ix")
+    goes_on = condition.op("LESS", [counter, np.float32(10)], out=condition.tensor((), bool, "goes_on"))
+    results = [
+        body.op("ADD", [body.source(name, 0, 9), np.float32(1)], out=body.ranged(f"next_{name}", 1, 9.9))
+        for name in "ix"
+    ]
+    inputs, outputs = [net.source(name, 0, 1) for name in "ix"], [net.ranged(name, 10, 11) for name in "jy"]
+    net.op("WHILE", inputs, "WhileOptions", out=outputs, cond_subgraph_index=1, body_subgraph_index=2)
+    model = net.model(*outputs, others=[condition.subgraph(goes_on), body.subgraph(*results)])
+    with pytest.warns(jaxrt.JaxrtWarning, match="float32: WHILE, LESS, ADD$"):
+        model = quantized(model)
+    assert steps(model, 1) == ["LESS goes_on bool"]
+    assert steps(model, 2) == [
+        "ADD next_i float32",
+        "QUANTIZE x_Quantize uint8",
+        "ADD next_x uint8",
+        "DEQUANTIZE next_x_Dequantize float32",
+    ]

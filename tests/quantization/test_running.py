@@ -23,7 +23,7 @@ def broad_net():
         return net.op(kind, inputs, table, out=net.tensor(shape, name=f"{kind}{len(net.tensors)}"), **options)
 
     x = net.input(shape, name="x")
-    conv = op("CONV_2D", [x, random(3, 3, 3, 3) / 4, None], "Conv2DOptions", **WINDOW)
+    conv = op("CONV_2D", [x, random(3, 3, 3, 3) / 4, random(3) / 4], "Conv2DOptions", **WINDOW)
     inputs = [conv, random(1, 3, 3, 3) / 3, random(3)]
     depth = op("DEPTHWISE_CONV_2D", inputs, "DepthwiseConv2DOptions", depth_multiplier=1, **WINDOW)
     padding = ints([0, 0], [1, 0], [1, 0], [0, 0])
