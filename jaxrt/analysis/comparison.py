@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..calibration.binning import runner_with_room
 from ..circle.sources import Source
 from ..data.conversion import for_input
 from ..data.inputs import located
@@ -85,7 +86,8 @@ def run_comparison(
 
     outputs = [OutputTotals(tensor.name) for tensor, _ in pair.matching.outputs]
     layers = LayerTotals(len(pair.measurer.spans))
-    runner, count = Runner(pair.joint, Hook(), pair.measurer, settings), 0
+    runner = runner_with_room(len(pair.measurer.spans), pair.joint, Hook(), pair.measurer, settings)
+    count = 0
     with progress_bar(records.count, progress) as bar:
         for batch, measures in _stream(pair, runner, records, read_as, settings):
             start, count = count, count + batch.count

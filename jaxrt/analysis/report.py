@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import printable
 from ..files import PathLike
+from .tables import aligned
 
 FORMAT_VERSION = 1
 SNR_LIMIT = 200.0  # dB; stands for "no error", since JSON has no infinity
@@ -130,9 +131,7 @@ def _table(title: str, items: Sequence[Any], columns: Sequence[tuple[str, str, A
     for item in items:
         values = [(getattr(item, key), show) for _, key, show in columns]
         rows.append([*("-" if v is None else show(v) for v, show in values), printable(item.name)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    # Names come last, so that they can be whole, to be copied into a configuration.
-    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+    return aligned(rows)
 
 
 def _general(value: float) -> str:

@@ -6,19 +6,23 @@ record alone, so the sums do not depend on order, batches or shards.
 """
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..runtime.frame import Hook
+from ..runtime.model import Model
+from ..runtime.runner import Finish, Runner, Settings
 from .extremes import LOWEST
 from .histograms import BIN_LIMIT, MANTISSA_BITS, SHIFT, Histogram
 
 _DOUBLINGS = 16
 _REACH = _DOUBLINGS << MANTISSA_BITS  # a window's slots are _REACH +- the bin above its base
 _LEFT_OUT = 0
-WINDOW_BYTES = 2 * _REACH * 4
+_BATCH_BYTES = 1 << 26
 
 
 class Window(NamedTuple):
@@ -56,6 +60,15 @@ def merge(first: Window, second: Window) -> Window:
         return _added(slots.at[_LEFT_OUT].set(_LEFT_OUT), window.counts)
 
     return Window(base, moved(first) + moved(second))
+
+
+def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: Settings) -> Runner:
+    """A graph of many small tensors takes large batches, whose windows would fill the memory."""
+    fitting = 1 << max(0, (_BATCH_BYTES // (8 * _REACH * max(1, windows))).bit_length() - 1)
+    runner = Runner(model, hook, finish, settings)
+    if settings.batch_size or runner.batch_size(tuple(t.shape for t in model.inputs)) <= fitting:
+        return runner
+    return Runner(model, hook, finish, replace(settings, batch_size=fitting))
 
 
 def _added(slots: Any, amounts: Any) -> Any:

@@ -18,6 +18,8 @@ from ..runtime.batch import Batch
 from ..runtime.model import Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, Settings
+from .binning import runner_with_room
+from .details import Detailed, Details
 from .ranges import Ranges
 from .recording import Measured, Recorder
 from .shortcuts import Plan, quick_plan
@@ -30,6 +32,8 @@ def calibrate(
     model: Model | Source,
     data: Any,
     *,
+    histograms: bool = False,
+    channels: bool = False,
     data_options: DataOptions | None = None,
     batch_size: int | None = None,
     device: str | None = None,
@@ -41,13 +45,17 @@ def calibrate(
     `data` is a path, an array of records, a tuple or dict of the model's inputs, or any iterable of records.
     NaN, infinities and the lowest float are left out of the ranges, and counted.
 
+    `histograms` also counts each float tensor's values, for the methods "value_percentile", "entropy" and
+    "mse". `channels` also keeps the extremes of each position along its last axis.
+
     `device` is "cpu" or "gpu"; the best there is by default. Recurrent state starts fresh for each
     record, unless `carry_state` hands it from one to the next. `progress` shows a bar on a terminal.
     """
     model = as_model(model)
     settings = Settings(device, batch_size, carry_state)
     check_calibratable(model)
-    return record_ranges(model, open_records(data, model, data_options), settings, progress)[0]
+    records = open_records(data, model, data_options)
+    return record_ranges(model, records, settings, progress, histograms=histograms, channels=channels)[0]
 
 
 def check_calibratable(model: Model) -> None:
@@ -91,21 +99,23 @@ def _facts(model: Model) -> _Facts:
 
 
 def record_ranges(
-    model: Model, records: Records, settings: Settings, progress: bool
+    model: Model, records: Records, settings: Settings, progress: bool, *, histograms: bool = False, channels: bool = False
 ) -> tuple[Ranges, Timing]:
     started = time.perf_counter()
     facts = _facts(model)
     runners: list[Runner] = []
+    details = Details(model.graph, executable_of(model).entry, histograms, channels)
 
     @cache
     def runner_for(plan: Plan) -> Runner:
-        runners.append(Runner(model, Recorder(plan), Recorder(plan), settings))
+        recorder = details.around(Recorder(plan))
+        runners.append(runner_with_room(details.windows, model, recorder, recorder, settings))
         return runners[-1]
 
     # A record cannot be done twice once the state has moved on.
     first = runner_for(() if settings.plain or settings.carry_state else facts.plan)
 
-    def measure(batches: Iterable[Batch]) -> Iterator[tuple[Batch, Measured]]:
+    def measure(batches: Iterable[Batch]) -> Iterator[tuple[Batch, Measured | Detailed]]:
         remaining, streak = iter(batches), 0
 
         def while_quick_pays() -> Iterator[Batch]:
@@ -122,8 +132,9 @@ def record_ranges(
     tally = Tally(model.graph)
     with progress_bar(records.count, progress) as bar:
         for batch, measured in measure(records.batches(first.batch_size)):
-            tally.add(batch.start + np.arange(batch.count), measured)
+            numbers = batch.start + np.arange(batch.count)
+            tally.add(numbers, details.take(numbers, measured))
             bar.update(batch.count)
-    ranges = tally.ranges(facts.fingerprint)
+    ranges = details.added_to(tally.ranges(facts.fingerprint))
     compiling = sum(runner.compile_seconds for runner in runners)
     return ranges, Timing(len(ranges.records), first.device, compiling, time.perf_counter() - started)

@@ -42,9 +42,13 @@ class Detailed:
     by_channel: dict[Place, Any]
     counted: tuple[Place, ...] = field(metadata={"static": True})
 
+    @property
+    def doubtful(self) -> Any:
+        return self.measured.doubtful
+
 
 @dataclass(frozen=True)
-class DetailRecorder(Hook):
+class _DetailRecorder(Hook):
     recorder: Recorder
     histograms: bool
     channels: bool
@@ -100,7 +104,7 @@ def _by_channel(values: Any) -> Any:
     return jnp.stack([jnp.where(kept, side, _INF).min(axes, initial=_INF) for side in (values, -values)])
 
 
-def copies_in(graph: Graph, entry: int) -> Copies:
+def _copies(graph: Graph, entry: int) -> Copies:
     subgraph = graph.subgraphs[entry]
     return tuple(
         ((entry, op.outputs[0]), (entry, op.inputs[0]))
@@ -109,29 +113,42 @@ def copies_in(graph: Graph, entry: int) -> Copies:
     )
 
 
-class DetailTally:
-    def __init__(self) -> None:
+class Details:
+    """The details of one calibration. With none wanted, it changes nothing."""
+
+    def __init__(self, graph: Graph, entry: int, histograms: bool, channels: bool) -> None:
+        self._wanted = bool(histograms), bool(channels)
+        self._places = list(columns_of(graph)) if any(self._wanted) else []
+        self._copies = _copies(graph, entry) if histograms else ()
+        self.windows = len(self._places) - len(self._copies) if histograms else 0
         self._totals: dict[Place, binning.Totals] = {}
         self._channels: dict[Place, Channels | None] = {}
 
-    def add(self, records: np.ndarray, detailed: Detailed) -> None:
-        """`detailed` holds NumPy arrays stacked over `records`."""
-        for row, place in enumerate(detailed.counted):
-            window = binning.Window(*(array[:, row] for array in detailed.windows or ()))
-            self._totals.setdefault(place, binning.Totals()).add(window)
-        for place, both in detailed.by_channel.items():
-            found = channels.channels_of(both[:, 0], -both[:, 1], records[:, None], records[:, None])
-            known = self._channels.get(place, found if both.size else None)
-            self._channels[place] = known and channels.joined(known, found)
+    def around(self, recorder: Recorder) -> Recorder | _DetailRecorder:
+        return _DetailRecorder(recorder, *self._wanted, self._copies) if any(self._wanted) else recorder
 
-    def added_to(self, ranges: Ranges, graph: Graph, hook: DetailRecorder) -> Ranges:
-        places = list(columns_of(graph))
-        if hook.histograms:
-            histograms = {place: totals.histogram() for place, totals in self._totals.items()}
-            for place, source in hook.copies:
-                if source in histograms:
-                    histograms[place] = histograms[source]
-            ranges = replace(ranges, histograms=tuple(map(histograms.get, places)))
-        if hook.channels:
-            ranges = replace(ranges, channel_extremes=tuple(map(self._channels.get, places)))
+    def take(self, records: np.ndarray, found: Measured | Detailed) -> Measured:
+        """Keep the details of NumPy arrays stacked over `records`, and return the rest."""
+        if isinstance(found, Measured):
+            return found
+        for row, place in enumerate(found.counted):
+            window = binning.Window(*(array[:, row] for array in found.windows or ()))
+            self._totals.setdefault(place, binning.Totals()).add(window)
+        for place, both in found.by_channel.items():
+            new = channels.channels_of(both[:, 0], -both[:, 1], records[:, None], records[:, None])
+            known = self._channels.get(place, new if both.size else None)
+            self._channels[place] = known and channels.joined(known, new)
+        return found.measured
+
+    def added_to(self, ranges: Ranges) -> Ranges:
+        with_histograms, with_channels = self._wanted
+        if with_histograms:
+            found = {place: totals.histogram() for place, totals in self._totals.items()}
+            for place, source in self._copies:
+                if source in found:
+                    found[place] = found[source]
+            held = {place: histogram for place, histogram in found.items() if len(histogram.bins)}
+            ranges = replace(ranges, histograms=tuple(map(held.get, self._places)))
+        if with_channels:
+            ranges = replace(ranges, channel_extremes=tuple(map(self._channels.get, self._places)))
         return ranges

@@ -1,6 +1,7 @@
 """`jaxrt info`"""
 
 import json
+import os
 from collections import Counter
 from typing import Any
 
@@ -9,15 +10,35 @@ import click
 from ..errors import printable, quoted
 
 
-@click.command(short_help="Describe a model: inputs, outputs, operators, and whether it runs.")
-@click.argument("path", metavar="MODEL")
+@click.command(short_help="Describe a model, or a file of ranges and the records that stretch them.")
+@click.argument("path", metavar="MODEL|MINMAX")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def command(path: str, as_json: bool) -> None:
-    """Describe a Circle or TFLite file, or an nnpackage, even if jaxrt cannot run it."""
-    from ..circle import read_graph
+    """Describe a Circle or TFLite file, or an nnpackage, even if jaxrt cannot run it.
 
-    facts = _model_facts(read_graph(path))
-    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(_model_lines(facts)))
+    For a min/max file, list each tensor's extremes and the records that they come from. The stretch says
+    how many times wider that is than the median record's range.
+    """
+    from ..calibration.ranges import Ranges
+    from ..circle import read_graph
+    from .ranges_info import ranges_facts, ranges_lines
+
+    if _is_no_model(path):
+        facts, lines = ranges_facts(Ranges.load(path)), ranges_lines
+    else:
+        facts, lines = _model_facts(read_graph(path)), _model_lines
+    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines(facts)))
+
+
+def _is_no_model(path: str) -> bool:
+    import h5py
+
+    from ..calibration.minmax_bin import is_dump
+
+    try:
+        return os.path.isfile(path) and (is_dump(path) or h5py.is_hdf5(path))
+    except OSError:
+        return False  # reading it as a model reports why
 
 
 def _tensor_facts(tensor: Any) -> dict[str, Any]:
