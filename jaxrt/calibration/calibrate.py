@@ -99,7 +99,13 @@ def _facts(model: Model) -> _Facts:
 
 
 def record_ranges(
-    model: Model, records: Records, settings: Settings, progress: bool, *, histograms: bool = False, channels: bool = False
+    model: Model,
+    records: Records,
+    settings: Settings,
+    progress: bool,
+    *,
+    histograms: bool = False,
+    channels: bool = False,
 ) -> tuple[Ranges, Timing]:
     started = time.perf_counter()
     facts = _facts(model)

@@ -31,6 +31,15 @@ def joined(first: Channels, second: Channels) -> Channels | None:
     return channels_of(*map(np.stack, zip(vars(first).values(), vars(second).values(), strict=True)))
 
 
+def renumbered(channels: Channels, records: np.ndarray, first: int) -> Channels:
+    """With the ascending `records` numbered from `first` on."""
+    lows, highs = (
+        np.where(held < 0, held, first + np.searchsorted(records, held))
+        for held in (channels.min_records, channels.max_records)
+    )
+    return Channels(channels.minima, channels.maxima, lows, highs)
+
+
 def _lowest(values: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     lowest = np.fmin.reduce(np.where(np.isfinite(values), values, np.float32(np.nan)), axis=0)
     holders = np.where(values == lowest, records, np.iinfo(np.int64).max).min(axis=0)

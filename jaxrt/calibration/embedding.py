@@ -25,29 +25,35 @@ def embed(
     ranges: Ranges | PathLike,
     *,
     method: str = "percentile",
-    min_percentile: float = 1.0,
-    max_percentile: float = 99.0,
+    min_percentile: float | None = None,
+    max_percentile: float | None = None,
     moving_avg_batch: int = 16,
     moving_avg_const: float = 0.1,
+    dtype: str = "uint8",
 ) -> "Model":
     """A copy of `model` with min/max on its float tensors, ready for a quantizer.
 
     `method` is "percentile" or "moving_average"; both give the bits that ONE's record-minmax gives.
-    Ranges from another model are refused.
+    "value_percentile", "entropy" and "mse" need ranges with histograms, and the last two suit the range to
+    the `dtype` that it will be quantized to. The percentiles are 1 and 99 by default, but 0.01 and 99.99
+    for values. Ranges from another model are refused.
     """
     from ..runtime.model import Model, as_model, executable_of  # the commands embed without JAX
 
     estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
     model = as_model(model)
-    return Model(embed_graph(model.graph, as_ranges(ranges), estimator), subgraph=executable_of(model).entry)
+    graph = embed_graph(model.graph, as_ranges(ranges), estimator, dtype=dtype)
+    return Model(graph, subgraph=executable_of(model).entry)
 
 
-def embed_graph(graph: Graph, ranges: Ranges, estimator: Estimator, *, like_embedder: bool = False) -> Graph:
+def embed_graph(
+    graph: Graph, ranges: Ranges, estimator: Estimator, *, dtype: str = "uint8", like_embedder: bool = False
+) -> Graph:
     """`like_embedder` passes over entries that the model lacks, and gives integer tensors a range too."""
     check_fit(graph, ranges, allow_surplus=like_embedder)
     if surplus := surplus_entries(graph, ranges):
         warn(f"the model lacks {len(surplus)} of the entries, such as {surplus[0]}. Is it the right model?")
-    lows, highs = estimator.estimate(ranges.minima, ranges.maxima)
+    lows, highs = estimator.choose(ranges, dtype)
     has_infinity = np.isinf(ranges.minima).any(axis=0) | np.isinf(ranges.maxima).any(axis=0)
     changed: dict[Place, Tensor] = {}
     infinite, inverted = [], []

@@ -1,4 +1,4 @@
-"""One range from a series of ranges, rounded at every step as ONE's record-minmax rounds it."""
+"""One range for each tensor. ONE's two methods are rounded at every step as record-minmax rounds them."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,12 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from ..errors import JaxrtError
+from ..errors import DataError, JaxrtError
+from . import thresholds
+from .ranges import Ranges
 
-METHODS = ("percentile", "moving_average")
+HISTOGRAM_METHODS = ("value_percentile", "entropy", "mse")
+METHODS = ("percentile", "moving_average", *HISTOGRAM_METHODS)
 _BLOCK = 1 << 22  # values worked on at once, which bounds the memory taken
 
 
@@ -20,17 +23,23 @@ class Estimator:
     `percentile` interpolates `min_percentile` of the minima and `max_percentile` of the maxima.
     `moving_average` takes the extreme of each `moving_avg_batch` runs, and moves towards each in turn by
     the share `moving_avg_const`.
+
+    The others read histograms. `value_percentile` takes the two percentiles of all values; `entropy` and
+    `mse` look for the range that loses least when rounded. The percentiles are 1 and 99 by default, but
+    0.01 and 99.99 for values.
     """
 
     method: str = "percentile"
-    min_percentile: float = 1.0
-    max_percentile: float = 99.0
+    min_percentile: float | None = None
+    max_percentile: float | None = None
     moving_avg_batch: int = 16
     moving_avg_const: float = 0.1
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise JaxrtError(f"there is no method {self.method!r}; choose {' or '.join(METHODS)}")
+            raise JaxrtError(f"there is no method {self.method!r}; choose one of {', '.join(METHODS)}")
+        for name, percent in zip(("min_percentile", "max_percentile"), self._percents, strict=True):
+            object.__setattr__(self, name, percent)
         for name, top in (("min_percentile", 100), ("max_percentile", 100), ("moving_avg_const", 1)):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) <= top:
@@ -38,10 +47,46 @@ class Estimator:
         if not isinstance(self.moving_avg_batch, Integral) or self.moving_avg_batch < 1:
             raise JaxrtError(f"moving_avg_batch is {self.moving_avg_batch!r}, expected a whole number from 1")
 
+    @property
+    def _percents(self) -> tuple[float, float]:
+        low, high = (0.01, 99.99) if self.method == "value_percentile" else (1.0, 99.0)
+        return (
+            low if self.min_percentile is None else self.min_percentile,
+            high if self.max_percentile is None else self.max_percentile,
+        )
+
+    @property
+    def needs_histograms(self) -> bool:
+        return self.method in HISTOGRAM_METHODS
+
+    def choose(self, ranges: Ranges, dtype: str = "uint8") -> tuple[np.ndarray, np.ndarray]:
+        """Float32 bounds for each column, to be quantized to `dtype`. NaN where there are no values."""
+        if dtype not in thresholds.GRIDS:
+            raise JaxrtError(f"dtype is {dtype!r}, expected one of {', '.join(thresholds.GRIDS)}")
+        if not self.needs_histograms:
+            return self.estimate(ranges.minima, ranges.maxima)
+        if ranges.histograms is None:
+            raise DataError(
+                f"the method {self.method} needs histograms, and these ranges have none. "
+                "Calibrate with --histograms (histograms=True)."
+            )
+        lows, highs = Estimator("percentile", 0, 100).estimate(ranges.minima, ranges.maxima)
+        for i, histogram in enumerate(ranges.histograms):
+            if histogram is None or not lows[i] < highs[i]:
+                continue
+            histogram = thresholds.with_extremes(histogram, ranges.minima[:, i], ranges.maxima[:, i])
+            extremes = float(lows[i]), float(highs[i])
+            if self.method == "value_percentile":
+                lows[i], highs[i] = thresholds.value_percentile(histogram, extremes, self._percents)
+            else:
+                search = thresholds.entropy if self.method == "entropy" else thresholds.least_squares
+                lows[i], highs[i] = search(histogram, extremes, thresholds.GRIDS[dtype])
+        return lows, highs
+
     def estimate(self, minima: np.ndarray, maxima: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From [runs, columns] to float32 [columns]. Only finite values count; none gives NaN."""
-        lows = self._bound(minima, self.min_percentile, np.minimum)
-        return lows, self._bound(maxima, self.max_percentile, np.maximum)
+        """ONE's methods, from [runs, columns] to [columns]. Only finite values count; none gives NaN."""
+        low, high = self._percents
+        return self._bound(minima, low, np.minimum), self._bound(maxima, high, np.maximum)
 
     def _bound(self, table: np.ndarray, percent: float, extreme: np.ufunc) -> np.ndarray:
         bounds = np.full(table.shape[1], np.nan, np.float32)

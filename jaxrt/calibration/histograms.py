@@ -30,9 +30,9 @@ class Histogram:
         outer = np.minimum(outer, np.finfo(np.float32).max)
         return np.where(self.bins < 0, -outer, inner), np.where(self.bins < 0, -inner, outer)
 
-    def below(self, bounds: np.ndarray, within: tuple[float, float] = (-np.inf, np.inf)) -> np.ndarray:
+    def below(self, bounds: np.ndarray) -> np.ndarray:
         """How many values are below each bound, if each bin's are spread evenly over it."""
-        edges = np.clip(self.edges(), *within).T.ravel()
+        edges = np.transpose(self.edges()).ravel()
         ends = np.cumsum(self.counts, dtype=np.float64)
         return np.interp(bounds, edges, np.c_[ends - self.counts, ends].ravel(), left=0)
 

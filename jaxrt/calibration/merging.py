@@ -1,13 +1,16 @@
 """Join ranges that were measured apart."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, quoted, warn
 from ..files import PathLike
+from . import channels, histograms
 from .ranges import Column, Entry, Ranges, as_ranges
 
 _SHOWN = 8
@@ -79,13 +82,18 @@ def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
         )
 
 
+def numbered_from(ranges: Ranges, first: int) -> Ranges:
+    """The same runs, their records numbered without gaps from `first` on."""
+    numbers, ranks = np.unique(ranges.records, return_inverse=True)
+    by_channel = ranges.channel_extremes and tuple(
+        item and channels.renumbered(item, numbers, first) for item in ranges.channel_extremes
+    )
+    return replace(ranges, records=first + ranks.astype(np.int64), channel_extremes=by_channel)
+
+
 def _renumbered(parts: Sequence[Ranges]) -> list[Ranges]:
-    result, count = [], 0
-    for part in parts:
-        numbers, ranks = np.unique(part.records, return_inverse=True)
-        result.append(replace(part, records=count + ranks.astype(np.int64)))
-        count += len(numbers)
-    return result
+    firsts = np.cumsum([0, *(len(np.unique(part.records)) for part in parts)])
+    return list(map(numbered_from, parts, firsts.tolist()))
 
 
 def _stack(parts: Sequence[Ranges]) -> Ranges:
@@ -100,8 +108,8 @@ def _stack(parts: Sequence[Ranges]) -> Ranges:
     rows_of = np.split(np.argsort(order), np.cumsum([len(part.records) for part in parts[:-1]], dtype=int))
     minima, maxima = np.full((2, len(records), len(columns)), np.nan, np.float32)
     left_out = np.zeros((len(columns), 3), np.int64)
-    for part, rows in zip(parts, rows_of, strict=True):
-        places = np.array([position[column.entry, column.output] for column in part.columns], np.intp)
+    places_of = [np.array([position[c.entry, c.output] for c in part.columns], np.intp) for part in parts]
+    for part, rows, places in zip(parts, rows_of, places_of, strict=True):
         minima[np.ix_(rows, places)], maxima[np.ix_(rows, places)] = part.minima, part.maxima
         left_out[places] += part.left_out
     return replace(
@@ -111,4 +119,27 @@ def _stack(parts: Sequence[Ranges]) -> Ranges:
         maxima=maxima,
         records=records[order],
         left_out=left_out,
+        histograms=_details(parts, "histograms", places_of, len(columns), histograms.joined),
+        channel_extremes=_details(parts, "channel_extremes", places_of, len(columns), channels.joined),
     )
+
+
+def _details(
+    parts: Sequence[Ranges],
+    name: str,
+    places_of: list[np.ndarray],
+    count: int,
+    join: Callable[[Any, Any], Any],
+) -> tuple[Any, ...] | None:
+    """Kept only if every part has them, since they would otherwise stand for some of the records alone."""
+    tables = [getattr(part, name) for part in parts]
+    if None in tables:
+        if any(table is not None for table in tables):
+            warn(f"only some of the runs come with {name.replace('_', ' ')}, so the result has none")
+        return None
+    by_column: list[list[Any]] = [[] for _ in range(count)]
+    for part, table, places in zip(parts, tables, places_of, strict=True):
+        for place, item, is_absent in zip(places, table, np.isnan(part.minima).all(axis=0), strict=True):
+            if item is not None or not is_absent:
+                by_column[place].append(item)
+    return tuple(reduce(lambda a, b: a and b and join(a, b), items) if items else None for items in by_column)

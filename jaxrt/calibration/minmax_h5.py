@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import DataError, quoted, warn
 from ..files import PathLike, atomic_path
+from .details_h5 import read_details, write_details
 from .entries import entries_of, entry_pairs, from_entries
 from .merging import append_runs, spans
 from .ranges import Column, Entry, Ranges, measured_columns
@@ -53,6 +54,7 @@ def _write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
     # JSON, because an HDF5 string holds neither a NUL nor bytes that are not UTF-8.
     tables["names"] = np.array([json.dumps([column.name for column in ranges.columns])], "S")
     tables["operator_counts"] = np.array(ranges.operator_counts, np.int64)
+    write_details(group, ranges)
     for name, table in tables.items():
         _write_checked(group, name, table)
 
@@ -156,6 +158,7 @@ def _read_table(group: h5py.Group) -> Ranges:
         **{name: group[name][()].astype(dtype, copy=False) for name, dtype in _TABLES.items()},
         fingerprint=group.attrs["fingerprint"].decode() or None,
         operator_counts=tuple(group["operator_counts"][()].tolist()),
+        **read_details(group, len(columns)),
     )
 
 

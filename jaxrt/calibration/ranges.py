@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from ..errors import DataError, quoted
 from ..files import PathLike
 from ..graph import Graph
 from ..graph.fingerprint import fingerprint
+from .channels import Channels
+from .histograms import Histogram
+
+_Detail = TypeVar("_Detail")
 
 
 class Entry(NamedTuple):
@@ -73,6 +77,9 @@ class Ranges:
     left_out: np.ndarray = field(repr=False)  # int64 [columns, 3]: NaN, infinities, lowest floats
     fingerprint: str | None = None  # of the model; None for a file from another writer
     operator_counts: tuple[int, ...] = ()  # by subgraph: an operator with no output has no column
+    # Over all runs, by column. None as a whole if not recorded, and for a column that has none.
+    histograms: tuple[Histogram | None, ...] | None = field(default=None, repr=False)
+    channel_extremes: tuple[Channels | None, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         shape = (len(self.records), len(self.columns))
@@ -97,6 +104,37 @@ class Ranges:
         Give a tensor's `name`, or the position of an `op` or an `input` in its `subgraph` (by default
         the first). An operator's outputs count together unless `output` picks one.
         """
+        found = self._find(name, op, input, output, subgraph, model)
+        minima = np.fmin.reduce(self.minima[:, found], axis=1)
+        present = ~np.isnan(minima)
+        return minima[present], np.fmax.reduce(self.maxima[:, found], axis=1)[present]
+
+    def histogram(self, name: str) -> Histogram:
+        """The `counts` of a float tensor's values, in bins whose `edges()` are the same for every tensor."""
+        return self._detail(self.histograms, name, "histograms")
+
+    def channels(self, name: str) -> Channels:
+        """Along a float tensor's last axis: `minima`, `maxima`, `min_records` and `max_records`."""
+        return self._detail(self.channel_extremes, name, "channels")
+
+    def _detail(self, details: tuple[_Detail | None, ...] | None, name: str, option: str) -> _Detail:
+        if details is None:
+            raise DataError(f"these ranges have no {option}. Calibrate with --{option} ({option}=True).")
+        if (detail := details[self._find(name, None, None, None, None, 0)[0]]) is None:
+            raise DataError(
+                f"tensor {quoted(name)} has no {option}: it is not float, has no values, or changes its shape"
+            )
+        return detail
+
+    def _find(
+        self,
+        name: str | None,
+        op: int | None,
+        input: int | None,
+        output: int | None,
+        subgraph: int | None,
+        model: int,
+    ) -> list[int]:
         if [name, op, input].count(None) != 2:
             raise DataError("give exactly one of a tensor's name, `op` and `input`")
         if name is not None:
@@ -115,9 +153,7 @@ class Ranges:
             found = [i for i, c in enumerate(self.columns) if c.entry == entry and output in (None, c.output)]
         if not found:
             raise DataError(f"these ranges have no {wanted}; `columns` lists what they have")
-        minima = np.fmin.reduce(self.minima[:, found], axis=1)
-        present = ~np.isnan(minima)
-        return minima[present], np.fmax.reduce(self.maxima[:, found], axis=1)[present]
+        return found
 
     def save(self, path: PathLike, *, runs: bool = True) -> None:
         """Write onert's raw dump if the name ends in .bin, and the min/max HDF5 file otherwise.

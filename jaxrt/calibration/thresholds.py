@@ -13,7 +13,6 @@ Cost = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _DOUBLINGS = 16
 _ROUNDS = 3
-_PARTS_OF_A_STEP = 8
 _MOST_CLIPPED = 0.01
 
 
@@ -93,28 +92,31 @@ def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
 def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
     """The range whose rounded values diverge least from the clipped ones (Kullback-Leibler).
 
-    Both are counted in eighths of a step. In P, clipped values fall on the ends. In Q they are missing, and
-    each step's values are spread evenly over the eighths that hold any. Zeros are exact, and take no part.
+    P is the histogram with the clipped values added to its ends. Q lacks those, and spreads each step's
+    values evenly over the bins in it that hold any. Zeros are exact, and take no part.
     """
     nonzero = Histogram(*(array[histogram.bins != 0] for array in (histogram.bins, histogram.counts)))
-    count = nonzero.counts.sum()
-    if not count or grid.steps > 255:  # rounding so fine loses nothing that the bins could show
+    if not len(nonzero.bins) or grid.steps > 255:  # rounding so fine loses nothing that the bins could show
         return extremes
-    shares = np.linspace(0, 1, grid.steps * _PARTS_OF_A_STEP + 1)
+    counts, widths = nonzero.counts.astype(np.float64), np.diff(nonzero.edges(), axis=0)[0]
+    centres = np.clip(nonzero.edges(), *extremes).mean(axis=0)
+
+    def divergence(low: float, high: float) -> float:
+        start, stop = np.searchsorted(centres, low), np.searchsorted(centres, high, "right")
+        if start == stop:
+            return np.inf
+        p, width = counts[start:stop].copy(), widths[start:stop]
+        steps = np.round(centres[start:stop] * (grid.steps / (high - low))).astype(np.intp)
+        steps -= steps[0]
+        in_step = np.bincount(steps, p)
+        q = in_step[steps] * width / np.bincount(steps, width)[steps]
+        p[0] += counts[:start].sum()
+        p[-1] += counts[stop:].sum()
+        # Each step in use fits the counts' own noise by half a unit, which would favour narrow ranges.
+        return float(p @ np.log(p / q)) + np.count_nonzero(in_step) / 2
 
     def cost(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        low, high = grid.span(low, high)
-        below = nonzero.below(low[:, None] + (high - low)[:, None] * shares, within=extremes)
-        below[:, 0] *= low > extremes[0]  # values that lie on the bound itself are not clipped
-        p = np.diff(below).reshape(len(below), grid.steps, -1)
-        kept = p.sum(axis=2, keepdims=True)
-        p[:, 0, 0] += below[:, 0]
-        p[:, -1, -1] += count - below[:, -1]
-        held = p > 0
-        # A step that holds only clipped values would make the divergence infinite.
-        q = np.where(kept > 0, kept, 0.5 * np.minimum(p.sum(axis=2, keepdims=True), 1))
-        q = q / np.maximum(held.sum(axis=2, keepdims=True), 1)
-        return (p * np.log(np.divide(p, q, out=np.ones_like(p), where=held))).sum(axis=(1, 2))
+        return np.array(list(map(divergence, *grid.span(low, high))))
 
     inner = value_percentile(nonzero, extremes, (100 * _MOST_CLIPPED, 100 - 100 * _MOST_CLIPPED))
     lows, highs = (_candidates(extreme, side, 8) for extreme, side in zip(extremes, (-1, 1), strict=True))

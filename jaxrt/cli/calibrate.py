@@ -17,7 +17,9 @@ from .estimator_options import dtype_option, estimator_options
     "--output-model", metavar="RECORDED.circle", help="Also write the model with its ranges embedded."
 )
 @click.option(
-    "--histograms", is_flag=True, help="Also count each tensor's values. A --method that needs them does so too."
+    "--histograms",
+    is_flag=True,
+    help="Also count each tensor's values. A --method that needs them does so too.",
 )
 @click.option("--channels", is_flag=True, help="Also keep the extremes of each channel (the last axis).")
 @data_options

@@ -5,7 +5,7 @@ import click
 from ..calibration.estimators import Estimator
 from ..errors import DataError, quoted
 from ..files import check_output
-from .estimator_options import estimator_options
+from .estimator_options import dtype_option, estimator_options
 
 
 @click.command("embed", short_help="Put measured ranges on a model's tensors.")
@@ -13,7 +13,8 @@ from .estimator_options import estimator_options
 @click.argument("minmax")
 @click.option("-o", "--output", required=True, metavar="RECORDED.circle", help="The model to write.")
 @estimator_options
-def command(model: str, minmax: str, output: str, estimator: Estimator) -> None:
+@dtype_option
+def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: str) -> None:
     """Put a minimum and a maximum on each float tensor of MODEL, ready for a quantizer.
 
     MINMAX is a min/max HDF5 file or onert's minmax.bin, measured on this very model.
@@ -28,7 +29,7 @@ def command(model: str, minmax: str, output: str, estimator: Estimator) -> None:
     check_output(output, [model, minmax])
     graph, ranges = read_graph(model), Ranges.load(minmax)
     try:
-        graph = embed_graph(graph, ranges, estimator)
+        graph = embed_graph(graph, ranges, estimator, dtype=dtype)
     except DataError as error:
         raise DataError(f"{quoted(minmax)} does not fit {quoted(model)}: {error}") from error
     write_graph(graph, output)

@@ -8,15 +8,33 @@ from typing import Any
 import click
 
 from ..calibration.estimators import METHODS, Estimator
+from ..calibration.thresholds import GRIDS
 from ..errors import JaxrtError
 
 _FLAGS: dict[str, tuple[click.ParamType, str]] = {
-    "method": (click.Choice(METHODS), "How the records' minima and maxima become one range."),
-    "min_percentile": (click.FloatRange(0, 100), "Percentile of the records' minima."),
-    "max_percentile": (click.FloatRange(0, 100), "Percentile of the records' maxima."),
+    "method": (
+        click.Choice(METHODS),
+        "How one range is chosen. The first two are ONE's; the others read histograms.",
+    ),
+    "min_percentile": (
+        click.FloatRange(0, 100),
+        "Of the records' minima (default 1), or of the values (0.01).",
+    ),
+    "max_percentile": (
+        click.FloatRange(0, 100),
+        "Of the records' maxima (default 99), or of the values (99.99).",
+    ),
     "moving_avg_batch": (click.IntRange(1), "Records in each step of the moving average."),
     "moving_avg_const": (click.FloatRange(0, 1), "Weight of each new step of the moving average."),
 }
+
+dtype_option = click.option(
+    "--dtype",
+    type=click.Choice(list(GRIDS)),
+    default="uint8",
+    show_default=True,
+    help="The type that entropy and mse choose ranges for.",
+)
 
 
 def estimator_options(command: Callable[..., Any]) -> Callable[..., Any]:

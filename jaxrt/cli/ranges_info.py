@@ -45,14 +45,20 @@ def ranges_lines(facts: dict[str, Any]) -> list[str]:
     if extras:
         lines[0] += f", with {' and '.join(extras)}"
     if any(facts["left_out"].values()):
-        lines.append("left out: {nan} NaN, {infinite} infinite, {lowest} at the lowest float".format(**facts["left_out"]))
+        lines.append(
+            "left out: {nan} NaN, {infinite} infinite, {lowest} at the lowest float".format(
+                **facts["left_out"]
+            )
+        )
     if facts["without_range"]:
         lines.append("no range for: " + ", ".join(map(_label, facts["without_range"])))
 
     keys = ("min", "min_record", "max", "max_record", "usual_min", "usual_max")
     rows = [["min", "record", "max", "record", "usual min", "usual max", "stretch", "tensor"]]
     for tensor in facts["tensors"]:
-        numbers = [f"{tensor[key]:.5g}" if isinstance(tensor[key], float) else str(tensor[key]) for key in keys]
+        numbers = [
+            f"{tensor[key]:.5g}" if isinstance(tensor[key], float) else str(tensor[key]) for key in keys
+        ]
         rows.append([*numbers, _times(tensor["stretch"]), _label(tensor)])
     lines += ["", *aligned(rows)]
 
@@ -60,7 +66,9 @@ def ranges_lines(facts: dict[str, Any]) -> list[str]:
         [str(item["record"]), str(item["tensors"]), _times(item["stretch"]), _label(item["worst"])]
         for item in facts["stretching_records"][:_RECORDS_SHOWN]
     ]
-    return lines + (["", *aligned([["record", "tensors stretched", "by up to", "in"], *rows])] if rows else [])
+    return lines + (
+        ["", *aligned([["record", "tensors stretched", "by up to", "in"], *rows])] if rows else []
+    )
 
 
 def _identity(column: Column) -> dict[str, Any]:

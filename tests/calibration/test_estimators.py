@@ -73,7 +73,7 @@ def test_edges():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"method": "entropy"},
+        {"method": "median"},
         {"min_percentile": -1},
         {"max_percentile": float("nan")},
         {"max_percentile": "99"},
