@@ -110,10 +110,8 @@ def detection_postprocess(
             overall = partial(select, boxes, limit=max_detections)
             chosen, classes, best, found = _by_anchor(overall, scores, max_classes_per_detection)
             count = found[::max_classes_per_detection].sum()
-        columns = jnp.where(
-            found[:, None], jnp.column_stack([boxes[chosen], classes.astype(best.dtype), best]), 0
-        )
-        columns = _padded(columns, max_detections * max_classes_per_detection)
+        columns = jnp.column_stack([boxes[chosen], classes.astype(best.dtype), best])
+        columns = _padded(jnp.where(found[:, None], columns, 0), max_detections * max_classes_per_detection)
         return columns[:, :4], columns[:, 4], columns[:, 5], count.astype(best.dtype)
 
     return jax.vmap(detect)(encodings, scores[..., background:])
@@ -149,15 +147,15 @@ def _select(
     areas = (high - low).prod(1)
 
     def take(carried: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
-        scores, eligible = carried
-        best = lax.argmax(jnp.where(eligible, scores, -jnp.inf), 0, np.int32)
+        current, eligible = carried
+        # Decay raises a negative score, but the reference applies it only once that box's turn has come.
+        best = lax.argmax(jnp.where(eligible, jnp.minimum(current, scores), -jnp.inf), 0, np.int32)
         found = eligible[best]
-        shared = jnp.maximum(jnp.minimum(high, high[best][None]) - jnp.maximum(low, low[best][None]), 0).prod(
-            1
-        )
+        sides = jnp.minimum(high, high[best][None]) - jnp.maximum(low, low[best][None])
+        shared = jnp.maximum(sides, 0).prod(1)
         iou = shared / jnp.where(shared > 0, areas + areas[best] - shared, 1)
-        lowered, stays = rescore(scores, iou)
-        taken = jnp.where(found, best, 0), jnp.where(found, scores[best], 0), found
+        lowered, stays = rescore(current, iou)
+        taken = jnp.where(found, best, 0), jnp.where(found, current[best], 0), found
         return (lowered, (eligible & stays).at[best].set(False)), taken
 
     indices, chosen, found = lax.scan(take, (scores, eligible), length=min(limit, scores.size))[1]

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError, UnsupportedError
+from .node import Node
 from .registry import operator
 
 HIGHEST = lax.Precision.HIGHEST
@@ -28,16 +29,25 @@ def project(x: Array, weights: Array, bias: Array | None = None) -> Array:
     return add_bias(lax.dot_general(x, weights, (((x.ndim - 1,), (1,)), ((), ())), HIGHEST), bias)
 
 
-def unshuffled(weights: Matrix, weights_format: str) -> Matrix:
-    """FULLY_CONNECTED's weights as plain [out, in] rows."""
-    if weights_format == "DEFAULT":
-        return weights
-    if weights_format != "SHUFFLED16x1FLOAT32":
-        raise UnsupportedError(f"weights in the format {weights_format} have no floating-point form")
+def unshuffled(weights: Matrix) -> Matrix:
+    """SHUFFLED16x1FLOAT32 weights as plain [out, in] rows."""
     rows, columns = weights.shape
     if rows % 16:
         raise ModelError(f"its shuffled weights have {rows} rows, expected a multiple of 16")
     return weights.reshape(rows // 16, columns, 16).transpose(0, 2, 1).reshape(rows, columns)
+
+
+def _unshuffled_bytes(weights: Array, node: Node) -> Array:
+    """SHUFFLED4x16INT8 holds blocks of 4 by 16 with each sign bit flipped. It arrives dequantized."""
+    stored = node.graph.subgraphs[node.subgraph].tensors[node.operator.inputs[1]]
+    (rows, columns), table = weights.shape, stored.quantization
+    if stored.dtype != np.uint8 or not table or table.zero_point != (128,) or rows % 4 or columns % 16:
+        raise ModelError(
+            f"its SHUFFLED4x16INT8 weights are {stored.describe()}, "
+            "expected uint8 with a zero point of 128, in whole blocks of 4 by 16"
+        )
+    weights = weights + jnp.where(weights < 0, 128, -128).astype(weights.dtype) * table.scale[0]
+    return weights.reshape(rows // 4, columns // 16, 4, 16).swapaxes(1, 2).reshape(rows, columns)
 
 
 @operator("FULLY_CONNECTED", weights=(1, 2))
@@ -46,13 +56,21 @@ def fully_connected(
     weights: Array,
     bias: Array | None = None,
     *,
+    node: Node,
     keep_num_dims: bool = False,
     weights_format: str = "DEFAULT",
-) -> Array:
+) -> Array | tuple[Array, ...]:
     if weights.ndim != 2:
         raise ModelError(f"its weights have shape {list(weights.shape)}, expected rank 2")
     rows = x if keep_num_dims else x.reshape(-1, weights.shape[1])
-    return project(rows, unshuffled(weights, weights_format), bias)
+    if weights_format == "SHUFFLED4x16INT8":
+        # The second output is a workspace of the input's size, which nothing reads.
+        return (project(rows, _unshuffled_bytes(weights, node), bias), x)[: len(node.outputs)]
+    if weights_format == "SHUFFLED16x1FLOAT32":
+        weights = unshuffled(weights)
+    elif weights_format != "DEFAULT":
+        raise UnsupportedError(f"weights format {weights_format} is not in the schema")
+    return project(rows, weights, bias)
 
 
 @operator("BATCH_MATMUL", weights=(0, 1))

@@ -42,7 +42,7 @@ def average_pool_2d(
     window, strides = (filter_height, filter_width), (stride_h, stride_w)
     sums = _reduce(x, 0, lax.add, padding, window, strides)
     rows, columns = cell_counts(x.shape, padding, window, strides)
-    return sums / jnp.outer(rows, columns).astype(x.dtype)[None, :, :, None]
+    return sums / (jnp.asarray(rows)[:, None] * columns[None]).astype(x.dtype)[None, :, :, None]
 
 
 @operator("L2_POOL_2D")
@@ -85,9 +85,8 @@ def max_pool_with_argmax(
     cells = cells.reshape(len(rows), len(columns), ksize[1] * ksize[2])
     windows = without_nan(x, limits(x.dtype)[0]).reshape(batch, height * width, channels)[:, cells]
     best = lax.argmax(windows, 3, np.int32)
-    index = jnp.take_along_axis(cells[None], best, 3) * channels + lax.broadcasted_iota(
-        np.int32, best.shape, 3
-    )
+    index = jnp.take_along_axis(cells[None], best, 3) * channels
+    index += lax.broadcasted_iota(np.int32, best.shape, 3)
     if include_batch_in_index:
         index += lax.broadcasted_iota(np.int32, best.shape, 0) * (height * width * channels)
     return jnp.take_along_axis(windows, best[:, :, :, None], 3)[:, :, :, 0], index

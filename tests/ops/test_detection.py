@@ -15,8 +15,12 @@ def uniform(net, *shape, low=0.0, high=1.0):
 def test_non_max_suppression(net):
     for sigma in (None, net.pick(0.05, 0.3, 2)):
         count = net.size(8, 30)
-        inputs = [net.feed(uniform(net, count, 4)), net.feed(uniform(net, count)), np.int32(net.size(3, 35))]
-        inputs += [net.feed(uniform(net, low=0.1, high=0.7)), net.feed(uniform(net, high=0.4))]
+        inputs = [
+            net.feed(uniform(net, count, 4)),
+            net.feed(uniform(net, count, low=-1)),
+            np.int32(net.size(3, 35)),
+        ]
+        inputs += [net.feed(uniform(net, low=0.1, high=0.7)), net.feed(uniform(net, low=-1, high=-0.4))]
         if sigma is None:
             net.add("NON_MAX_SUPPRESSION_V4", inputs, types=V4)
         else:

@@ -3,6 +3,7 @@ import pytest
 from ops.layers import ACTIVATIONS, Layers, random_layers
 
 import jaxrt
+from jaxrt.graph import Quantization
 
 
 @random_layers
@@ -30,18 +31,44 @@ def test_shuffled_weights():
     net.check([x @ weights.T])
 
 
+def test_shuffled_bytes():
+    net = Layers()
+    build, rng = net.builder, net.rng
+
+    def table(scale, zero_point):
+        return {"quantization": Quantization((scale,), (zero_point,))}
+
+    net.values.append(rng.integers(0, 256, (4, 32), np.uint8))
+    inputs = [
+        build.input((4, 32), np.uint8, **table(1 / 128, 128)),
+        build.constant(rng.permutation(256).astype(np.uint8).reshape(8, 32), **table(1 / 256, 128)),
+        build.constant(rng.integers(-9999, 9999, 8, np.int32), **table(1 / 32768, 0)),
+    ]
+    outputs = [
+        build.tensor((4, 8), np.int16, **table(1 / 4096, 0)),
+        build.tensor((4, 32), np.uint8, **table(1 / 128, 128)),
+    ]
+    build.op(
+        "FULLY_CONNECTED",
+        inputs,
+        "FullyConnectedOptions",
+        out=outputs,
+        weights_format="SHUFFLED4x16INT8",
+        version=2,
+    )
+    net.outputs = outputs[:1]
+    np.testing.assert_allclose(net.run()[0].astype(np.int32), net.litert()[0], atol=1)
+
+
 @pytest.mark.parametrize(
-    ("weights_format", "error", "message"),
-    [
-        ("SHUFFLED16x1FLOAT32", jaxrt.ModelError, "4 rows, expected a multiple of 16"),
-        ("SHUFFLED4x16INT8", jaxrt.UnsupportedError, "SHUFFLED4x16INT8"),
-    ],
+    ("weights_format", "message"),
+    [("SHUFFLED16x1FLOAT32", "4 rows, expected a multiple of 16"), ("SHUFFLED4x16INT8", "expected uint8")],
 )
-def test_float_weights_that_cannot_be_in_their_format(weights_format, error, message):
+def test_float_weights_that_cannot_be_in_their_format(weights_format, message):
     net = Layers()
     inputs = [net.input(1, 16), net.normal(4, 16)]
     net.add("FULLY_CONNECTED", inputs, "FullyConnectedOptions", weights_format=weights_format)
-    with pytest.raises(error, match=message):
+    with pytest.raises(jaxrt.ModelError, match=message):
         net.run()
 
 
