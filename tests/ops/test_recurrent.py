@@ -79,9 +79,10 @@ def bidirectional_options(net, merge):
 
 @random_layers
 def test_bidirectional_rnn(net):
-    for aux_use, merge in ((None, True), ("weighted", False), ("backward input", net.flip())):
+    for aux_use, merge in (("weighted", net.flip()), (net.pick(None, "backward input"), net.flip())):
         (batch, steps, depth), widths = net.sizes(3, 2, 4), net.sizes(2)
         options = bidirectional_options(net, merge)
+        options["time_major"] |= aux_use == "backward input"  # LiteRT's batch-major loop overlooks that input
         x, aux = (sequence(net, batch, steps, depth, options["time_major"]) for _ in range(2))
         layers = [tensor for units in widths for tensor in rnn_inputs(net, batch, depth, units)]
         aux_weights = [net.normal(units, depth) if aux_use == "weighted" else None for units in widths]
