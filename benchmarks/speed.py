@@ -1,0 +1,110 @@
+"""jaxrt's speed targets beside its peers, as Markdown. Linux only; run it on a quiet machine.
+
+usage: python benchmarks/speed.py ZOO [--only SECTION ...] [--models NAME ...] [--quick] [--json]
+
+ZOO has a folder for each model, with model.circle and inputs.h5. LiteRT (ai-edge-litert) is needed; onert,
+and onnx with onnxruntime, are measured if they are installed.
+
+Every time is wall-clock time in a fresh process that is pinned to its cores. The contenders get the same
+records, warm up once, take turns, and each counts with its best pass. The exit status is 1 if a section
+fails, as it does when ranges differ from LiteRT's; a missed target is no failure.
+"""
+
+import argparse
+import json
+import platform
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import report
+import sections
+import targets
+import workloads
+from sections import Bench, Effort, Figures
+from stopwatch import ONE_CORE, Worker
+from zoo import RECORD_MINMAX_RATIOS
+
+_PACKAGES = ("jaxrt", "jax", "ai-edge-litert", "onert", "onnxruntime")
+
+
+def measure(folders: list[Path], wanted: list[str], effort: Effort) -> Figures:
+    failures: list[str] = []
+    figures: Figures = {"models": {}, "failures": failures}
+
+    def attempt(what: str, section: Callable[..., Any], *arguments: Any) -> Any:
+        """One section's failure does not cost the figures of the others."""
+        print(f"measuring {what}", file=sys.stderr, flush=True)
+        try:
+            return section(*arguments)
+        except Exception as error:
+            traceback.print_exc()
+            failures.append(f"{what}: {type(error).__name__}: {' '.join(str(error).split())}")
+            return {}
+
+    def model(folder: Path) -> Figures:
+        with tempfile.TemporaryDirectory() as scratch, Worker(ONE_CORE) as worker:
+            count = sections.records_per_pass(worker, folder, effort)
+            bench = Bench(folder, Path(scratch), worker, effort, count)
+            found = {name: attempt(f"{folder.name}, {name}", run, bench) for name, run in by_model.items()}
+            return found | worker.call(workloads.facts, folder) | {"records": count}
+
+    if by_model := {name: run for name, run in sections.BY_MODEL.items() if name in wanted}:
+        figures["models"] = {folder.name: attempt(folder.name, model, folder) for folder in folders}
+    once = {
+        "export": partial(sections.export, folders[0]),
+        "compile": sections.compile_time,
+        "gpu": sections.on_gpu,
+    }
+    return figures | {name: attempt(name, run, effort) for name, run in once.items() if name in wanted}
+
+
+def setting() -> Figures:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    installed = {name: version for name in _PACKAGES for version in _version(name)}
+    return {"processor": next(names, platform.machine()), "versions": installed}
+
+
+def _version(package: str) -> list[str]:
+    return [found.version for found in metadata.distributions(name=package)][:1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("zoo", type=Path)
+    several = {"nargs": "+", "action": "extend"}
+    parser.add_argument(
+        "--only", choices=sections.NAMES, metavar="SECTION", help=", ".join(sections.NAMES), **several
+    )
+    parser.add_argument("--models", metavar="NAME", help=", ".join(RECORD_MINMAX_RATIOS), **several)
+    parser.add_argument("--quick", action="store_true", help="try the script out; the figures mean nothing")
+    parser.add_argument("--json", action="store_true", help="print the raw figures, in seconds and bytes")
+    arguments = parser.parse_args()
+    names = arguments.models or (["kws"] if arguments.quick else RECORD_MINMAX_RATIOS)
+    folders = [arguments.zoo.resolve() / name for name in names]
+    for path in (folder / file for folder in folders for file in ("model.circle", "inputs.h5")):
+        if not path.is_file():
+            parser.error(f"there is no {path}")
+    if not find_spec("ai_edge_litert"):
+        parser.error("LiteRT is the yardstick: install ai-edge-litert")
+
+    effort = sections.QUICK if arguments.quick else Effort()
+    figures = {"version": 1, "quick": arguments.quick, "effort": asdict(effort), **setting()}
+    figures |= measure(folders, arguments.only or sections.NAMES, effort)
+    if arguments.json:
+        print(json.dumps(figures | {"targets": [row._asdict() for row in targets.judge(figures)]}, indent=1))
+    else:
+        print(report.page(figures))
+    return 1 if figures["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
