@@ -1,0 +1,34 @@
+"""Outputs and ranges under given runner settings. Unlike `builder`, this needs no LiteRT."""
+
+import numpy as np
+
+from jaxrt.calibration.calibrate import record_ranges
+from jaxrt.data.records import open_records
+from jaxrt.runtime.runner import output_runner
+
+TOLERANCE = 2e-4
+
+
+def outputs_of(model, data, settings, options=None):
+    """Each output, stacked over the records."""
+    runner = output_runner(model, settings)
+    batches = open_records(data, model, options).batches(runner.batch_size)
+    pieces = [outputs for _, outputs in runner.stream(batches)]
+    return [np.concatenate(column) for column in zip(*pieces, strict=True)]
+
+
+def ranges_of(model, data, settings, options=None):
+    return record_ranges(model, open_records(data, model, options), settings, False)[0]
+
+
+def bounds(ranges):
+    """[records, tensors, 2]"""
+    return np.stack([ranges.minima, ranges.maxima], axis=-1)
+
+
+def assert_close(found, expected, label="", tolerance=TOLERANCE):
+    """Integers exactly; floats within `tolerance` of the largest magnitude expected, or of 1."""
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), label
+    assert np.isfinite(expected).all(), label
+    slack = tolerance * np.abs(expected).max(initial=1) if expected.dtype.kind == "f" else 0
+    np.testing.assert_allclose(found, expected, rtol=0, atol=slack, err_msg=label)
