@@ -1,16 +1,13 @@
 """Many seeded quantized operators in one model, and its agreement with LiteRT."""
 
-import os
-
 import jax
 import numpy as np
+from agreement import SWEEP, assert_same
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from builder import Builder, litert
 
 from jaxrt.circle import serialize_graph
 from jaxrt.graph import Quantization
-
-SEED = int(os.environ.get("JAXRT_TEST_SEED", 0))
 
 
 def table(scale, zero_point=0, axis=0):
@@ -21,9 +18,9 @@ def table(scale, zero_point=0, axis=0):
 class Cases(Builder):
     """Each operator gets inputs of its own, with two records of random values."""
 
-    def __init__(self, dtype, salt=0):
+    def __init__(self, dtype, rng=None):
         super().__init__()
-        self.dtype, self.rng = np.dtype(dtype), np.random.default_rng([SEED, salt])
+        self.dtype, self.rng = np.dtype(dtype), rng or np.random.default_rng(0)
         self.records, self.outputs = [], []
 
     def pick(self, *choices):
@@ -62,20 +59,23 @@ class Cases(Builder):
     def run(self):
         return [np.asarray(output) for output in self.model(*self.outputs)(*self.first())]
 
-    def agree_with_litert(self, optimized=False):
-        """Called directly, and then batched inside a caller's jit."""
+    def agree_with_litert(self, optimized=False, eager=SWEEP > 1):
+        """Called directly, and batched inside a caller's jit. An eager run compiles every primitive."""
         graph, model = self.graph(*self.outputs), self.model(*self.outputs)
         oracle = litert_optimized if optimized else litert
         expected = [oracle(graph, *(records[r] for records in self.records)) for r in range(2)]
-        direct, batched = model(*self.first()), jax.jit(jax.vmap(model))(*self.records)
-        wrong = []
-        for index, one, many, *wanted in zip(self.outputs, direct, batched, *expected, strict=True):
-            operator = graph.operators[graph.tensors[index].defined_by]
-            for found, want in ((np.asarray(one), wanted[0]), (np.asarray(many), np.stack(wanted))):
-                assert (found.dtype, found.shape) == (want.dtype, want.shape), operator
-                if (gaps := abs(found.astype(float) - want)).any():
-                    wrong.append(f"{operator.kind}: {np.count_nonzero(gaps)} of {gaps.size}, by {gaps.max()}")
-        assert not wrong, wrong
+        runs = {
+            "jitted": (model(*self.first()), expected[0]),
+            "batched": (jax.jit(jax.vmap(model))(*self.records), map(np.stack, zip(*expected, strict=True))),
+        }
+        if eager:
+            with jax.disable_jit():
+                runs["eager"] = (model(*self.first()), expected[0])
+        for how, (found, wanted) in runs.items():
+            for index, *pair in zip(self.outputs, found, wanted, strict=True):
+                assert_same(
+                    *pair, tolerance=0, label=f"{how}: {graph.operators[graph.tensors[index].defined_by]}"
+                )
 
 
 def litert_optimized(graph, *inputs):

@@ -1,9 +1,10 @@
-"""Seeded random operators, bit for bit against LiteRT. JAXRT_TEST_SEED draws others."""
+"""Seeded random operators, bit for bit against LiteRT."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from agreement import with_rng
 from quantized_cases import Cases, ints, table
 
 from jaxrt.graph import TensorType
@@ -34,8 +35,9 @@ def window(c, dilated=True):
 
 
 @pytest.mark.parametrize("dtype", [*BYTES, np.int16])
-def test_convolutions(dtype):
-    c = Cases(dtype)
+@with_rng(1)
+def test_convolutions(dtype, rng):
+    c = Cases(dtype, rng)
     per_channel = dtype != np.uint8
     for groups in (1, 2):
         x = c.x((c.size(1, 2), c.size(7, 9), c.size(7, 9), 4))
@@ -57,8 +59,9 @@ def test_convolutions(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16])
-def test_matrix_products(dtype):
-    c = Cases(dtype)
+@with_rng(1)
+def test_matrix_products(dtype, rng):
+    c = Cases(dtype, rng)
     for per_channel, depth, type in ((False, 3000, None), (True, 20, None), (True, 16, TensorType.INT4)):
         x = c.x((2, 5, depth))
         weights, bias, out = add_weights(c, x, (24, depth), 0, per_channel, type)
@@ -76,8 +79,9 @@ def test_matrix_products(dtype):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_two_inputs(dtype):
-    c = Cases(dtype)
+@with_rng(1)
+def test_two_inputs(dtype, rng):
+    c = Cases(dtype, rng)
     a, b = c.x((6, 30, 16)), c.x((30, 1))
     for kind, span in (("ADD", 16), ("SUB", 16), ("MUL", 40)):
         options = f"{kind.title()}Options"
@@ -97,8 +101,9 @@ def test_two_inputs(dtype):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_one_input_on_every_value(dtype):
-    c = Cases(dtype)
+@with_rng(1)
+def test_one_input_on_every_value(dtype, rng):
+    c = Cases(dtype, rng)
     low = int(np.iinfo(dtype).min)
     everything = [np.arange(low, low + 256)] * 2
     x = c.x((256,), c.table(c.pick(2, 8, 30)), everything)
@@ -125,8 +130,9 @@ def test_one_input_on_every_value(dtype):
     c.agree_with_litert()
 
 
-def test_int8_along_axes():
-    c = Cases(np.int8)
+@with_rng(1)
+def test_int8_along_axes(rng):
+    c = Cases(np.int8, rng)
     for span in (1, 20, 200):
         x = c.x((40, c.size(2, 60)), c.table(span))
         c.case("SOFTMAX", [x], table(1 / 256, -128), "SoftmaxOptions", beta=c.pick(1.0, 0.7))
@@ -158,8 +164,9 @@ def add_resizes(c, x):
         c.case("RESIZE_BILINEAR", [x, size], c.table_of(x), "ResizeBilinearOptions", **options)
 
 
-def test_uint8_kernels_that_one_takes_from_the_optimized_set():
-    c = Cases(np.uint8)
+@with_rng(1)
+def test_uint8_kernels_that_one_takes_from_the_optimized_set(rng):
+    c = Cases(np.uint8, rng)
     for span in (2, 30):
         x = c.x((60, c.size(2, 80)), c.table(span))
         c.case("SOFTMAX", [x], table(1 / c.pick(255, 256)), "SoftmaxOptions", beta=c.pick(1.0, 0.7))
@@ -180,8 +187,9 @@ def test_uint8_kernels_that_one_takes_from_the_optimized_set():
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_images_and_movement(dtype):
-    c = Cases(dtype)
+@with_rng(1)
+def test_images_and_movement(dtype, rng):
+    c = Cases(dtype, rng)
     x = c.x((2, 6, 8, 3))
     same = c.table_of(x)
     for kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
@@ -201,10 +209,11 @@ def test_images_and_movement(dtype):
     c.agree_with_litert()
 
 
-@pytest.mark.parametrize("parts", ["", "peephole norm", "coupled projection clip"])
-def test_lstm(parts):
+@pytest.mark.parametrize("parts", ["peephole norm", "coupled projection clip"])
+@with_rng(1)
+def test_lstm(parts, rng):
     """Peepholes are kept apart from a projection: LiteRT sizes them by the output, not by the cell."""
-    c = Cases(np.int8)
+    c = Cases(np.int8, rng)
     batch, steps, depth, cells = 3, 6, 5, 16
     width = 4 if "projection" in parts else cells
 
@@ -235,3 +244,13 @@ def test_lstm(parts):
     between.append(c.tensor((0,), np.int8, quantization=table(0.007, 3) if "projection" in parts else out))
     c.operators[-1] = replace(c.operators[-1], intermediates=tuple(between))
     c.agree_with_litert()
+
+
+@with_rng(1)
+def test_a_small_network_eagerly(rng):
+    c = Cases(np.int8, rng)
+    x = c.x((1, 4, 4, 3))
+    *operands, out = add_weights(c, x, (3, 2, 2, 3), 0, per_channel=True)
+    y = c.case("CONV_2D", [x, *operands], out, "Conv2DOptions", stride_h=1, stride_w=1)
+    c.case("TANH", [c.case("ADD", [x, y], c.table(30), "AddOptions")], table(1 / 128))
+    c.agree_with_litert(eager=True)

@@ -40,7 +40,7 @@ def pool(node: Node) -> Call:
             x.astype(dtype), dtype(0), lax.add, (1, *window, 1), (1, *strides, 1), margins
         )
         rows, columns = cell_counts(x.shape, padding, window, strides)
-        counts = jnp.outer(rows, columns).astype(dtype)[None, :, :, None]
+        counts = _outer(rows, columns).astype(dtype)
         return output.store(divide_rounding(total, counts) - output.zero_point)
 
     return integer_call(node, greatest if node.operator.kind == "MAX_POOL_2D" else average)
@@ -55,7 +55,7 @@ def resize_bilinear(node: Node) -> Call:
     def run(x: Array, size: np.ndarray) -> Array:
         across, down = (find_taps(x.shape[axis], count, *options) for axis, count in _new_sizes(x, size))
         corners = [
-            (x[:, rows][:, :, columns], jnp.outer(jnp.asarray(row_weights), column_weights)[None, :, :, None])
+            (x[:, rows][:, :, columns], _outer(row_weights, column_weights))
             for rows, row_weights in down
             for columns, column_weights in across
         ]
@@ -89,3 +89,8 @@ def _float_taps(old: int, new: int, align_corners: bool, half_pixel_centers: boo
     return [
         (cells.astype(int), w.astype(np.float64)) for cells, w in ((lower, 1 - fraction), (upper, fraction))
     ]
+
+
+def _outer(rows: np.ndarray, columns: np.ndarray) -> Array:
+    """Shaped like an image, and worked out on the device so that no constant has an image's size."""
+    return jnp.asarray(rows)[None, :, None, None] * jnp.asarray(columns)[None, None, :, None]
