@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from agreement import SWEEP, assert_same
+from agreement import assert_same
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from builder import Builder, litert
 
@@ -59,7 +59,7 @@ class Cases(Builder):
     def run(self):
         return [np.asarray(output) for output in self.model(*self.outputs)(*self.first())]
 
-    def agree_with_litert(self, optimized=False, eager=SWEEP > 1):
+    def agree_with_litert(self, optimized=False, eager=False):
         """Called directly, and batched inside a caller's jit. An eager run compiles every primitive."""
         graph, model = self.graph(*self.outputs), self.model(*self.outputs)
         oracle = litert_optimized if optimized else litert
