@@ -31,6 +31,7 @@ _FIRST_VERSION |= dict.fromkeys(
     ),
     1,
 )
+_LEAST_SOFTMAX_STEP = 2**-26  # SOFTMAX aborts below it
 _ADD_HEADROOM = 2**19  # ADD and SUB abort when an input's scale is this many times the output's
 
 
@@ -49,6 +50,8 @@ def accepts_scales(op: Op) -> bool:
         return max(scales) < 1
     if scales and op.kind in ("ADD", "SUB"):
         return max(scales) < _ADD_HEADROOM * op.outputs[0].table.scale[0]
+    if op.kind == "SOFTMAX":
+        return bool(scales[0] * op.operator.options.get("beta", 0) > _LEAST_SOFTMAX_STEP)
     return True
 
 
