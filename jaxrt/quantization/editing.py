@@ -71,7 +71,7 @@ def requantize(graph: Graph) -> Graph:
             zero_points = table.zero_point or (0,) * len(table.scale)
             table = replace(table, zero_point=tuple(zero_point + 128 for zero_point in zero_points))
             if value.tensor.raw is not None:
-                value.update(raw=value.tensor.raw ^ 0x80)
+                value.tensor = value.tensor.with_data(value.tensor.data.astype(np.int16) + 128, UINT8)
             value.update(type=UINT8)
         value.update(quantization=table)
     return close_drafts(graph, drafts)

@@ -37,8 +37,8 @@ def quantize(
     tf_style_maxpool: bool = False,
     save_min_max: bool = False,
     method: str = "percentile",
-    min_percentile: float = 1.0,
-    max_percentile: float = 99.0,
+    min_percentile: float | None = None,
+    max_percentile: float | None = None,
     moving_avg_batch: int = 16,
     moving_avg_const: float = 0.1,
     data_options: DataOptions | None = None,
@@ -92,10 +92,11 @@ def quantize(
                 batch_size=batch_size,
                 device=device,
                 carry_state=carry_state,
+                histograms=estimator.needs_histograms,
                 progress=progress,
             )
         if ranges is not None:
-            graph = embed_graph(graph, ranges, estimator)
+            graph = embed_graph(graph, ranges, estimator, dtype=str(settings.default.type))
             warn_of_outliers(graph, ranges)
         graph = quantize_graph(graph, settings, entry)
     return Model(fake_quantize(graph) if fake else graph, subgraph=entry)

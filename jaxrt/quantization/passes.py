@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..errors import DataError, UnsupportedError
+from ..errors import DataError, UnsupportedError, warn
 from ..graph import Graph, TensorType
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
@@ -61,9 +61,16 @@ def quantize_weights(graph: Graph, type: TensorType, *, as_one: bool = False) ->
         clear_tables(drafts)
     for draft in drafts:
         fold_weights(draft)
-        for op in draft.operators():
-            if op.kind != "TRANSPOSE_CONV" and (filter := float_filter(op)) and not filter.table.scale:
-                quantize_filter(op, Precision(type))
+    filters = {op: float_filter(op) for draft in drafts for op in draft.operators()}
+    ops = [
+        op
+        for op, filter in filters.items()
+        if filter and not filter.table.scale and op.kind != "TRANSPOSE_CONV"
+    ]
+    if not ops:
+        warn("no convolution or FULLY_CONNECTED has a plain float filter, so no weight was quantized")
+    for op in ops:
+        quantize_filter(op, Precision(type))
     return close_drafts(graph, drafts)
 
 

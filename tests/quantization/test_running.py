@@ -84,6 +84,14 @@ def test_int8_avoids_scales_that_would_abort_litert():
     assert litert(result.graph, np.float32([[-900, -20, 20, 900]]))[0].tolist() == [[0, 0, 1, 1]]
 
 
+def test_int8_keeps_a_flat_softmax_float():
+    net = Recorded()
+    y = net.op("SOFTMAX", [net.source("x", -1, 1)], "SoftmaxOptions", out=net.ranged("y", 0, 1), beta=0.0)
+    with pytest.warns(jaxrt.JaxrtWarning, match="float32: SOFTMAX"):
+        result = jaxrt.quantize(net.model(y), dtype="int8")
+    assert litert(result.graph, np.int8([[1, 2, 3, 4]]))[0].tolist() == [[-64] * 4]
+
+
 def test_ranges_are_measured_with_the_rounded_weights():
     net = Builder()
     weights = np.float32([[255, 0.6]])  # on a grid of whole numbers, 0.6 is 1
@@ -158,3 +166,12 @@ def test_a_branch_has_its_own_scales():
     for (condition, x), factor in zip(records, (3, -0.5), strict=True):
         assert_near(result(condition, x), [factor * abs(x)], 0.05)
         assert_near(result(condition, x), litert(result.graph, condition, x), 0)
+
+
+def test_a_histogram_method_looks_past_a_rare_value():
+    net = Builder()
+    model = net.model(net.op("ABS", [net.input((1, 1000), name="x")]))
+    data = np.tile(np.linspace(0, 1, 1000, dtype=np.float32), (2, 1))
+    data[:, -1] = 100
+    result = jaxrt.quantize(model, data, method="value_percentile", max_percentile=99)
+    assert table(result, "x")[1] == pytest.approx(0.99 / 255, rel=0.1)
