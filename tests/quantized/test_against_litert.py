@@ -94,7 +94,12 @@ def test_two_inputs(dtype, rng):
         c.case(kind, [a, same], c.table_of(a))
     middle, values = int(np.iinfo(dtype).min) + 128, c.integers((2, 30, 16))
     divisor = c.x((30, 16), c.table(zero_point=middle), np.where(values == middle, middle + 1, values))
-    c.case("DIV", [a, divisor], c.table(4), "DivOptions")
+    # For a dividend of a step or two, LiteRT may shift by more than 31 bits, which C leaves undefined.
+    values = c.integers((2, 6, 30, 16))
+    dividend = c.x(
+        (6, 30, 16), c.table(zero_point=middle), np.where(abs(values - float(middle)) < 4, 5, values)
+    )
+    c.case("DIV", [dividend, divisor], c.table(4), "DivOptions")
     if dtype == np.int8:
         c.case("SQUARED_DIFFERENCE", [a, b], c.table(100))
     c.agree_with_litert()
