@@ -171,7 +171,7 @@ function showLayers() {
   byId("depth").append(depthChart(report.layers));
   report.layers.slice(0, WORST_SHOWN).forEach(cardOf);
   const filter = fillTable(byId("layers"), report.layers, [
-    ["Layer", "name", (name, layer) => make("button", { click: () => reveal(layer) }, name), "name"],
+    ["Layer", "name", (name, layer) => make("button", { title: name, click: () => reveal(layer) }, name), "name"],
     ["Operator", "operator", plain, "text"],
     ["Op", "position", plain],
     ["Depth", "depth", plain],
