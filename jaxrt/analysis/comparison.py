@@ -22,7 +22,7 @@ from ..runtime.frame import Hook
 from ..runtime.model import Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, Settings, output_runner
-from . import grids
+from . import grids, structure
 from .joint import as_float, join
 from .labels import check_count, read_labels
 from .matching import Matching, holds_reals, match
@@ -85,7 +85,7 @@ def run_comparison(
         check_count(labels, records.count, may_exceed=records.count == records.limit)
 
     outputs = [OutputTotals(tensor.name) for tensor, _ in pair.matching.outputs]
-    layers = LayerTotals(len(pair.measurer.spans))
+    layers = LayerTotals(len(pair.measurer.spans), pair.measurer.joint.copies)
     runner = runner_with_room(len(pair.measurer.spans), pair.joint, Hook(), pair.measurer, settings)
     count = 0
     with progress_bar(records.count, progress) as bar:
@@ -121,7 +121,7 @@ def _pair(first: Model, second: Model, outputs_only: bool) -> _Pair:
             raise type(error)(f"the {side} model: {error}") from error
     matching = match(_main(first), _main(second), with_layers=not outputs_only)
     joint = join(first.graph, executable_of(first).entry, second.graph, executable_of(second).entry, matching)
-    spans = tuple(grids.covered(theirs) for ours, theirs in matching.layers if holds_reals(ours[0]))
+    spans = tuple(grids.covered(theirs) for _, theirs in matching.real_layers)
     measurer = Measurer(joint, spans)
     cache_of(second)[key] = pair = _Pair((first, second), matching, Model(joint.graph), measurer)
     return pair
@@ -200,8 +200,8 @@ def _report(
     pair: _Pair, names: list[str | None], count: int, outputs: list[Output], totals: LayerTotals
 ) -> Report:
     second = _main(pair.models[1])
-    depths = _depths(_main(pair.models[0]))
-    matched = [chains for chains in pair.matching.layers if holds_reals(chains[0][0])]
+    depths = structure.depths(_main(pair.models[0]))
+    matched = pair.matching.real_layers
     layers = []
     for number, ((ours, theirs), span) in enumerate(zip(matched, pair.measurer.spans, strict=True)):
         position = theirs[0].defined_by
@@ -232,15 +232,6 @@ def _badness(layer: Layer) -> tuple[float, int]:
     """A layer that cannot be run alone goes by its accumulated error, which includes its own."""
     snr = layer.snr if layer.snr_alone is None else layer.snr_alone
     return np.inf if snr is None else snr, layer.depth
-
-
-def _depths(subgraph: Subgraph) -> dict[int, int]:
-    """The longest path from an input to each tensor."""
-    depths = dict.fromkeys(subgraph.inputs, 0)
-    for op in subgraph.operators:
-        depths.update(dict.fromkeys(op.outputs, 1 + max((depths.get(i, 0) for i in op.inputs), default=0)))
-        depths.pop(-1, None)
-    return depths
 
 
 def _doubts(matching: Matching, count: int, outputs: list[Output], layers: list[Layer]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from ..ops.registry import KERNELS
 from ..runtime.program import CONTROL_KINDS, RESOURCE_KINDS
 from .grids import keeps_grid
 from .matching import CONVERSIONS, Matching, holds_reals, varying
+from .structure import before_softmax, rearranged
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Probe:
     second: int
     alone: int | None = None
     grid: Tensor | None = None  # `alone` is still to be rounded as this tensor is
+    may_hold_masks: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Joint:
     graph: Graph
     inputs: tuple[int, ...]  # where the first model's inputs are among the outputs
     outputs: tuple[Probe, ...]
-    layers: tuple[Probe, ...]  # for the matched layers that hold real numbers
+    layers: dict[int, Probe]  # by position in `Matching.real_layers`
+    copies: dict[int, int]  # the rest of those, each with the layer whose sums it has
 
 
 def join(first: Graph, first_entry: int, second: Graph, second_entry: int, matching: Matching) -> Joint:
@@ -47,20 +50,26 @@ def join(first: Graph, first_entry: int, second: Graph, second_entry: int, match
     def expose(index: int) -> int:
         return exposed.setdefault(index, len(exposed))
 
-    def probe(a: Tensor, b: Tensor, alone: int | None = None) -> Probe:
-        if alone is None:
-            return Probe(expose(a.index), expose(offset + b.index))
-        alone, grid = builder.last_rounding.get(alone, (alone, None))  # cheaper on a sample
-        return Probe(expose(a.index), expose(offset + b.index), expose(alone), grid)
+    def probe(a: Tensor, b: Tensor) -> Probe:
+        return Probe(expose(a.index), expose(offset + b.index))
 
+    def layer_probe(a: Tensor, b: Tensor) -> Probe:
+        both = replace(probe(a, b), may_hold_masks=a.index in masked)
+        if (result := builder.alone.get(b.index)) is None:
+            return both
+        alone, grid = builder.last_rounding.get(result, (result, None))  # cheaper on a sample
+        return replace(both, alone=expose(alone), grid=grid)
+
+    masked = before_softmax(ours[first_entry])
+    copies = rearranged(ours[first_entry], theirs[second_entry], matching.real_layers)
     outputs = tuple(probe(a, b) for a, b in matching.outputs)
-    layers = tuple(
-        probe(a[-1], b[-1], builder.alone.get(b[-1].index)) for a, b in matching.layers if holds_reals(a[0])
-    )
+    layers = {
+        n: layer_probe(a[-1], b[-1]) for n, (a, b) in enumerate(matching.real_layers) if n not in copies
+    }
     inputs = (*(a.index for a, _ in matching.inputs), *(offset + b.index for _, b in matching.inputs))
     seen = tuple(expose(a.index) for a, _ in matching.inputs)
     main = Subgraph(tuple(builder.tensors), tuple(builder.operators), inputs, tuple(exposed))
-    return Joint(Graph((main, *ours, *theirs)), seen, outputs, layers)
+    return Joint(Graph((main, *ours, *theirs)), seen, outputs, layers, copies)
 
 
 def _moved(graph: Graph, offset: int, owner: str) -> list[Subgraph]:

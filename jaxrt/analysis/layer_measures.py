@@ -4,7 +4,7 @@ Each layer gives some rows of one matrix, and one set of reductions serves them 
 runs several times sooner than a set for each layer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from ..ops.quantized.values import dequantize, limits, table
 from ..ops.quantized.via_float import is_real
 from .grids import Span
 from .joint import Probe
+from .structure import MASK_LEVEL
 from .sums import Sums, ordinary, sums_of, total
 
 WHOLE_UP_TO = 2048  # a larger tensor is sampled: so many values, or more if that is too small a share
@@ -53,15 +54,15 @@ class _Sample(NamedTuple):
 def measure_layers(
     values: Sequence[Any],
     tensors: Sequence[Tensor],
-    probes: Sequence[Probe],
+    probes: Mapping[int, Probe],
     spans: Sequence[Span | None],
     inputs: Sequence[Any],
 ) -> LayerMeasures | None:
     """`values` and `tensors` are the joint graph's outputs."""
     digest = _digest(inputs)
     samples = {
-        number: _sample(values, tensors, probe, span, digest)
-        for number, (probe, span) in enumerate(zip(probes, spans, strict=True))
+        number: _sample(values, tensors, probe, spans[number], digest)
+        for number, probe in probes.items()
         if values[probe.first].shape == values[probe.second].shape and values[probe.first].size
     }
     return _reduced(samples) if samples else None
@@ -93,6 +94,8 @@ def _sample(
         return pick(dequantize(array, tensor)) if table(tensor)[0].ndim else dequantize(pick(array), tensor)
 
     first = real(probe.first) if stride == 1 else jnp.where(picked < size, real(probe.first), np.nan)
+    if probe.may_hold_masks:
+        first = jnp.where(first > MASK_LEVEL, first, np.nan)
     alone = real(probe.alone) if probe.alone is not None and values[probe.alone].shape == shape else None
     grid = _NO_GRID
     if probe.grid is not None:
@@ -145,4 +148,7 @@ def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int]) -> binni
     starts = _ROW * (np.cumsum(rows) - rows)
     few = first.reshape(-1)[np.minimum(starts[:, None] + offsets, first.size - 1).astype(np.int32)]
     few = jnp.where((offsets < sizes[:, None]) & ordinary(few), few, np.nan)
-    return jax.vmap(binning.count)(few, (strides * [part.stride for part in parts]).astype(np.int32))
+    bases, counts = jax.vmap(binning.count)(few)
+    return binning.Window(
+        bases, counts * (strides * [part.stride for part in parts]).astype(np.int32)[:, None]
+    )

@@ -23,6 +23,11 @@ class Matching:
     layers: tuple[tuple[Chain, Chain], ...]
     unmatched: tuple[tuple[str, ...], tuple[str, ...]]
 
+    @property
+    def real_layers(self) -> list[tuple[Chain, Chain]]:
+        """Those that get figures; the others hold indices and the like."""
+        return [(ours, theirs) for ours, theirs in self.layers if holds_reals(ours[0])]
+
 
 def match(first: Subgraph, second: Subgraph, *, with_layers: bool) -> Matching:
     ours, theirs = _chains(first), _chains(second)

@@ -100,7 +100,8 @@ def check_scored(outputs: list[OutputTotals], labels: np.ndarray) -> None:
 
 
 class LayerTotals:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, copies: dict[int, int]) -> None:
+        self._copies = copies
         self._sums = np.zeros((len(Sums._fields) + 2, count))
         self._records = np.zeros(count, np.int64)
         self._windows = [binning.Totals() for _ in range(count)]
@@ -116,15 +117,16 @@ class LayerTotals:
             self._windows[number].add(binning.Window(*(array[:, row] for array in measures.windows)))
 
     def layer(self, number: int, **facts: Any) -> Layer:
-        *totals, noise_alone, clipped = self._sums[:, number].tolist()
+        source = self._copies.get(number, number)
+        *totals, noise_alone, clipped = self._sums[:, source].tolist()
         sums = Sums(*totals)
         return Layer(
             **facts,
             **_figures(sums),
-            snr_alone=_snr(sums, noise_alone),
-            clipped=clipped / sums.values if sums.values and not math.isnan(clipped) else None,
-            records=int(self._records[number]),
-            histogram=_bars(self._windows[number].histogram()),
+            snr_alone=_snr(sums, noise_alone if source == number else 0),
+            clipped=clipped / sums.values if sums.values and facts["range"] else None,
+            records=int(self._records[source]),
+            histogram=_bars(self._windows[source].histogram()),
         )
 
 

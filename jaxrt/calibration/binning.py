@@ -7,11 +7,13 @@ record alone, so the sums do not depend on order, batches or shards.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from ..runtime.frame import Hook
 from ..runtime.model import Model
@@ -21,6 +23,7 @@ from .histograms import BIN_LIMIT, MANTISSA_BITS, SHIFT, Histogram
 
 _DOUBLINGS = 16
 _REACH = _DOUBLINGS << MANTISSA_BITS  # a window's slots are _REACH +- the bin above its base
+_SLOTS = 2 * _REACH
 _LEFT_OUT = 0
 _BATCH_BYTES = 1 << 26
 
@@ -38,17 +41,52 @@ def spacing(size: int, limit: int) -> int:
     return stride
 
 
-def count(values: Any, weight: Any = 1) -> Window:
-    """Each value counts `weight` times. NaN, infinities and the lowest float are left out."""
-    values = jnp.asarray(values).astype(np.float32).reshape(-1)
-    bits = lax.bitcast_convert_type(values, np.int32)
-    magnitudes = (bits & 0x7FFFFFFF) >> SHIFT
-    kept = (magnitudes < BIN_LIMIT) & (values != LOWEST)
-    top = jnp.where(kept, magnitudes, 0).max(initial=0)
-    base = jnp.maximum((top >> MANTISSA_BITS) + 1 - _DOUBLINGS, 0) << MANTISSA_BITS
-    above = jnp.maximum(magnitudes - base, 0)
-    slots = jnp.where(kept, _REACH + jnp.where(bits < 0, -above, above), _LEFT_OUT)
-    return Window(base, _added(slots, jnp.asarray(weight, np.int32)))
+def count(values: Any, stride: int = 1, largest: Any = None) -> Window:
+    """Each `stride`-th value counts `stride` times. NaN, infinities and the lowest float are left out.
+
+    `largest` is the greatest magnitude of the others, which saves a pass if it is known.
+    """
+    values = jnp.asarray(values).astype(np.float32)
+    if largest is None:
+        largest = jnp.where(_is_kept(values), jnp.abs(values), 0).max(initial=0)
+    base = jnp.maximum((_bin(largest) >> MANTISSA_BITS) + 1 - _DOUBLINGS, 0) << MANTISSA_BITS
+
+    @custom_vmap
+    def counted(values: Any, bases: Any) -> Any:
+        run = partial(_scattered, values, bases, stride)
+
+        def apart() -> Any:
+            # The condition always holds. It keeps XLA from fusing in what made the values, unvectorized.
+            return lax.cond(bases.min() >= 0, run, lambda: jnp.zeros((*bases.shape, _SLOTS), np.int32))
+
+        return lax.platform_dependent(cpu=apart, default=run)
+
+    @counted.def_vmap
+    def for_many(size: int, is_batched: list[bool], *arrays: Any) -> tuple[Any, bool]:
+        pairs = zip(arrays, is_batched, strict=True)
+        return counted(
+            *(array if batched else lax.broadcast(array, (size,)) for array, batched in pairs)
+        ), True
+
+    return Window(base, counted(values, base))
+
+
+def _scattered(values: Any, bases: Any, stride: int) -> Any:
+    """A window for each of `bases`, in one flat scatter: XLA's batched one is six times slower."""
+    rows = values.reshape(bases.size, values.size // bases.size)
+    rows = lax.slice_in_dim(rows, 0, None, stride, axis=1)
+    above = jnp.clip(_bin(rows) - bases.reshape(-1, 1), 0, _REACH - 1)
+    slots = jnp.where(_is_kept(rows), _REACH + jnp.where(rows < 0, -above, above), _LEFT_OUT)
+    slots += _SLOTS * np.arange(bases.size, dtype=np.int32)[:, None]
+    return _added(slots.reshape(-1), stride, bases.size * _SLOTS).reshape(*bases.shape, _SLOTS)
+
+
+def _is_kept(values: Any) -> Any:
+    return jnp.isfinite(values) & (values != LOWEST)
+
+
+def _bin(values: Any) -> Any:
+    return (lax.bitcast_convert_type(values, np.int32) & 0x7FFFFFFF) >> SHIFT
 
 
 def merge(first: Window, second: Window) -> Window:
@@ -64,15 +102,19 @@ def merge(first: Window, second: Window) -> Window:
 
 def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: Settings) -> Runner:
     """A graph of many small tensors takes large batches, whose windows would fill the memory."""
-    fitting = 1 << max(0, (_BATCH_BYTES // (8 * _REACH * max(1, windows))).bit_length() - 1)
+    fitting = 1 << max(0, (_BATCH_BYTES // (4 * _SLOTS * max(1, windows))).bit_length() - 1)
     runner = Runner(model, hook, finish, settings)
     if settings.batch_size or runner.batch_size(tuple(t.shape for t in model.inputs)) <= fitting:
         return runner
     return Runner(model, hook, finish, replace(settings, batch_size=fitting))
 
 
-def _added(slots: Any, amounts: Any) -> Any:
-    return jnp.zeros(2 * _REACH, np.int32).at[slots].add(amounts, mode="promise_in_bounds")
+def _added(slots: Any, amounts: Any, size: int = _SLOTS) -> Any:
+    return (
+        jnp.zeros(size, np.int32)
+        .at[slots]
+        .add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 class Totals:

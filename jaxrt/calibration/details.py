@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from ..graph import Graph, Usage
 from ..graph.names import Place
@@ -18,8 +17,8 @@ from .extremes import LOWEST
 from .ranges import Ranges, columns_of
 from .recording import Measured, Recorder
 
-SAMPLE = 1 << 16  # a larger tensor's histogram is of so many evenly spaced values
-_REARRANGING = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
+SAMPLE = 1 << 14  # a larger tensor's histogram is of so many evenly spaced values
+REARRANGING = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
 _INF = np.float32(np.inf)
 
 Copies = tuple[tuple[Place, Place], ...]
@@ -65,7 +64,7 @@ class _DetailRecorder(Hook):
         values = jnp.asarray(value).astype(np.float32)
         return value, _Note(
             extremes,
-            _window(values) if self.histograms and place not in self._copied else None,
+            _window(values, extremes) if self.histograms and place not in self._copied else None,
             _by_channel(values) if self.channels else None,
         )
 
@@ -93,9 +92,11 @@ class _DetailRecorder(Hook):
         )
 
 
-def _window(values: Any) -> binning.Window:
-    stride = binning.spacing(values.size, SAMPLE)
-    return binning.count(lax.slice(values.reshape(-1), (0,), (values.size,), (stride,)), stride)
+def _window(values: Any, extremes: Any) -> binning.Window:
+    stride, largest = binning.spacing(values.size, SAMPLE), None
+    if extremes is not None and extremes.low is not None:
+        largest = jnp.maximum(jnp.maximum(-extremes.low, extremes.high), 0).astype(np.float32)
+    return binning.count(values, stride, largest)
 
 
 def _by_channel(values: Any) -> Any:
@@ -109,7 +110,7 @@ def _copies(graph: Graph, entry: int) -> Copies:
     return tuple(
         ((entry, op.outputs[0]), (entry, op.inputs[0]))
         for op in subgraph.operators
-        if op.kind in _REARRANGING and subgraph.tensors[op.inputs[0]].usage in (Usage.INPUT, Usage.OUTPUT)
+        if op.kind in REARRANGING and subgraph.tensors[op.inputs[0]].usage in (Usage.INPUT, Usage.OUTPUT)
     )
 
 

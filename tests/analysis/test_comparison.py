@@ -127,6 +127,16 @@ def test_masks_and_nan_poison_nothing():
     assert not report.warnings and json.loads(report.to_json())["format_version"] == 1
 
 
+def test_a_mask_before_a_softmax_may_be_clipped():
+    def attention(level):
+        b = Builder()
+        mask = np.float32([0, 0, 0, level])
+        scores = b.op("ADD", [b.input((1, 4)), mask], "AddOptions", out=b.tensor((1, 4), name="scores"))
+        return b.model(b.op("SOFTMAX", [scores], "SoftmaxOptions", out=b.tensor((1, 4)), beta=1.0))
+
+    assert by_name(jaxrt.compare(attention(-1e4), attention(-50), RECORDS[:, :4]))["scores"].snr == 200
+
+
 def test_nan_in_the_second_model_alone_is_reported():
     with pytest.warns(jaxrt.JaxrtWarning, match="NaN, infinite or huge.*first in 'y'"):
         report = jaxrt.compare(scaling(1), scaling([1, 1, np.nan, np.inf]), np.ones((3, 4), np.float32))

@@ -1,0 +1,56 @@
+"""What the wiring of a model says about its layers."""
+
+import numpy as np
+
+from ..calibration.details import REARRANGING
+from ..graph import Operator, Subgraph, Usage
+from .grids import keeps_grid
+from .matching import CONVERSIONS, Chain
+
+MASK_LEVEL = -9e3  # -10000 is the mildest attention mask in common use
+_HANDING_MASKS_ON = {
+    *REARRANGING, *CONVERSIONS, "ADD", "SUB", "MUL", "DIV", "MINIMUM", "SELECT", "SELECT_V2", "SLICE",
+    "STRIDED_SLICE", "BROADCAST_TO", "TILE", "CAST", "CONCATENATION",
+}  # fmt: skip
+
+
+def depths(subgraph: Subgraph) -> dict[int, int]:
+    """The longest path from an input to each tensor."""
+    found = dict.fromkeys(subgraph.inputs, 0)
+    for op in subgraph.operators:
+        found.update(dict.fromkeys(op.outputs, 1 + max((found.get(i, 0) for i in op.inputs), default=0)))
+        found.pop(-1, None)
+    return found
+
+
+def before_softmax(subgraph: Subgraph) -> set[int]:
+    """The tensors in which a value below MASK_LEVEL is a mask, which a quantizer may clip at no cost."""
+    found: set[int] = set()
+    for op in reversed(subgraph.operators):
+        if op.kind in ("SOFTMAX", "EXP") or (op.kind in _HANDING_MASKS_ON and found.intersection(op.outputs)):
+            found.update(op.inputs)
+    return found
+
+
+def rearranged(first: Subgraph, second: Subgraph, layers: list[tuple[Chain, Chain]]) -> dict[int, int]:
+    """Layers that both models get by moving another's values alike, with that one. They share its sums."""
+    numbers = {(ours[-1].index, theirs[-1].index): number for number, (ours, theirs) in enumerate(layers)}
+    sources: dict[int, int] = {}
+    for number, (ours, theirs) in enumerate(layers):
+        a, b = _rearranging(first, ours), _rearranging(second, theirs)
+        if a and b and a.kind == b.kind and (source := numbers.get((a.inputs[0], b.inputs[0]))) is not None:
+            orders = first.tensors[a.inputs[-1]], second.tensors[b.inputs[-1]]
+            if a.kind != "TRANSPOSE" or (
+                all(t.usage is Usage.CONSTANT for t in orders) and np.array_equal(*(t.data for t in orders))
+            ):
+                sources[number] = sources.get(source, source)
+    return sources
+
+
+def _rearranging(subgraph: Subgraph, chain: Chain) -> Operator | None:
+    tensor = chain[0]
+    if len(chain) > 1 or tensor.defined_by is None:
+        return None
+    op = subgraph.operators[tensor.defined_by]
+    is_exact = tensor.type.is_float or keeps_grid(op, tensor, subgraph.tensors)
+    return op if op.kind in REARRANGING and is_exact else None
