@@ -77,7 +77,7 @@ def _scattered(values: Any, bases: Any, stride: int) -> Any:
     rows = lax.slice_in_dim(rows, 0, None, stride, axis=1)
     above = jnp.clip(_bin(rows) - bases.reshape(-1, 1), 0, _REACH - 1)
     slots = jnp.where(_is_kept(rows), _REACH + jnp.where(rows < 0, -above, above), _LEFT_OUT)
-    slots += _SLOTS * np.arange(bases.size, dtype=np.int32)[:, None]
+    slots += _SLOTS * lax.broadcasted_iota(np.int32, slots.shape, 0)  # custom_vmap takes no array constant
     return _added(slots.reshape(-1), stride, bases.size * _SLOTS).reshape(*bases.shape, _SLOTS)
 
 
