@@ -7,12 +7,15 @@ import numpy as np
 
 from ..calibration.ranges import Ranges, columns_of
 from ..errors import quoted, warn
-from ..graph import Graph
+from ..graph import Graph, TensorType
 from .draft import Draft, Op, Range, Value, floats
 from .rules import ONE
+from .scales import activation_table
+from .weights import float_constants
 
 _SHOWN = 3
 _FEWEST_STEPS = 16  # four bits
+_FEWEST_FACTOR_STEPS = 2
 _FEW = 0.05  # of the runs
 _FEWEST_RUNS = 5
 _STRETCH = 4  # two bits
@@ -31,6 +34,7 @@ class Hazards:
     def __init__(self) -> None:
         self._own_ranges: dict[Op, list[tuple[str, Range]]] = {}
         self._crushed: list[tuple[float, str]] = []
+        self._factors: list[str] = []
         self._saturated: list[str] = []
         self._constant: list[str] = []
         self._unrecorded: dict[str, None] = {}
@@ -62,6 +66,20 @@ class Hazards:
                     )
                 )
 
+    def inspect_factors(self, op: Op, type: TensorType) -> None:
+        """An unfolded batch norm multiplies a dead channel by hundreds, and all channels share a scale."""
+        for _, constant in float_constants(op) if op.kind in ("MUL", "DIV") else ():
+            values = constant.tensor.data
+            if values.size in values.shape and values.any() and np.isfinite(values).all():
+                bounds, typical = (
+                    (float(values.min()), float(values.max())),
+                    np.median(abs(values[values != 0])),
+                )
+                if typical < _FEWEST_FACTOR_STEPS * activation_table(bounds, type).scale[0]:
+                    self._factors.append(
+                        f"{quoted(op.outputs[0].name)} has factors near {typical:.2g} in {_interval(bounds)}"
+                    )
+
     def saturated(self, bias: Value | None) -> None:
         if bias:
             self._saturated.append(quoted(bias.name))
@@ -83,6 +101,11 @@ class Hazards:
             warn(
                 f"a concatenation's shared scale crushes an input: {worst}. "
                 "Bring the inputs to like ranges, keep them as separate outputs, or use int16."
+            )
+        if self._factors:
+            warn(
+                f"a few large factors round most others away: {_listed(self._factors)}. "
+                "Fold batch norms into their convolutions before quantizing, or use int16."
             )
         if self._constant:
             warn(

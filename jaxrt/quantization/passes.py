@@ -134,6 +134,7 @@ def _quantize_subgraph(
     for op, precision in integer.items():
         if not joins(op, rules):
             bound_infinities(op)
+            hazards.inspect_factors(op, precision.type)
             quantize_data_constants(op, precision)
     propagate_forward(draft, rules)
 

@@ -269,6 +269,15 @@ def test_a_crushed_input_of_a_concatenation_is_named():
     assert table(quantized(model, dtype="int16"), "scores")[1] == single(640 / 32767)
 
 
+def test_factors_that_round_away_are_named():
+    net = Recorded()
+    inputs = [net.source("x", -1, 1), np.float32([0.2, 0.3, 0.2, 300])]
+    model = net.model(net.op("MUL", inputs, out=net.ranged("y", -1, 1)))
+    with pytest.warns(jaxrt.JaxrtWarning, match="'y' has factors near 0.25 in 0.2..300"):
+        quantized(model)
+    quantized(model, dtype="int16")  # any warning here fails the test
+
+
 def test_a_dead_tensor_is_named():
     net = Recorded()
     with pytest.warns(jaxrt.JaxrtWarning, match="'y' is always 0"):
