@@ -18,7 +18,6 @@ from ..data.records import Records, open_records
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
 from ..graph import Subgraph, Tensor
 from ..runtime.batch import Batch
-from ..runtime.frame import Hook
 from ..runtime.model import Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, Settings, output_runner
@@ -26,7 +25,7 @@ from . import grids, structure
 from .joint import as_float, join
 from .labels import check_count, read_labels
 from .matching import Matching, holds_reals, match
-from .measures import Measurer, Measures
+from .measures import Fence, Measurer, Measures
 from .report import Layer, Output, Report
 from .totals import LayerTotals, OutputTotals, check_scored
 
@@ -86,7 +85,7 @@ def run_comparison(
 
     outputs = [OutputTotals(tensor.name) for tensor, _ in pair.matching.outputs]
     layers = LayerTotals(len(pair.measurer.spans), pair.measurer.joint.copies)
-    runner = runner_with_room(len(pair.measurer.spans), pair.joint, Hook(), pair.measurer, settings)
+    runner = runner_with_room(len(pair.measurer.spans), pair.joint, Fence(), pair.measurer, settings)
     count = 0
     with progress_bar(records.count, progress) as bar:
         for batch, measures in _stream(pair, runner, records, read_as, settings):

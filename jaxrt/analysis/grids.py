@@ -40,6 +40,14 @@ def keeps_grid(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
     )
 
 
+def reads_stored_values(op: Operator, tensors: Sequence[Tensor]) -> bool:
+    """Whether the operator passes between quantized integers and bare numbers, which has no float form."""
+    operands = [tensors[i] for i in (*op.inputs, *op.outputs) if i >= 0]
+    quantized = {tensor.type for tensor in operands if is_real(tensor)}
+    bare = {tensor.type for tensor in operands if not is_real(tensor)}
+    return bool(quantized & bare) or (op.kind == "CAST" and bool(quantized) and any(t.is_float for t in bare))
+
+
 def stored_as(chain: Chain) -> Tensor:
     """The coarsest of the tensors that a layer's values pass through."""
     return max(chain, key=lambda tensor: float(table(tensor)[0].max()) if is_real(tensor) else -1.0)

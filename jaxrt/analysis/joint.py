@@ -12,7 +12,7 @@ from ..ops.quantized.values import real_values, table
 from ..ops.quantized.via_float import is_real
 from ..ops.registry import KERNELS
 from ..runtime.program import CONTROL_KINDS, RESOURCE_KINDS
-from .grids import keeps_grid
+from .grids import keeps_grid, reads_stored_values
 from .matching import CONVERSIONS, Matching, holds_reals, varying
 from .structure import before_softmax, rearranged
 
@@ -112,7 +112,7 @@ class _Builder:
                 source, target = op.inputs[0], second.tensors[op.outputs[0]]
                 if source in self._reference or source in self.alone:
                     self.alone[target.index] = self._rounded(self._fed(second.tensors[source]), target)
-            else:
+            elif not reads_stored_values(op, second.tensors):
                 self._add_operator(op)
 
     def _is_plain_conversion(self, op: Operator) -> bool:

@@ -8,9 +8,10 @@ import numpy as np
 from jax import lax
 
 from ..graph import Tensor
+from ..graph.names import Place
 from ..ops.quantized.values import dequantize
 from ..ops.quantized.via_float import is_real
-from ..runtime.frame import Result
+from ..runtime.frame import Hook, Result
 from .grids import Span
 from .joint import Joint
 from .layer_measures import LayerMeasures, measure_layers
@@ -31,6 +32,24 @@ class OutputMeasures(NamedTuple):
 class Measures(NamedTuple):
     outputs: list[OutputMeasures | None]  # None if the shapes differ in this record
     layers: LayerMeasures | None
+
+
+@dataclass(frozen=True)
+class Fence(Hook):
+    """Has a CPU compute each quantized tensor once.
+
+    XLA would copy the long integer arithmetic behind one into each of its readers, and compile for minutes.
+    """
+
+    def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, None]:
+        if isinstance(value, np.ndarray) or value.dtype not in (np.int8, np.uint8, np.int16):
+            return value, None
+        return lax.platform_dependent(value, cpu=_through_idle_loop, default=lambda same: same), None
+
+
+def _through_idle_loop(value: Any) -> Any:
+    never = lax.optimization_barrier(np.False_)
+    return lax.while_loop(lambda loop: loop[0], lambda loop: (np.False_, ~loop[1]), (never, value))[1]
 
 
 @dataclass(frozen=True, eq=False)

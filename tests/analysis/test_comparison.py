@@ -188,6 +188,14 @@ def test_loops_and_shapes_that_depend_on_values():
     assert (worst.name, worst.snr_alone, by_name(report)["picked"].snr_alone) == ("y", None, 200)
 
 
+def test_a_cast_of_stored_integers_is_not_run_alone():
+    b = Builder()
+    x = b.input((1, 4), np.uint8, quantization=Quantization((0.5,), (3,)))
+    model = b.model(b.op("CAST", [x], out=b.tensor((1, 4), name="y")))
+    layer = by_name(jaxrt.compare(model, model, np.uint8([[1, 2, 3, 200]])))["y"]
+    assert (layer.snr, layer.snr_alone) == (200, None)
+
+
 def test_errors_name_the_model_and_its_own_operator():
     def lookup(rows):
         b = Builder()
