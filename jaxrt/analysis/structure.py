@@ -41,7 +41,8 @@ def rearranged(first: Subgraph, second: Subgraph, layers: list[tuple[Chain, Chai
         if a and b and a.kind == b.kind and (source := numbers.get((a.inputs[0], b.inputs[0]))) is not None:
             orders = first.tensors[a.inputs[-1]], second.tensors[b.inputs[-1]]
             if a.kind != "TRANSPOSE" or (
-                all(t.usage is Usage.CONSTANT for t in orders) and np.array_equal(*(t.data for t in orders))
+                all(t.usage is Usage.CONSTANT for t in orders)
+                and np.array_equal(orders[0].data, orders[1].data)
             ):
                 sources[number] = sources.get(source, source)
     return sources
