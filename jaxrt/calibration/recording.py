@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..graph.names import Place
-from ..runtime.frame import Hook, Result
+from ..runtime.frame import Freedom, Hook, Result
 from . import extremes
 from .extremes import AT_LOWEST, INFINITE, LOWEST, Extremes
 from .shortcuts import BOUND, Derived, Plan, Way
@@ -38,6 +38,10 @@ class Recorder(Hook):
     @cached_property
     def _ways(self) -> dict[Place, Way | Derived]:
         return dict(self.plan)
+
+    @property
+    def freedom(self) -> Freedom:
+        return Freedom.ASSUME_FINITE if self.plan else Freedom.BYPASS
 
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Extremes | None]:
         if jnp.issubdtype(value.dtype, jnp.complexfloating):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .fused import activate
+from .fused import activate, clamp
 from .node import Node
 from .registry import operator
 
@@ -18,7 +18,7 @@ def fusable(x: Array, *, node: Node) -> Array:
 
 @operator("RELU_0_TO_1")
 def relu_0_to_1(x: Array) -> Array:
-    return jnp.clip(x, 0, 1)
+    return clamp(x, 0, 1)
 
 
 @operator("LEAKY_RELU")
@@ -43,7 +43,7 @@ def logistic(x: Array) -> Array:
 
 @operator("HARD_SWISH")
 def hard_swish(x: Array) -> Array:
-    return x * (jnp.clip(x + 3, 0, 6) / 6)
+    return x * (clamp(x + 3, 0, 6) / 6)
 
 
 @operator("GELU")

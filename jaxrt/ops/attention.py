@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.nn import softmax
 
 from ..errors import ModelError
-from .linear import HIGHEST, project
+from .linear import project
 from .registry import Require, operator
 
 
@@ -62,7 +62,7 @@ def attention(
 
     if mask is None:
         mask = jnp.where(jnp.arange(seen, dtype=position.dtype) <= position, 0, -jnp.inf).astype(x.dtype)
-    scores = jnp.einsum("bhd,bshd->bhs", query, keys[:, :seen], precision=HIGHEST) / math.sqrt(depth)
+    scores = jnp.einsum("bhd,bshd->bhs", query, keys[:, :seen]) / math.sqrt(depth)
     shares = softmax(scores + mask[..., :seen].reshape(-1, 1, seen))
-    mixed = jnp.einsum("bhs,bshd->bhd", shares, values[:, :seen], precision=HIGHEST)
+    mixed = jnp.einsum("bhs,bshd->bhd", shares, values[:, :seen])
     return project(mixed.reshape(x.shape), output_weights), keys, values

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
-from .linear import HIGHEST, add_bias
+from .linear import add_bias
 from .node import Node
 from .registry import operator
 from .windows import pads, spans, transposed_pads
@@ -153,7 +153,6 @@ def _convolve(
         rhs_dilation=dilations,
         dimension_numbers=_dimension_numbers(layout),
         feature_group_count=x.shape[-1] // depth,
-        precision=HIGHEST,
     )
 
 
@@ -183,5 +182,4 @@ def _spread(
         lhs_dilation=strides,
         rhs_dilation=dilations,
         dimension_numbers=_dimension_numbers(layout),
-        precision=HIGHEST,
     )

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products. Their precision is that of the context, which the runtime sets."""
 
 from typing import TypeVar
 
@@ -9,9 +9,6 @@ from jax import Array, lax
 from ..errors import ModelError, UnsupportedError
 from .node import Node
 from .registry import operator
-
-HIGHEST = lax.Precision.HIGHEST
-"""Passed to every product, so that a function keeps full precision outside jaxrt's own context."""
 
 Matrix = TypeVar("Matrix", Array, np.ndarray)
 
@@ -26,7 +23,7 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 def project(x: Array, weights: Array, bias: Array | None = None) -> Array:
     """Map the last axis of `x` through weights of shape [out, in]."""
-    return add_bias(lax.dot_general(x, weights, (((x.ndim - 1,), (1,)), ((), ())), HIGHEST), bias)
+    return add_bias(lax.dot_general(x, weights, (((x.ndim - 1,), (1,)), ((), ()))), bias)
 
 
 def unshuffled(weights: Matrix) -> Matrix:
@@ -83,7 +80,6 @@ def batch_matmul(a: Array, b: Array, *, adjoint_lhs: bool = False, adjoint_rhs: 
     return jnp.matmul(
         a.mT.conj() if adjoint_lhs else a,
         b.mT.conj() if adjoint_rhs else b,
-        precision=HIGHEST,
         preferred_element_type=jnp.int32 if narrow else None,
     )
 
@@ -100,4 +96,4 @@ def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool =
 
 @operator("CUSTOM:Einsum", weights=(0, 1))
 def einsum(*operands: Array, equation: str) -> Array:
-    return jnp.einsum(equation, *operands, precision=HIGHEST)
+    return jnp.einsum(equation, *operands)

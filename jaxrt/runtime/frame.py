@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,21 @@ Check = tuple[int, int, str]
 """A kernel's requirement: subgraph, operator position, message."""
 
 
+class Freedom(IntEnum):
+    """What a hook lets the speed passes do. Each level includes those before it."""
+
+    NONE = 0
+    BYPASS = 1  # it changes no value, so a step may read an equal tensor that the hook has not seen
+    ASSUME_FINITE = 2  # it throws a record's results away if a value is not finite
+
+
 @dataclass(frozen=True)
 class Hook:
     """Sees each subgraph input and operator output. This one does nothing; subclasses override."""
+
+    @property
+    def freedom(self) -> Freedom:
+        return Freedom.BYPASS if type(self) is Hook else Freedom.NONE
 
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
         """Return the value that later operators read, and a note (a pytree of arrays) or None."""

@@ -1,64 +1,92 @@
 """Rewrites that make a program faster and leave its tensors' values the same, up to float rounding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
 from jax import lax
 
 from ..graph import TensorType, Usage
 from ..ops.binding import plain_call
+from ..ops.node import Node
 from ..ops.registry import Kernel
 from . import cpu_forms
-from .program import Body, Program, Slot, Step
+from .cpu_forms import Form
+from .frame import Freedom
+from .program import Program, Slot, Step
+from .transposes import cancel_transposes
 
-_MAX_TAPS = 81  # of a depthwise filter, each of which is a few instructions to compile
-
-
-def optimize(program: Program, platform: str) -> Program:
-    """The plain kernels are already what a GPU wants."""
-    if platform != "cpu":
-        return program
-    return replace(program, bodies={s: _for_cpu(s, body) for s, body in program.bodies.items()})
-
-
-def _for_cpu(s: int, body: Body) -> Body:
-    lowest = min((slot[1] for step in body.steps for slot in step.inputs if slot), default=0)
-    spare_slots = ((s, index) for index in count(min(lowest, 0) - 1, -1))
-    return replace(body, steps=tuple(new for step in body.steps for new in _rewritten(step, spare_slots)))
+_COSTLY = {
+    "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "MAX_POOL_2D", "RESIZE_BILINEAR",
+    "HARD_SWISH", "GELU", "SOFTMAX",
+}  # fmt: skip
 
 
-def _rewritten(step: Step, spare_slots: Iterator[Slot]) -> list[Step]:
-    node = step.node
-    if node is None or step.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or len(node.inputs) < 2:
-        return [step]
-    x, filters = node.inputs[:2]
-    if not (x and filters) or {t.type for t in (x, *node.outputs)} != {TensorType.FLOAT32}:
-        return [step]
-    if len(filters.shape) != 4 or filters.size < 1:
-        return [step]
+def optimize(program: Program, platform: str, freedom: Freedom = Freedom.NONE) -> Program:
+    bodies = {}
+    for s, body in program.bodies.items():
+        lowest = min((slot[1] for step in body.steps for slot in step.inputs if slot), default=0)
+        spare_slots = ((s, index) for index in count(min(lowest, 0) - 1, -1))
+        steps = list(body.steps)
+        if platform == "cpu":  # the plain kernels are already what a GPU wants
+            finite = freedom >= Freedom.ASSUME_FINITE
+            steps = [_computed_once(new) for step in steps for new in _in_cpu_form(step, spare_slots, finite)]
+        if freedom >= Freedom.BYPASS:
+            steps = cancel_transposes(program, steps, spare_slots)
+        bodies[s] = replace(body, steps=tuple(steps))
+    return replace(program, bodies=bodies)
+
+
+def _computed_once(step: Step) -> Step:
+    """XLA would repeat the step inside each reader that sees its result in another shape."""
+    function = step.function
+    if function is None or step.folds or step.lays_out or step.kind not in _COSTLY:
+        return step
+
+    def kept(*inputs: Any, require: Any) -> tuple[Any, ...]:
+        return lax.optimization_barrier(function(*inputs, require=require))
+
+    return replace(step, function=kept)
+
+
+def _form(node: Node, finite: bool) -> Form | None:
     # Constants of other types arrive decoded; a computed tensor is converted by the plain step alone.
-    if any(t and t.type is not TensorType.FLOAT32 and t.usage is not Usage.CONSTANT for t in node.inputs):
-        return [step]
-    if step.kind == "CONV_2D":
-        return _with_form(step, cpu_forms.conv_2d, cpu_forms.filters_last, next(spare_slots))
-    if filters.shape[0] != 1 or filters.shape[1] * filters.shape[2] > _MAX_TAPS:
-        return [step]
-    return [replace(step, function=plain_call(Kernel(cpu_forms.depthwise_conv_2d), node).function)]
+    computed = [t for t in (*node.inputs, *node.outputs) if t and t.usage is not Usage.CONSTANT]
+    if any(tensor.type is not TensorType.FLOAT32 for tensor in computed):
+        return None
+    op, (x, filters, *_) = node.operator, (*node.inputs, None, None)
+    if op.kind == "MAX_POOL_2D":
+        return cpu_forms.max_pool(op.options)
+    if not (
+        x and filters and filters.type.is_numeric and len(filters.shape) == 4 and min(filters.signature) > 0
+    ):
+        return None
+    if op.kind == "CONV_2D":
+        return cpu_forms.convolution(filters.shape, x.signature, op.options, finite=finite)
+    if op.kind == "DEPTHWISE_CONV_2D":
+        return cpu_forms.depthwise_convolution(filters.shape, op.options)
+    if op.kind == "TRANSPOSE_CONV":
+        return cpu_forms.transposed_convolution(filters.shape, op.options)
+    return None
 
 
-def _with_form(
-    step: Step, kernel: Callable[..., Any], lay_out: Callable[[Any], Any], slot: Slot
-) -> list[Step]:
-    assert step.node is not None
+def _in_cpu_form(step: Step, spare_slots: Iterator[Slot], finite: bool) -> list[Step]:
+    form = _form(step.node, finite) if step.node and step.function else None
+    if step.node is None or form is None:
+        return [step]
+    step = replace(step, function=plain_call(Kernel(form.compute), step.node).function)
+    if (lay_out := form.lay_out) is None:
+        return [step]
 
     def prepare(filters: Any, *, require: Any) -> tuple[Any]:
+        arranged = lay_out(filters.astype(np.float32, copy=False))
         # Without the barrier, XLA would fold a transpose back into the convolution.
-        return (lax.optimization_barrier(lay_out(filters)),)
+        return (arranged if isinstance(arranged, np.ndarray) else lax.optimization_barrier(arranged),)
 
-    function = plain_call(Kernel(kernel), step.node).function
+    slot = next(spare_slots)
     return [
-        Step(step.node, prepare, (step.inputs[1],), (slot,)),
-        replace(step, function=function, inputs=(step.inputs[0], slot, *step.inputs[2:])),
+        Step(step.node, prepare, (step.inputs[1],), (slot,), lays_out=True),
+        replace(step, inputs=(step.inputs[0], slot, *step.inputs[2:])),
     ]

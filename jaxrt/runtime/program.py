@@ -38,6 +38,7 @@ class Step:
     mutates: tuple[int, ...] = ()
     dynamic: bool = False
     observed: bool = True
+    lays_out: bool = False  # only rearranges one weight, and takes a NumPy array as well
     folds: bool = False  # a later step wants the result on the host, so compute it while tracing
 
     @property

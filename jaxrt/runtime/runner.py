@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..errors import JaxrtError, ModelError, warn
+from ..errors import JaxrtError, ModelError, UnsupportedError, warn
+from ..graph import Usage
 from ..ops.registry import NeedsValues
 from .batch import Batch, Shapes
 from .batching import Batched
@@ -47,12 +48,20 @@ class Settings:
             raise JaxrtError(f"the batch size must be a whole number of at least 1, not {size!r}")
 
 
+def _at_precision(program: Program, precision: str) -> Program:
+    tensors = (tensor for s in program.bodies for tensor in program.graph.subgraphs[s].tensors)
+    if precision != "float32" and any(t.is_quantized and t.usage is not Usage.CONSTANT for t in tensors):
+        raise UnsupportedError(f"the precision {precision} would spoil this model's exact integer sums")
+    return replace(program, precision=PRECISIONS[precision])
+
+
 class _Compiled:
     """What does not depend on the values of the weights."""
 
     def __init__(self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...]) -> None:
-        setup, self.program = hoist(program)
-        self.setup = Evaluator(setup, hook)
+        hoisted = hoist(program)
+        self.program, self.layouts = hoisted.rest, hoisted.layouts
+        self.setup = Evaluator(hoisted.setup, hook)
         self.single = Evaluator(self.program, hook)
         self.traceable = True
 
@@ -80,9 +89,9 @@ class Runner:
         executable = executable_of(model)
         key = hook, finish, self._devices, settings.plain, settings.precision
         if key not in executable.cache:
-            program = replace(executable.program, precision=PRECISIONS[settings.precision])
+            program = _at_precision(executable.program, settings.precision)
             if not settings.plain:
-                program = optimize(program, self.device.platform)
+                program = optimize(program, self.device.platform, hook.freedom)
             executable.cache[key] = _Compiled(program, hook, finish, self._devices)
         self._compiled: _Compiled = executable.cache[key]
         self._compile_seconds = -self._compiled.batched.compile_seconds
@@ -147,6 +156,12 @@ class Runner:
                     raise ModelError(str(fault_error(program, check)))
                 constants |= dict(zip(body.outputs, result.outputs, strict=True))
                 notes = result.notes
+            for step in self._compiled.layouts:
+                assert step.function is not None and step.inputs[0] is not None
+                weight = np.asarray(constants.get(step.inputs[0], program.inline.get(step.inputs[0])))
+                constants[step.outputs[0]] = self._compiled.batched.share(
+                    step.function(weight, require=None)[0]
+                )
             read = slots_read(program)
             arguments = Arguments({slot: value for slot, value in constants.items() if slot in read}, extras)
             shared = jax.block_until_ready(self._compiled.batched.share((arguments, notes)))

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from ..graph import Usage
 from .batch import Shapes
 from .devices import Device
 from .program import Program
 
 _CPU_CACHE_BYTES = 1 << 19  # the largest tensor of the records that go together should stay in cache
-_CPU_CALL_BYTES = 1 << 27  # activations per call: enough work to hide the cost of the call
+_CPU_LAST_CACHE_BYTES = 1 << 24
+_CPU_CALL_BYTES = 1 << 30  # activations per call: enough work to hide the cost of its fresh memory
 _CPU_MAX_WIDTH = 16
 _MAX_BATCH = 256
 _MAX_INPUT_BYTES = 1 << 24
@@ -34,6 +36,9 @@ def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | 
         size = size or _power_of_two(min(_MAX_BATCH, memory / 4 / sum(sizes)))
         return Tiling(size, size)
     width = _power_of_two(min(_CPU_MAX_WIDTH, _CPU_CACHE_BYTES / max(sizes)))
+    weights = sum(t.byte_size or 0 for t in subgraph.tensors if t.usage is Usage.CONSTANT)
+    if weights > _CPU_LAST_CACHE_BYTES:  # reading them from memory for each record costs more
+        width = max(width, _power_of_two(min(4, _CPU_LAST_CACHE_BYTES / max(sizes))))
     if size is None:
         fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
         size = max(width, _power_of_two(fitting))

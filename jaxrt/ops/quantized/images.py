@@ -9,7 +9,7 @@ from jax import Array, lax
 from ..binding import Call
 from ..node import Node
 from ..pooling import cell_counts, max_pool_2d
-from ..resize import _new_sizes, _scaled
+from ..resize import new_sizes, scaled_cells
 from ..windows import pads
 from .fixed_point import divide_rounding, shift_right, single, wide
 from .forms import INT8, UINT8, exact, integer_call
@@ -53,7 +53,7 @@ def resize_bilinear(node: Node) -> Call:
     find_taps = _fixed_point_taps if output.type is INT8 else _float_taps
 
     def run(x: Array, size: np.ndarray) -> Array:
-        across, down = (find_taps(x.shape[axis], count, *options) for axis, count in _new_sizes(x, size))
+        across, down = (find_taps(x.shape[axis], count, *options) for axis, count in new_sizes(x, size))
         corners = [
             (x[:, rows][:, :, columns], _outer(row_weights, column_weights))
             for rows, row_weights in down
@@ -83,7 +83,7 @@ def _fixed_point_taps(old: int, new: int, align_corners: bool, half_pixel_center
 
 def _float_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     """ONE's, in float32. Past an edge both cells are the same, but their weights still round."""
-    position = _scaled(old, new, align_corners, half_pixel_centers) - np.float32(half_pixel_centers / 2)
+    position = scaled_cells(old, new, align_corners, half_pixel_centers) - np.float32(half_pixel_centers / 2)
     lower, upper = np.floor(position).clip(0, old - 1), np.ceil(position).clip(0, old - 1)
     fraction = position - lower
     return [

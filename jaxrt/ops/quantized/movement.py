@@ -55,9 +55,9 @@ def move(node: Node) -> Call:
     zero = common.type.dtype.type(common.zero_point)
 
     def run(*inputs: Any, require: Require) -> Array:
-        """Subtraction that wraps puts real zero at 0, and loses nothing."""
-        shifted = [value - zero if p in positions else value for p, value in enumerate(inputs)]
-        return plain.function(*shifted, require=require)[0] + zero
+        """This puts real zero at 0 and loses nothing. Subtracting would not: XLA may saturate 8-bit sums."""
+        shifted = [value ^ zero if p in positions else value for p, value in enumerate(inputs)]
+        return plain.function(*shifted, require=require)[0] ^ zero
 
     return integer_call(node, run)
 

@@ -2,7 +2,8 @@
 
 Integer matrix products are slow on a CPU and may not lower on a GPU. A float adds and multiplies whole
 numbers without error, in any order, while every partial sum fits its significand; so each operator
-works in the narrowest type that its greatest possible sum allows.
+works in the narrowest type that its greatest possible sum allows. That takes full precision, which the
+runtime never lowers for a model with quantized activations.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ import numpy as np
 from jax import Array, lax
 
 from ...errors import ModelError
-from ..linear import HIGHEST
 from ..windows import Pads, spans
 
 Pair = tuple[int, int]
@@ -59,7 +59,6 @@ def _convolve_directly(x: Array, filters: Array, window: Window) -> Array:
         rhs_dilation=window.dilations,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=x.shape[-1] // filters.shape[2],
-        precision=HIGHEST,
     )
 
 
@@ -73,7 +72,7 @@ def convolve_by_taps(x: Array, filters: Array, window: Window) -> Array:
     for row in range(height):
         patches = jnp.stack(taps[row * width : (row + 1) * width], 3).reshape(*cells, width, groups, depth)
         weights = filters[row].reshape(width, depth, groups, count // groups)
-        total += jnp.einsum("nhwtgi,tigo->nhwgo", patches, weights, precision=HIGHEST)
+        total += jnp.einsum("nhwtgi,tigo->nhwgo", patches, weights)
     return total.reshape(*cells, count)
 
 

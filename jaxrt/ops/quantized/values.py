@@ -10,6 +10,7 @@ from jax import lax
 
 from ...errors import ModelError, UnsupportedError
 from ...graph import Tensor, TensorType
+from ..arithmetic import exact_quotient
 
 _PACKED_LIMITS = {TensorType.INT4: (-8, 7), TensorType.UINT4: (0, 15)}
 
@@ -118,4 +119,4 @@ def divide(x: Any, divisor: Any) -> jax.Array:
     if jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
         # No quotient of two float32 lies near enough to a rounding boundary for a double's error to tell.
         return (x.astype(np.float64) / jnp.asarray(divisor, np.float64)).astype(np.float32)
-    return x / lax.optimization_barrier(jnp.broadcast_to(divisor, x.shape))
+    return exact_quotient(x, divisor)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from ...errors import ModelError
 from ...graph import Tensor, TensorType, Usage
 from ..binding import Call, plain_call
-from ..linear import HIGHEST, add_bias, batch_matmul
+from ..linear import add_bias, batch_matmul
 from ..node import Node
 from ..registry import KERNELS
 from ..windows import pads, spans, transposed_pads
@@ -69,7 +69,7 @@ def fully_connected(node: Node) -> Call:
 
     def sums(x: Array, weights: Array, _: Any) -> Array:
         rows = x if options.get("keep_num_dims") else x.reshape(-1, weights.shape[0])
-        return jnp.matmul(rows, weights, precision=HIGHEST)
+        return jnp.matmul(rows, weights)
 
     return _layer(node, _Layout(0, 2, (1, 0)), sums)
 

@@ -1,0 +1,103 @@
+"""Each rewrite for speed against the plain path and LiteRT, tensor by tensor."""
+
+import numpy as np
+import pytest
+from agreement import assert_same
+from builder import Builder, litert
+
+import jaxrt
+from jaxrt.data.records import open_records
+from jaxrt.graph import Quantization
+from jaxrt.runtime.frame import Freedom, Hook
+from jaxrt.runtime.runner import Runner, Settings
+
+
+class Trusting(Hook):
+    freedom = Freedom.ASSUME_FINITE
+
+
+def outputs(result):
+    return result.outputs
+
+
+def assert_rewrites_agree(b, results, rng):
+    graph, model = b.graph(*results), b.model(*results)
+    record = tuple(rng.normal(size=tensor.shape).astype(np.float32) for tensor in model.inputs)
+    expected = litert(graph, *record)
+    for plain in (False, True):
+        runner = Runner(model, Trusting(), outputs, Settings(batch_size=2, plain=plain))
+        ((_, found),) = runner.stream(open_records([record], model).batches(runner.batch_size))
+        for tensor, value, wanted in zip(model.outputs, found, expected, strict=True):
+            assert_same(value[0], wanted, 1e-4, f"{tensor.name}, plain={plain}")
+    ranges = jaxrt.calibrate(model, [record])
+    for tensor, wanted in zip(model.outputs, expected, strict=True):
+        assert_same(
+            np.ravel(ranges.series(tensor.name)), np.array([wanted.min(), wanted.max()]), 1e-4, tensor.name
+        )
+
+
+def weights(rng, *shape):
+    return (rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_cpu_forms(padding):
+    rng, b, results = np.random.default_rng(0), Builder(), []
+    for image, filters, strides in [
+        ((1, 9, 11, 32), (40, 3, 3), (1, 1)),  # Winograd, large tiles
+        ((2, 5, 7, 136), (128, 3, 3), (1, 1)),  # Winograd, small tiles
+        ((1, 13, 10, 3), (8, 3, 3), (2, 2)),  # few channels
+        ((2, 9, 14, 1), (24, 2, 5), (1, 3)),
+        ((1, 8, 9, 4), (5, 1, 1), (2, 2)),
+        ((2, 4, 5, 6), (7, 1, 1), (1, 1)),  # pointwise
+        ((1, 7, 8, 6), (7, 3, 2), (2, 1)),  # direct
+    ]:
+        window = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1]}
+        inputs = [b.input(image), weights(rng, *filters, image[3]), weights(rng, filters[0])]
+        results.append(b.op("CONV_2D", inputs, "Conv2DOptions", **window))
+    x, window = b.input((1, 9, 8, 3)), {"padding": padding, "stride_h": 2, "stride_w": 3}
+    inputs = [x, weights(rng, 1, 3, 2, 6), weights(rng, 6)]
+    spread = {"depth_multiplier": 2, "dilation_h_factor": 2}
+    results.append(b.op("DEPTHWISE_CONV_2D", inputs, "DepthwiseConv2DOptions", **window, **spread))
+    results.append(b.op("MAX_POOL_2D", [x], "Pool2DOptions", filter_height=3, filter_width=2, **window))
+    for size in (1, 18, 24, 5), (1, 17, 22, 5) if padding == "SAME" else (1, 19, 24, 5):
+        inputs = [np.int32(size), weights(rng, 5, 2, 3, 3), x]
+        results.append(b.op("TRANSPOSE_CONV", inputs, "TransposeConvOptions", out=b.tensor(size), **window))
+    assert_rewrites_agree(b, results, rng)
+
+
+def test_cancelled_transposes():
+    rng, b = np.random.default_rng(0), Builder()
+    first, last = np.int32([0, 3, 1, 2]), np.int32([0, 2, 3, 1])
+    x, other = (b.op("TRANSPOSE", [b.input((1, 5, 5, 5)), first]) for _ in range(2))
+    scaled = b.op("MUL", [x, weights(rng, 5, 1, 1)], "MulOptions")
+    shifted = b.op("SUB", [weights(rng, 5), scaled], "SubOptions", fused_activation_function="RELU")
+    joined = b.op("ADD", [shifted, other], "AddOptions")
+    crossed = b.op("ADD", [joined, b.op("TRANSPOSE", [other, first])], "AddOptions")
+    padded = b.op("PADV2", [joined, np.int32([[0, 0], [0, 1], [2, 0], [1, 3]]), np.float32([7])])
+    assert_rewrites_agree(
+        b, [scaled, shifted, joined, crossed, padded, b.op("TRANSPOSE", [padded, last])], rng
+    )
+
+
+def test_a_nan_spreads_no_further_than_in_a_direct_convolution():
+    rng, b = np.random.default_rng(0), Builder()
+    inputs = [b.input((1, 8, 8, 32)), weights(rng, 32, 3, 3, 32), weights(rng, 32)]
+    model = b.model(b.op("CONV_2D", inputs, "Conv2DOptions", stride_h=1, stride_w=1))
+    image = np.ones((1, 8, 8, 32), np.float32)
+    image[0, 4, 4, 0] = np.nan
+    with pytest.warns(jaxrt.JaxrtWarning):
+        assert jaxrt.calibrate(model, image).left_out[:, 0].tolist() == [1, 9 * 32]
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, -128), (np.uint8, 5)])
+def test_padding_after_an_8_bit_pool(dtype, zero):
+    """XLA fuses the two into a library whose 8-bit sums saturate."""
+    b, stored = Builder(), {"dtype": dtype, "quantization": Quantization((0.03,), (zero,))}
+    window = {"stride_w": 2, "stride_h": 2, "filter_width": 2, "filter_height": 2}
+    y = b.op(
+        "MAX_POOL_2D", [b.input((1, 64, 64, 28), **stored)], "Pool2DOptions", out=b.tensor(**stored), **window
+    )
+    y = b.op("PAD", [y, np.int32([[0, 0]] * 3 + [[0, 4]])], out=b.tensor(**stored))
+    image = np.random.default_rng(0).integers(-128, 128, (1, 64, 64, 28)).astype(dtype)
+    assert_same(b.model(y)(image)[0], litert(b.graph(y), image)[0])
