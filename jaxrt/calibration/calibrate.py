@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,10 @@ from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, Settings
 from .binning import runner_with_room
 from .details import Detailed, Details
-from .ranges import Ranges
+from .dispatch import Spread, measure_on
+from .ranges import Ranges, columns_of, ranges_of
 from .recording import Measured, Recorder
+from .sharding import Shard, check_shard, share_of
 from .shortcuts import Plan, quick_plan
 from .tally import Tally
 
@@ -37,7 +41,11 @@ def calibrate(
     data_options: DataOptions | None = None,
     batch_size: int | None = None,
     device: str | None = None,
+    precision: str = "float32",
+    plain: bool = False,
     carry_state: bool = False,
+    shard: Shard | None = None,
+    executor: Executor | None = None,
     progress: bool = False,
 ) -> Ranges:
     """The minimum and maximum of every input and operator output, for each record of `data`.
@@ -50,12 +58,73 @@ def calibrate(
 
     `device` is "cpu" or "gpu"; the best there is by default. Recurrent state starts fresh for each
     record, unless `carry_state` hands it from one to the next. `progress` shows a bar on a terminal.
+    `precision` "tf32" or "bf16" lets a GPU round the factors of products. `plain` leaves out every
+    rewrite and shortcut that is there for speed.
+
+    `shard=(i, n)` measures only part i of n, counted from 0, for `Ranges.merge` to join. An `executor`
+    shares the records out over its workers.
     """
     model = as_model(model)
-    settings = Settings(device, batch_size, carry_state)
+    request = Request(Settings(device, batch_size, carry_state, plain, precision), histograms, channels)
+    check_splitting(request.settings, shard, executor is not None)
     check_calibratable(model)
-    records = open_records(data, model, data_options)
-    return record_ranges(model, records, settings, progress, histograms=histograms, channels=channels)[0]
+    return record_share(model, open_records(data, model, data_options), request, shard, executor, progress)[0]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to measure and how: the same for every shard and worker."""
+
+    settings: Settings
+    histograms: bool
+    channels: bool
+
+
+def check_splitting(settings: Settings, shard: Shard | None, has_executor: bool) -> None:
+    if shard is not None:
+        check_shard(shard)
+    if settings.carry_state and (shard is not None or has_executor):
+        raise UnsupportedError(
+            "with --carry-state (carry_state=True) each record depends on the one before, so the records "
+            "cannot be split over shards or workers. Calibrate them in one run."
+        )
+
+
+def record_share(
+    model: Model,
+    records: Records,
+    request: Request,
+    shard: Shard | None,
+    executor: Executor | None,
+    progress: bool,
+) -> tuple[Ranges, Timing | Spread | str]:
+    """The ranges, and a line that says how it went."""
+    summary: Timing | Spread | str
+    with nullcontext((records, None)) if shard is None else share_of(records, shard) as (share, total):
+        if share.count == 0:
+            ranges, summary = _no_runs(model, request), f"this shard holds none of the {total} record(s)"
+        elif executor is None:
+            ranges, summary = _record(model, share, request, progress)
+        else:
+            ranges, summary = measure_on(executor, model, share, partial(_measure, request), progress)
+    return replace(ranges, total_records=total), summary
+
+
+def _record(model: Model, records: Records, request: Request, progress: bool) -> tuple[Ranges, Timing]:
+    return record_ranges(
+        model, records, request.settings, progress, histograms=request.histograms, channels=request.channels
+    )
+
+
+def _measure(request: Request, model: Model, records: Records) -> Ranges:
+    return _record(model, records, request, False)[0]
+
+
+def _no_runs(model: Model, request: Request) -> Ranges:
+    count = len(columns_of(model.graph))
+    table, left_out = np.zeros((0, count), np.float32), np.zeros((count, 3), np.int64)
+    details = Details(model.graph, executable_of(model).entry, request.histograms, request.channels)
+    return details.added_to(ranges_of(model.graph, table, table, np.zeros(0, np.int64), left_out))
 
 
 def check_calibratable(model: Model) -> None:

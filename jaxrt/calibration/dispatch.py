@@ -2,11 +2,12 @@
 
 import math
 import re
+import time
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ..data.records import Records
@@ -15,6 +16,7 @@ from ..errors import JaxrtError, printable, warn
 from ..runtime.batch import Shapes
 from ..runtime.model import Model
 from ..runtime.progress import progress_bar
+from .merging import numbered_from
 from .ranges import Ranges
 from .workers import Job, Measure, Outcome, Parcel, Task, lent, perform
 
@@ -23,15 +25,26 @@ _UNCOUNTED_PIECE = 256
 _JOINED_AT_ONCE = 32
 
 
+@dataclass(frozen=True)
+class Spread:
+    records: int
+    workers: int
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.records:,} record(s) on {self.workers} worker(s) in {self.seconds:.1f} s"
+
+
 def measure_on(
     executor: Executor, model: Model, records: Records, measure: Measure, progress: bool
-) -> tuple[Ranges, int]:
-    """What `measure(model, records)` gives or raises, and the number of processes that took part."""
+) -> tuple[Ranges, Spread]:
+    """What `measure(model, records)` gives or raises, and how it went."""
     if not isinstance(executor, Executor):
         raise JaxrtError(
             f"the executor is a {type(executor).__name__}, expected a concurrent.futures.Executor. "
             "For Dask, pass client.get_executor()."
         )
+    started = time.perf_counter()
     key, job = uuid.uuid4().hex, Job(model, records if records.origin else None, measure)
     parts: list[Ranges] = []
     messages: list[str] = []
@@ -55,7 +68,8 @@ def measure_on(
                 bar.update(task.stop - task.start)
     finally:
         _relay(messages)
-    return _joined(parts), len(workers)
+    ranges = _joined(parts)
+    return ranges, Spread(len(ranges.records), len(workers), time.perf_counter() - started)
 
 
 def _tasks(key: str, records: Records) -> Generator[Task, None, None]:
@@ -130,8 +144,7 @@ def _blaming_executor(task: Task) -> Iterator[None]:
 
 def _joined(parts: list[Ranges]) -> Ranges:
     """Consecutive parts, which need not begin at record 0."""
-    joined = Ranges.merge(*parts, renumber=True)
-    return replace(joined, records=joined.records + parts[0].records[0])
+    return numbered_from(Ranges.merge(*parts, renumber=True), int(parts[0].records[0]))
 
 
 def _relay(messages: list[str]) -> None:

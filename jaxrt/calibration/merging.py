@@ -24,10 +24,11 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
     for part, label in zip(parts[1:], labels[1:], strict=True):
         _check_same_model(parts[0], part, f"{labels[0]} and {label}")
     if renumber:
-        return _stack(_renumbered(parts))
+        return replace(_stack(_renumbered(parts)), total_records=None)
+    total = _common_total(parts, labels)
     _refuse_overlaps(parts, labels)
-    merged = _stack(parts)
-    bounds = np.concatenate([[-1], np.unique(merged.records)])
+    merged = replace(_stack(parts), total_records=total)
+    bounds = np.concatenate([[-1], np.unique(merged.records), [total or 0]])
     if len(before := np.flatnonzero(np.diff(bounds) > 1)):
         gaps = _describe(bounds[before] + 1, bounds[before + 1] - 1)
         warn(f"no part holds record {gaps}. Is a shard missing?")
@@ -68,6 +69,20 @@ def _check_same_model(first: Ranges, second: Ranges, both: str) -> None:
         same = not any(entry.group in shared for entry in ours ^ theirs)
     if not same:
         raise DataError(f"{both} hold the ranges of different models. Calibrate every part on the same file.")
+
+
+def _common_total(parts: Sequence[Ranges], labels: Sequence[str]) -> int | None:
+    """The length of the data set, which shards know. Without it, a missing last one would go unnoticed."""
+    totals = {
+        part.total_records: label for part, label in zip(parts, labels, strict=True) if part.total_records
+    }
+    if len(totals) > 1:
+        found = " and ".join(f"{label} is a shard of {total} records" for total, label in totals.items())
+        raise DataError(
+            f"{found}. Give every shard the same data and --limit; "
+            "to join separate data sets, use --renumber (renumber=True)."
+        )
+    return next(iter(totals), None)
 
 
 def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:

@@ -45,6 +45,8 @@ def _write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
     # Strings of fixed length: the others lie in a heap with no checksum, where damage can hang the library.
     fingerprint = np.bytes_(ranges.fingerprint or "")
     group.attrs.update(format=np.bytes_(FORMAT), version=VERSION, runs=runs, fingerprint=fingerprint)
+    if ranges.total_records is not None:
+        group.attrs["total_records"] = ranges.total_records
     rows = [
         (c.model, c.subgraph, c.kind, c.index, _ALL_OUTPUTS if c.output is None else c.output)
         for c in ranges.columns
@@ -158,6 +160,7 @@ def _read_table(group: h5py.Group) -> Ranges:
         **{name: group[name][()].astype(dtype, copy=False) for name, dtype in _TABLES.items()},
         fingerprint=group.attrs["fingerprint"].decode() or None,
         operator_counts=tuple(group["operator_counts"][()].tolist()),
+        total_records=int(group.attrs.get("total_records", 0)) or None,
         **read_details(group, len(columns)),
     )
 

@@ -80,6 +80,7 @@ class Ranges:
     # Over all runs, by column. None as a whole if not recorded, and for a column that has none.
     histograms: tuple[Histogram | None, ...] | None = field(default=None, repr=False)
     channel_extremes: tuple[Channels | None, ...] | None = field(default=None, repr=False)
+    total_records: int | None = None  # of the data set, if these ranges were measured as shards of it
 
     def __post_init__(self) -> None:
         shape = (len(self.records), len(self.columns))

@@ -1,13 +1,25 @@
 """`jaxrt calibrate`"""
 
+import re
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from ..errors import quoted
 from ..files import check_output
 from .data_options import data_options
 from .device_options import device_options, entry_options
 from .estimator_options import dtype_option, estimator_options
+
+
+def _shard(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,18})/(\d{1,18})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise click.BadParameter(f"got {quoted(text)}, expected I/N with I from 0 to N - 1, such as 0/8")
+    return int(match[1]), int(match[2])
 
 
 @click.command(short_help="Record the range of every tensor over a data set.")
@@ -22,10 +34,22 @@ from .estimator_options import dtype_option, estimator_options
     help="Also count each tensor's values. A --method that needs them does so too.",
 )
 @click.option("--channels", is_flag=True, help="Also keep the extremes of each channel (the last axis).")
+@click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
 @data_options
 @estimator_options
 @dtype_option
 @device_options
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "tf32", "bf16"]),
+    default="float32",
+    help="Of products on a GPU. Default: float32; the others are less exact.",
+)
+@click.option("--plain", is_flag=True, help="Leave out every rewrite and shortcut that is there for speed.")
+@click.option(
+    "--shard", callback=_shard, metavar="I/N", help="Measure only part I of N, from 0, for `jaxrt merge`."
+)
+@click.option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
 @entry_options
 def command(
     model_path: str,
@@ -33,12 +57,17 @@ def command(
     output_model: str | None,
     histograms: bool,
     channels: bool,
+    table_only: bool,
     data: Any,
     data_options: Any,
     estimator: Any,
     dtype: str,
     device: str | None,
     batch_size: int | None,
+    precision: str,
+    plain: bool,
+    shard: tuple[int, int] | None,
+    cluster: str | None,
     signature: str | None,
     subgraph: int | None,
     carry_state: bool,
@@ -53,23 +82,35 @@ def command(
     """
     if (histograms or channels) and output.lower().endswith(".bin"):
         raise click.UsageError("A .bin file cannot hold histograms or channels. Choose a .h5 name.")
+    if (shard or table_only) and output.lower().endswith(".bin"):
+        raise click.UsageError(
+            "--shard and --table-only need jaxrt's own table. Choose a .h5 name, not .bin."
+        )
+    if shard and output_model:
+        raise click.UsageError(
+            "--output-model needs all records, not a shard. Use `jaxrt merge`, then `jaxrt embed`."
+        )
     check_output(output, [model_path, data])
     if output_model:
         check_output(output_model, [model_path, data, output])
 
-    from ..calibration.calibrate import check_calibratable, record_ranges
+    from ..calibration.calibrate import Request, check_calibratable, check_splitting, record_share
+    from ..calibration.cluster import cluster_executor
     from ..calibration.embedding import embed_graph
     from ..circle import write_graph
     from ..data.records import open_records
     from ..runtime.model import load
     from ..runtime.runner import Settings
 
+    settings = Settings(device, batch_size, carry_state, plain, precision)
+    request = Request(settings, histograms or estimator.needs_histograms, channels)
+    check_splitting(settings, shard, cluster is not None)
     model = load(model_path, signature=signature, subgraph=subgraph)
     check_calibratable(model)
     records = open_records(data, model, data_options)
-    settings, histograms = Settings(device, batch_size, carry_state), histograms or estimator.needs_histograms
-    ranges, timing = record_ranges(model, records, settings, True, histograms=histograms, channels=channels)
-    ranges.save(output)
+    with nullcontext() if cluster is None else cluster_executor(cluster) as executor:
+        ranges, summary = record_share(model, records, request, shard, executor, progress=True)
+    ranges.save(output, runs=not table_only)
     if output_model:
         write_graph(embed_graph(model.graph, ranges, estimator, dtype=dtype), output_model)
-    click.echo(timing, err=True)
+    click.echo(summary, err=True)

@@ -12,15 +12,14 @@ from builder import Builder
 
 import jaxrt
 from jaxrt.calibration.cluster import cluster_executor
-from jaxrt.calibration.dispatch import measure_on
-from jaxrt.data.records import open_records
+from jaxrt.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 VALUES = np.random.default_rng(0).normal(size=(1500, 1, 6)).astype(np.float32)
 
 
 def calibrate(model, data, executor):
-    return measure_on(executor, model, open_records(data, model), jaxrt.calibrate, False)[0]
+    return jaxrt.calibrate(model, data, executor=executor)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +155,7 @@ def test_a_scheduler_that_does_not_answer_is_named():
             cluster_executor(address).__enter__()
 
 
-def test_a_dask_worker_killed_mid_run_changes_nothing(model, stored, tmp_path):
+def test_a_dask_worker_killed_mid_run_changes_nothing(model, stored, tmp_path, capsys):
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(
@@ -180,6 +179,12 @@ def test_a_dask_worker_killed_mid_run_changes_nothing(model, stored, tmp_path):
 
         ranges = calibrate(model, stored, Watched(executor, kill_a_busy_one))
         assert killed and killed[0] not in client.nthreads()
+
+        model.save(tmp_path / "m.circle")
+        words = ["calibrate", tmp_path / "m.circle", "--data", stored, "--limit", 9, "-o", tmp_path / "o.h5"]
+        assert main([*map(str, words), "--cluster", cluster.scheduler_address]) == 0
+    assert " worker(s) in " in capsys.readouterr().err
+    assert_measures(jaxrt.Ranges.load(tmp_path / "o.h5"), VALUES[:9])
     assert_measures(ranges, VALUES)
     serial = jaxrt.calibrate(model, stored)
     assert (ranges.columns, ranges.fingerprint) == (serial.columns, serial.fingerprint)
