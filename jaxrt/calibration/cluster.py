@@ -1,5 +1,6 @@
 """An executor on a Dask cluster."""
 
+import asyncio
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -17,6 +18,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
     if not address.strip():  # Dask would look for a scheduler in its settings, or start one
         raise JaxrtError("the cluster's address is empty, expected one such as tcp://HOST:8786")
     try:
+        asyncio.run(_knock(address))
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise JaxrtError(
@@ -29,3 +31,12 @@ def cluster_executor(address: str) -> Iterator[Executor]:
         if not client.nthreads():
             warn(f"the cluster at {quoted(address)} has no worker yet; waiting for one")
         yield client.get_executor(pure=False)
+
+
+async def _knock(address: str) -> None:
+    """A Client that fails on a malformed address holds up the process's exit for a minute."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    connection = await connect(address, **Security().get_connection_args("client"))
+    await connection.close()

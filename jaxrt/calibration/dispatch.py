@@ -135,10 +135,10 @@ def _blaming_executor(task: Task) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        found = printable(f"{type(error).__name__}: {error}")
+        found = printable(f"{type(error).__name__}: {error}".removesuffix(": "))
         raise JaxrtError(
             f"the executor failed on records {task.start} to {task.stop - 1} ({found}). "
-            "Check that its workers are alive, have enough memory and can import jaxrt."
+            "Check that it is still running, and that its workers have enough memory and can import jaxrt."
         ) from error
 
 
