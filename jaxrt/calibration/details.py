@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph import Graph, Usage
 from ..graph.names import Place
-from ..runtime.frame import Hook, Result
+from ..runtime.frame import Freedom, Hook, Result
 from . import binning, channels
 from .channels import Channels
 from .extremes import LOWEST
@@ -52,6 +52,10 @@ class _DetailRecorder(Hook):
     histograms: bool
     channels: bool
     copies: Copies
+
+    @property
+    def freedom(self) -> Freedom:
+        return self.recorder.freedom
 
     @cached_property
     def _copied(self) -> set[Place]:

@@ -3,7 +3,6 @@
 from enum import Enum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -50,6 +49,10 @@ class TensorType(Enum):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the decoded values: 4-bit integers widen, and what is no number is `object`."""
+        if self is TensorType.BFLOAT16:
+            import ml_dtypes  # can take most of a second, which `--help` should not wait for
+
+            return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(_DECODED_AS.get(self.name, str(self)))
 
     @property
@@ -78,7 +81,6 @@ _GGML_BLOCK_BYTES = {"GGML_Q4_0": 18, "GGML_Q8_0": 34}
 _DECODED_AS: dict[str, Any] = {
     "INT4": np.int8,
     "UINT4": np.uint8,
-    "BFLOAT16": ml_dtypes.bfloat16,
     **dict.fromkeys(_GGML_BLOCK_BYTES, np.float32),
     **dict.fromkeys(["STRING", "RESOURCE", "VARIANT", "MXINT8", "MXFP4", "GGML_Q4_1", "GGML_Q8_1"], object),
 }

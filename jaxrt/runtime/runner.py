@@ -122,7 +122,7 @@ class Runner:
             for batch in batches:
                 together = self._compiles(batch)
                 if together:
-                    started.append(pool.submit(self._run_together, batch))
+                    started += (pool.submit(self._run_together, part) for part in self._parts(batch, workers))
                 while len(started) > (workers + 1 if together else 0):
                     yield from started.popleft().result()
                 if not together:
@@ -131,6 +131,13 @@ class Runner:
                 yield from started.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _parts(self, batch: Batch, workers: int) -> list[Batch]:
+        """A short batch is the last, or all there is, so share it out rather than leave cores idle."""
+        tiling = self._tiling(batch.shapes)
+        if batch.count >= tiling.size or len(self._devices) > 1:
+            return [batch]
+        return batch.split(tiling.width * -(-batch.count // (tiling.width * workers)))
 
     def _tiling(self, shapes: Shapes) -> Tiling:
         if shapes not in self._tilings:
