@@ -26,6 +26,7 @@ Figures = dict[str, Any]
 @dataclass(frozen=True)
 class Effort:
     pass_seconds: float = 0.3  # a pass has as many records as LiteRT's inference gets through in this time
+    least_rounds: int = 4  # of the stored records, so that a large model too fills two batches
     repeats: int = 5
     slow_repeats: int = 3  # where a repeat takes seconds
     runs: int = 10_000
@@ -33,7 +34,7 @@ class Effort:
     widths: tuple[int, ...] = (256, 2048)
 
 
-QUICK = Effort(0.01, 1, 1, 200, (8, 24), (64, 256))
+QUICK = Effort(0.01, 1, 1, 1, 200, (8, 24), (64, 256))
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def records_per_pass(worker: Worker, folder: Path, effort: Effort) -> int:
     """Whole rounds of the stored records."""
     stored = len(zoo.stored_records(folder))
     seconds = race({"probe": Contender(worker, peers.litert_inference, (folder, stored))}, 2)["probe"]
-    return stored * math.ceil(effort.pass_seconds / seconds)
+    return stored * max(effort.least_rounds, math.ceil(effort.pass_seconds / seconds))
 
 
 def in_memory(bench: Bench) -> Figures:

@@ -88,7 +88,7 @@ def test_failures_have_one_message_and_leave_no_file(tmp_path, capsys):
 
 
 def test_the_compile_cache_is_private_and_survives_damage(tmp_path):
-    script = "import sys, jaxrt.cli.main as m, jaxrt.cli.process as p; p._WORTH_CACHING_SECONDS = 0; sys.exit(m.main())"
+    script = "from jaxrt.cli import main, process; process._WORTH_CACHING_SECONDS = 0; exit(main.main())"
 
     def calibrate(*flags):
         words = ["calibrate", MODEL, "--data", IMAGES, "--limit", "2", "-o", tmp_path / "r.h5", *flags]
