@@ -27,7 +27,9 @@ def _height_and_width(_context: click.Context, _parameter: click.Parameter, text
 @click.option(
     "--table-only", is_flag=True, help="Ranges: leave out the per-run groups that ONE's tools read."
 )
-@click.option("--tza-version", type=click.IntRange(1, 2), help="Of the archive to write. Default: 2.")
+@click.option(
+    "--tza-version", type=click.IntRange(1, 2), metavar="N", help="Of the archive to write. Default: 2."
+)
 @click.option(
     "--image-size", callback=_height_and_width, metavar="HxW", help="Fix a denoiser's height and width."
 )
@@ -53,8 +55,8 @@ def command(
     .npz                         .tza
 
     \b
-    jaxrt convert model.tflite model.circle
-    jaxrt convert photos/ inputs.h5 --model model.circle --scale 1/255
+        jaxrt convert model.tflite model.circle
+        jaxrt convert photos/ inputs.h5 --model model.circle --scale 1/255
     """
     convert(
         None if (source, data_options.format) == ("-", "random") else source,

@@ -9,7 +9,7 @@ from jaxrt.errors import printable
 @click.option("-l", "--data_list", required=True, metavar="FILE", help="A line for each record's raw files.")
 @click.option("-o", "--output_path", required=True, metavar="FILE", help="The HDF5 file to write.")
 def command(data_list: str, output_path: str) -> None:
-    """Package raw files as HDF5, with the flags of ONE's tool."""
+    """Package raw files as HDF5, with ONE's flags."""
     package(data_list, output_path, is_raw=True)
 
 

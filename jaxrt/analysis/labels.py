@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.text import decode_text
 from ..errors import DataError, quoted
 
 _NUMPY_MAGIC = b"\x93NUMPY"
@@ -29,7 +30,7 @@ def read_labels(labels: Any) -> np.ndarray:
     array = array.reshape(-1)
     if len(wrong := np.flatnonzero(~((array >= 0) & (array < 2**31) & (array == np.floor(array))))):
         raise DataError(
-            f"{name} give record {wrong[0]} the class {array[wrong[0]]}, expected a whole number from 0"
+            f"{name} give record {wrong[0]} the class {array[wrong[0]]:g}, expected a whole number from 0"
         )
     return array.astype(np.int64)
 
@@ -44,11 +45,13 @@ def _read(path: Path, name: str) -> np.ndarray:
     with open(path, "rb") as file:
         if file.peek(len(_NUMPY_MAGIC)).startswith(_NUMPY_MAGIC):
             return np.load(file, allow_pickle=False)
-        lines = file.read().decode("utf-8-sig").rstrip().splitlines()
+        text = decode_text(file.read())
+    if text is None:
+        raise DataError(f"cannot read {name}: the file is neither .npy nor text. {_ADVICE}")
     numbers = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(text.rstrip().splitlines(), 1):
         try:
-            numbers.append(int(line))
+            numbers.append(float(line))  # as numpy.savetxt writes them; a fraction is refused later
         except ValueError:
             raise DataError(f"{name} have {quoted(line[:40])} on line {number}. {_ADVICE}") from None
-    return np.array(numbers, np.int64)
+    return np.array(numbers)

@@ -41,6 +41,7 @@ def embed(
     from ..runtime.model import Model, as_model, executable_of  # the commands embed without JAX
 
     estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
+    estimator.refuse_unused()
     model = as_model(model)
     graph = embed_graph(model.graph, as_ranges(ranges), estimator, dtype=dtype)
     return Model(graph, subgraph=executable_of(model).entry)
@@ -53,6 +54,7 @@ def embed_graph(
     check_fit(graph, ranges, allow_surplus=like_embedder)
     if surplus := surplus_entries(graph, ranges):
         warn(f"the model lacks {len(surplus)} of the entries, such as {surplus[0]}. Is it the right model?")
+    _warn_of_slips(ranges, estimator)
     lows, highs = estimator.choose(ranges, dtype)
     has_infinity = np.isinf(ranges.minima).any(axis=0) | np.isinf(ranges.maxima).any(axis=0)
     changed: dict[Place, Tensor] = {}
@@ -74,6 +76,16 @@ def embed_graph(
         warn(f"the minimum is above the maximum for {_listed(inverted)}. Check the percentiles.")
     _warn_of_missing(graph, ranges, changed)
     return graph.with_tensors(changed)
+
+
+def _warn_of_slips(ranges: Ranges, estimator: Estimator) -> None:
+    if ranges.total_records and (held := len(np.unique(ranges.records))) < ranges.total_records:
+        warn(
+            f"these ranges hold only {held} of the data set's {ranges.total_records} records. "
+            "Join all shards with `jaxrt merge` (Ranges.merge) first."
+        )
+    if estimator.method.endswith("percentile") and 0 < (estimator.max_percentile or 0) <= 1:
+        warn(f"max_percentile is {estimator.max_percentile:g}, but percentiles run to 100. Is it a fraction?")
 
 
 def _tensor_of(graph: Graph, column: Column) -> Tensor | None:

@@ -13,6 +13,12 @@ from .ranges import Ranges
 
 HISTOGRAM_METHODS = ("value_percentile", "entropy", "mse")
 METHODS = ("percentile", "moving_average", *HISTOGRAM_METHODS)
+_PERCENTILES = ("min_percentile", "max_percentile")
+_SETTINGS_READ = {
+    "percentile": _PERCENTILES,
+    "value_percentile": _PERCENTILES,
+    "moving_average": ("moving_avg_batch", "moving_avg_const"),
+}
 _BLOCK = 1 << 22  # values worked on at once, which bounds the memory taken
 
 
@@ -38,7 +44,7 @@ class Estimator:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise JaxrtError(f"there is no method {self.method!r}; choose one of {', '.join(METHODS)}")
-        for name, percent in zip(("min_percentile", "max_percentile"), self._percents, strict=True):
+        for name, percent in zip(_PERCENTILES, self._percents, strict=True):
             object.__setattr__(self, name, percent)
         for name, top in (("min_percentile", 100), ("max_percentile", 100), ("moving_avg_const", 1)):
             value = getattr(self, name)
@@ -46,6 +52,13 @@ class Estimator:
                 raise JaxrtError(f"{name} is {value!r}, expected a number from 0 to {top}")
         if not isinstance(self.moving_avg_batch, Integral) or self.moving_avg_batch < 1:
             raise JaxrtError(f"moving_avg_batch is {self.moving_avg_batch!r}, expected a whole number from 1")
+
+    def refuse_unused(self) -> None:
+        """A setting that the method would pass over is a mistake, though ONE's tools accept it."""
+        for name, default in vars(Estimator(self.method)).items():
+            if getattr(self, name) != default and name not in _SETTINGS_READ.get(self.method, ()):
+                readers = " or ".join(method for method, names in _SETTINGS_READ.items() if name in names)
+                raise JaxrtError(f"{name} is for the method {readers}, but the method is {self.method}")
 
     @property
     def _percents(self) -> tuple[float, float]:

@@ -114,7 +114,7 @@ def holds_ranges(path: PathLike) -> bool:
 def read(path: PathLike) -> Ranges:
     if not h5py.is_hdf5(path):
         raise DataError(
-            "this is neither a min/max HDF5 file nor onert's raw dump. The model goes first, then the ranges."
+            "this is neither a min/max HDF5 file nor onert's raw dump. `jaxrt calibrate` writes both."
         )
     try:
         with h5py.File(path, "r") as file:

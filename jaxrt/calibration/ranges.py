@@ -1,5 +1,6 @@
 """The ranges of a model's tensors: a table with a row for each run."""
 
+import os
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -176,6 +177,8 @@ class Ranges:
         """Read a min/max HDF5 file or onert's raw dump, whoever wrote it and whatever its name."""
         from . import minmax_bin, minmax_h5
 
+        if not isinstance(path, str | os.PathLike):
+            raise DataError(f"expected ranges or the path of their file, not {type(path).__name__}")
         try:
             return minmax_bin.read(path) if minmax_bin.is_dump(path) else minmax_h5.read(path)
         except OSError as error:

@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
-from ..errors import quoted
+from ..calibration.estimators import Estimator
+from ..errors import quoted, warn
 from ..files import check_output
 from .data_options import data_options
 from .device_options import device_options, entry_options
 from .estimator_options import dtype_option, estimator_options
+from .output_names import hdf5_name, model_name
 
 
 def _shard(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -24,9 +26,14 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
 
 @click.command(short_help="Record the range of every tensor over a data set.")
 @click.argument("model_path", metavar="MODEL")
-@click.option("-o", "--output", required=True, metavar="MINMAX.h5", help="Where the ranges go.")
 @click.option(
-    "--output-model", metavar="RECORDED.circle", help="Also write the model with its ranges embedded."
+    "-o", "--output", required=True, metavar="MINMAX.h5", callback=hdf5_name, help="Where the ranges go."
+)
+@click.option(
+    "--output-model",
+    metavar="RECORDED.circle",
+    callback=model_name,
+    help="Also write the model with its ranges embedded.",
 )
 @click.option(
     "--histograms",
@@ -60,7 +67,7 @@ def command(
     table_only: bool,
     data: Any,
     data_options: Any,
-    estimator: Any,
+    estimator: Estimator,
     dtype: str,
     device: str | None,
     batch_size: int | None,
@@ -93,6 +100,11 @@ def command(
     check_output(output, [model_path, data])
     if output_model:
         check_output(output_model, [model_path, data, output])
+    elif estimator != Estimator(estimator.method if estimator.needs_histograms else "percentile"):
+        warn(
+            "without --output-model no range is chosen, and the file holds every record's extremes. "
+            "Give the method and its flags to `jaxrt embed` or `jaxrt quantize`."
+        )
 
     from ..calibration.calibrate import Request, check_calibratable, check_splitting, record_share
     from ..calibration.cluster import cluster_executor

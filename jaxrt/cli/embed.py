@@ -6,12 +6,20 @@ from ..calibration.estimators import Estimator
 from ..errors import DataError, quoted
 from ..files import check_output
 from .estimator_options import dtype_option, estimator_options
+from .output_names import model_name
 
 
 @click.command("embed", short_help="Put measured ranges on a model's tensors.")
 @click.argument("model")
 @click.argument("minmax")
-@click.option("-o", "--output", required=True, metavar="RECORDED.circle", help="The model to write.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="RECORDED.circle",
+    callback=model_name,
+    help="The model to write.",
+)
 @estimator_options
 @dtype_option
 def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: str) -> None:
@@ -20,7 +28,7 @@ def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: s
     MINMAX is a min/max HDF5 file or onert's minmax.bin, measured on this very model.
 
     \b
-    jaxrt embed model.circle minmax.h5 -o recorded.circle
+        jaxrt embed model.circle minmax.h5 -o recorded.circle
     """
     from ..calibration.embedding import embed_graph
     from ..calibration.ranges import Ranges
@@ -31,6 +39,6 @@ def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: s
     try:
         graph = embed_graph(graph, ranges, estimator, dtype=dtype)
     except DataError as error:
-        raise DataError(f"{quoted(minmax)} does not fit {quoted(model)}: {error}") from error
+        raise DataError(f"cannot embed {quoted(minmax)} in {quoted(model)}: {error}") from error
     write_graph(graph, output)
     click.echo(f"embedded the ranges of {len(ranges.records)} runs in {quoted(output)}", err=True)

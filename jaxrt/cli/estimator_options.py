@@ -44,6 +44,7 @@ def estimator_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_estimator(**options: Any) -> Any:
         try:
             estimator = Estimator(**{name: options.pop(name) for name in _FLAGS})
+            estimator.refuse_unused()
         except JaxrtError as error:
             raise click.UsageError(str(error)) from error
         return command(estimator=estimator, **options)
@@ -51,5 +52,9 @@ def estimator_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for field in reversed(fields(Estimator)):
         type, help = _FLAGS[field.name]
         flag = "--" + field.name.replace("_", "-")
-        click.option(flag, type=type, default=field.default, show_default=True, help=help)(with_estimator)
+        metavar = {click.IntRange: "N", click.FloatRange: "X"}.get(type.__class__)
+        option = click.option(
+            flag, type=type, default=field.default, show_default=True, metavar=metavar, help=help
+        )
+        option(with_estimator)
     return with_estimator

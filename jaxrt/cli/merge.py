@@ -4,11 +4,14 @@ import click
 
 from ..errors import quoted
 from ..files import check_output
+from .output_names import hdf5_name
 
 
 @click.command("merge", short_help="Join min/max files that were measured apart.")
 @click.argument("parts", nargs=-1, required=True, metavar="MINMAX...")
-@click.option("-o", "--output", required=True, metavar="ALL.h5", help="The min/max file to write.")
+@click.option(
+    "-o", "--output", required=True, metavar="ALL.h5", callback=hdf5_name, help="The min/max file to write."
+)
 @click.option("--renumber", is_flag=True, help="The files are separate data sets: join them as given.")
 @click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
 def command(parts: tuple[str, ...], output: str, renumber: bool, table_only: bool) -> None:
@@ -17,7 +20,7 @@ def command(parts: tuple[str, ...], output: str, renumber: bool, table_only: boo
     A record that two files hold is an error; records that none holds are named in a warning.
 
     \b
-    jaxrt merge shard0.h5 shard1.h5 -o all.h5
+        jaxrt merge shard0.h5 shard1.h5 -o all.h5
     """
     from ..calibration.ranges import Ranges
 

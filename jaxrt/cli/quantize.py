@@ -7,18 +7,27 @@ import click
 
 from ..calibration.estimators import Estimator
 from ..data.options import DataOptions
+from ..errors import quoted, warn
 from ..files import check_output
 from ..quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES, read_config
 from .data_options import reading_options
 from .device_options import device_options, entry_options
 from .estimator_options import estimator_options
+from .output_names import model_name
 
-_TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: the model's type."
+_TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: --dtype."
 
 
 @click.command("quantize", short_help="Turn a float model into an integer one.")
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="Q.circle", help="The model to write, or a .tflite.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="Q.circle",
+    callback=model_name,
+    help="Circle, or TFLite if named .tflite.",
+)
 @click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
 @click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
 @click.option("--dtype", type=click.Choice(DTYPES), help="Default: the configuration's, or uint8.")
@@ -54,13 +63,19 @@ def command(
     recorded on its tensors needs neither --data nor --ranges.
 
     \b
-    jaxrt quantize model.circle --data inputs.h5 -o uint8.circle
-    jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
+        jaxrt quantize model.circle --data inputs.h5 -o uint8.circle
+        jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
     """
     if data and ranges:
         raise click.UsageError("Give --data or --ranges, not both.")
     check_output(output, [model, data, ranges, config])
     defaults = read_config(config)
+    dtype = dtype or defaults.dtype or "uint8"
+    granularity = granularity or defaults.granularity or "channel"
+    stays_float = options["weights_only"] or options["fake"]
+    only_in_one = dtype == "int16" or (dtype, granularity) == ("uint8", "channel")
+    if output.lower().endswith(".tflite") and only_in_one and not stays_float:
+        warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
 
     from ..calibration.ranges import Ranges
     from ..quantization.flow import quantize
@@ -69,11 +84,12 @@ def command(
     quantize(
         load(model, signature=signature, subgraph=subgraph),
         Ranges.load(ranges) if ranges else data,
-        dtype=dtype or defaults.dtype or "uint8",
-        granularity=granularity or defaults.granularity or "channel",
+        dtype=dtype,
+        granularity=granularity,
         config=config,
         data_options=data_options,
         progress=True,
         **asdict(estimator),
         **options,
     ).save(output)
+    click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what it lost", err=True)

@@ -8,13 +8,16 @@ import click
 from ..files import atomic_path, check_output
 from .data_options import data_options
 from .device_options import device_options, entry_options
+from .output_names import hdf5_name
 
 FORMAT_VERSION = 1
 
 
 @click.command(short_help="Run a model on a data set and save its outputs.")
 @click.argument("model_path", metavar="MODEL")
-@click.option("-o", "--output", required=True, metavar="OUT.h5", help="Where the outputs go.")
+@click.option(
+    "-o", "--output", required=True, metavar="OUT.h5", callback=hdf5_name, help="Where the outputs go."
+)
 @data_options
 @device_options
 @entry_options

@@ -25,7 +25,7 @@ def command(folder: Path, force: bool) -> None:
     their PATH. The paths written go to stdout.
 
     \b
-    jaxrt shims ~/jaxrt-bin && export PATH=~/jaxrt-bin:$PATH
+        jaxrt shims ~/jaxrt-bin && export PATH=~/jaxrt-bin:$PATH
     """
     paths = [folder / name for name in STAND_INS]
     try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import h5py
 
+from ..circle.reader import dialect_of
 from ..errors import DataError, quoted
 from .armnn import looks_like_csv, open_csv
 from .arrays import open_object
@@ -33,6 +34,7 @@ def open_source(data: Any, inputs: Inputs) -> tuple[Source, str]:
             raise DataError("--data-format random reads no data; leave out one of the two")
         inputs.refuse_options((*IMAGE_OPTIONS, "bind", "scale"), "random data")
         return open_random(inputs), "the random data"
+    inputs.refuse_options(["seed"], "data that is not random, which is read in order")
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data), inputs), quoted(data)
     if data is None:
@@ -53,6 +55,8 @@ def identify(path: Path, format: str | None) -> tuple[str, str]:
             return "folder", ""
         if format == "directory":
             raise DataError("it is not a folder, as the format directory needs")
+        if format == "hdf5" and path.is_file() and _is_text(path):
+            raise DataError("it is text, not HDF5. For a list of files, choose the format list")
         format = format or (_binary_format(path) if path.is_file() else None)
         if format not in (None, "list", "csv"):
             return format or "", ""
@@ -60,6 +64,11 @@ def identify(path: Path, format: str | None) -> tuple[str, str]:
         if text is None:
             raise DataError(f"it is not text, as {'a list or CSV' if format else 'data from a pipe'} must be")
     return format or ("csv" if looks_like_csv(text) else "list"), text
+
+
+def _is_text(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return bool(decode_text(file.read(_HEAD_BYTES))) and not h5py.is_hdf5(path)
 
 
 def _binary_format(path: Path) -> str | None:
@@ -71,6 +80,8 @@ def _binary_format(path: Path) -> str | None:
         return "hdf5"
     if head.startswith(b"version https://git-lfs"):
         raise DataError("it is a Git LFS pointer, not the data: run `git lfs pull`")
+    if dialect_of(head) and path.suffix.lower() not in _BY_SUFFIX:
+        raise DataError("it is a model, not input records")
     format = "images" if is_image(path.name) else _BY_SUFFIX.get(path.suffix.lower())
     if format is None and decode_text(head) is None:
         raise DataError(

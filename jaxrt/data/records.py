@@ -110,6 +110,8 @@ def open_records(data: Any, model: Model, options: DataOptions | None = None) ->
     if isinstance(data, Records):
         return data
     options = options or DataOptions()
+    if not isinstance(options, DataOptions):
+        raise DataError(f"data_options is a {type(options).__name__}, expected jaxrt.DataOptions(...)")
     records = _open(data, model, options)
     if data is None or _is_stored(data):
         with suppress(FileNotFoundError):  # the working directory may have been deleted

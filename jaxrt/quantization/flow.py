@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import h5py
-
 from ..calibration import minmax_bin, minmax_h5
 from ..calibration.calibrate import calibrate
 from ..calibration.embedding import embed_graph
@@ -62,6 +60,15 @@ def quantize(
     model = as_model(model)
     graph, entry = model.graph, executable_of(model).entry
     has_data = data is not None or (data_options is not None and data_options.format == "random")
+    ranges = Ranges.load(data) if _is_ranges_file(data) else data if isinstance(data, Ranges) else None
+    estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
+    estimator.refuse_unused()
+    if not has_data and estimator != Estimator():
+        raise JaxrtError(
+            "a method and its settings choose ranges from data or saved ranges; give one of those"
+        )
+    if (ranges is not None or not has_data) and (carry_state or data_options not in (None, DataOptions())):
+        raise JaxrtError("the data options and carrying state apply only to calibration data; none was given")
     if weights_only is not None:
         others = (
             has_data or config or input_type or output_type or (dtype, granularity) != ("uint8", "channel")
@@ -70,7 +77,6 @@ def quantize(
             raise JaxrtError("quantizing weights only is by channel, and takes no data, config or other type")
         graph = quantize_weights(graph, type_named(weights_only, WEIGHT_DTYPES, "weight type"))
     elif has_data or not (fake and _is_quantized(graph)):
-        estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
         layers = read_config(config)
         settings = Settings(
             default=Precision.named(dtype, granularity),
@@ -82,7 +88,6 @@ def quantize(
         )
         _warn_if_overridden(layers, dtype, granularity)
         check_boundaries(graph, settings, entry)  # before the long part
-        ranges = Ranges.load(data) if _is_ranges_file(data) else data if isinstance(data, Ranges) else None
         if has_data and ranges is None:
             graph = round_weights(graph, settings)
             ranges = calibrate(
@@ -121,9 +126,6 @@ def _is_ranges_file(data: Any) -> bool:
     if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
         return False
     try:
-        if not h5py.is_hdf5(data):
-            return minmax_bin.is_dump(data)
-        with h5py.File(data, "r") as file:
-            return minmax_h5.GROUP in file or "value/run_0" in file
+        return minmax_bin.is_dump(data) or minmax_h5.holds_ranges(data)
     except (OSError, KeyError, RuntimeError):
         return False

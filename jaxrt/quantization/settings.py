@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, UnsupportedError, quoted
+from ..errors import DataError, UnsupportedError, printable, quoted
 from ..files import PathLike
 from ..graph import Graph, TensorType
 
@@ -20,7 +20,8 @@ _CANNOT_BE_NAMED = ("IF", "WHILE", "CUSTOM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_
 
 def choice(word: Any, known: Collection[str], what: str) -> str:
     if not isinstance(word, str) or word.lower() not in known:
-        raise UnsupportedError(f"Unsupported {what}. Found {quoted(str(word))}; use {', '.join(known)}.")
+        found = quoted(word) if isinstance(word, str) else f"{printable(repr(word))}, which is not a string"
+        raise UnsupportedError(f"Unsupported {what}. Found {found}; use {', '.join(known)}.")
     return word.lower()
 
 
@@ -30,8 +31,11 @@ def type_named(word: Any, known: Collection[str], what: str) -> TensorType:
 
 def boundary_types(words: str | Sequence[str] | None, side: str) -> tuple[TensorType, ...]:
     """One type, a list, or a list joined by commas."""
-    words = words.split(",") if isinstance(words, str) else words or ()
-    return tuple(type_named(str(word).strip(), BOUNDARY_TYPES, f"{side} type") for word in words)
+    if isinstance(words, str):
+        words = [word.strip() for word in words.split(",")]
+    elif not isinstance(words, Sequence):
+        words = [] if words is None else [words]
+    return tuple(type_named(word, BOUNDARY_TYPES, f"{side} type") for word in words)
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert embedded(read_graph("r.circle")) == embedded(expected)
     assert main(["embed", "m.circle", "m.h5", "-o", "r.circle", "--max-percentile", "nan"]) == 2
     assert main(["embed", "other.circle", "m.h5", "-o", "wrong.circle"]) == 1
-    assert "'m.h5' does not fit 'other.circle'" in capsys.readouterr().err
+    assert "cannot embed 'm.h5' in 'other.circle'" in capsys.readouterr().err
     assert not Path("wrong.circle").exists()
 
     assert main(["minmax-embedder", "m.circle", "--min_percentile", "0", "m.h5"]) == 0

@@ -78,7 +78,7 @@ def test_failures_have_one_message_and_leave_no_file(tmp_path, capsys):
     for words, status, message in [
         ([MODEL, "--data", tmp_path / "x.npy", "-o", tmp_path / "r.h5"], 1, "'image'"),
         ([IMAGES, "--data", MODEL, "-o", tmp_path / "r.h5"], 1, "swapped"),
-        ([MODEL, "--data", tmp_path / "x.npy", "-o", tmp_path / "x.npy"], 1, "cannot write"),
+        ([MODEL, "--data", tmp_path / "r.h5", "-o", tmp_path / "r.h5"], 1, "cannot write"),
         ([MODEL, "--data", IMAGES, "-o", tmp_path / "no" / "r.h5"], 1, "folder does not exist"),
         ([MODEL, "--data", IMAGES], 2, "--output"),
     ]:

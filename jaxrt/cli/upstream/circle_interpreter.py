@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...errors import DataError, UnsupportedError, printable, quoted
 from ...files import atomic_path, check_output
+from ..process import prepare_jax
 from .conventions import Flag, failing_with, stand_in
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def command(model_path: str, input_prefix: str, output_prefix: str) -> None:
     from ...graph.storage import encode
     from ...runtime.model import load
 
+    prepare_jax()
     with failing_with(1, f"ERROR: Failed to load {quoted(model_path)}: "):
         model = load(model_path)
     sources = [f"{input_prefix}{i}" for i in range(len(model.inputs))]
