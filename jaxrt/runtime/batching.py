@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .batch import Batch, Shapes
 from .devices import Device
@@ -27,6 +27,7 @@ class Batched:
     def __init__(self, function: PerRecord, devices: Sequence[Device]) -> None:
         self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
         self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
+        self._single = jax.device_put(np.int32(0), devices[0]).sharding
         self._lock = threading.Lock()
         self.compile_seconds = 0.0
 
@@ -66,7 +67,7 @@ class Batched:
 
     def _sharding(self, spec: PartitionSpec) -> Any:
         if self._mesh.size == 1:
-            return SingleDeviceSharding(self._mesh.devices[0])
+            return self._single
         return NamedSharding(self._mesh, spec)
 
 

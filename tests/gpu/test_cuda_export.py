@@ -77,9 +77,15 @@ def test_a_zoo_model_is_fit_for_cuda(zoo_folder):
         (lambda x: x @ x, ["reduced precision"]),
         (lambda x: jax.lax.conv(x[None, None], x[None, None], (1, 1), "VALID"), ["reduced precision"]),
         (lambda x: jax.pure_callback(np.sin, x, x), ["host callback"]),
-        (lambda x: x + np.arange(4096, dtype=np.float32).reshape(64, 64), ["large constant"]),
     ],
 )
 def test_each_fault_would_be_seen(function, expected):
     lowered = jax.jit(function).trace(np.ones((64, 64), np.float32)).lower()
     assert faults(lowered.as_text(debug_info=True)) == expected
+
+
+def test_a_large_constant_would_be_seen():
+    """Through export, as above: plain lowering in a newer JAX makes arguments of such constants."""
+    table = np.arange(4096, dtype=np.float32)
+    exported = jax.export.export(jax.jit(lambda x: x + table), platforms=["cuda"])(table)
+    assert faults(exported.mlir_module()) == ["large constant"]
