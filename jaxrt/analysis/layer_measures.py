@@ -65,7 +65,7 @@ def measure_layers(
         for number, probe in probes.items()
         if values[probe.first].shape == values[probe.second].shape and values[probe.first].size
     }
-    return _reduced(samples) if samples else None
+    return _reduced(samples, digest) if samples else None
 
 
 def _digest(inputs: Sequence[Any]) -> Any:
@@ -114,7 +114,7 @@ def _stacked(arrays: Sequence[Any], rows: Sequence[int], width: int) -> Any:
     return lax.concatenate([piece for piece in pieces if piece.size], 0).reshape(-1, width)
 
 
-def _reduced(samples: dict[int, _Sample]) -> LayerMeasures:
+def _reduced(samples: dict[int, _Sample], digest: Any) -> LayerMeasures:
     parts = list(samples.values())
     rows = tuple(-(-part.first.size // _ROW) for part in parts)
 
@@ -135,19 +135,21 @@ def _reduced(samples: dict[int, _Sample]) -> LayerMeasures:
         Sums(*(value * strides for value in sums_of(first, second)[0])),
         sums_of(first, alone)[0].noise * by_row([np.nan if p.alone is None else p.stride for p in parts]),
         total(outside) * by_row([part.stride if part.span else np.nan for part in parts]),
-        _windows(first, parts, rows),
+        _windows(first, parts, rows, digest),
         tuple(samples),
         rows,
     )
 
 
-def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int]) -> binning.Window:
+def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: Any) -> binning.Window:
     sizes = np.array([part.first.size for part in parts])
     strides = np.array([binning.spacing(size, _HISTOGRAM_SAMPLE) for size in sizes])
-    offsets = strides[:, None] * np.arange(_HISTOGRAM_SAMPLE)
-    starts = _ROW * (np.cumsum(rows) - rows)
-    few = first.reshape(-1)[np.minimum(starts[:, None] + offsets, first.size - 1).astype(np.int32)]
-    few = jnp.where((offsets < sizes[:, None]) & ordinary(few), few, np.nan)
+    spacing = strides.astype(np.int32)[:, None]
+    turn = digest >> 10  # other bits than those that chose the layer's sample
+    offsets = turn % spacing + spacing * np.arange(_HISTOGRAM_SAMPLE, dtype=np.int32)
+    starts = (_ROW * (np.cumsum(rows) - rows)).astype(np.int32)
+    few = first.reshape(-1).at[starts[:, None] + offsets].get(mode="clip")
+    few = jnp.where((offsets < sizes.astype(np.int32)[:, None]) & ordinary(few), few, np.nan)
     bases, counts = jax.vmap(binning.count)(few)
     return binning.Window(
         bases, counts * (strides * [part.stride for part in parts]).astype(np.int32)[:, None]

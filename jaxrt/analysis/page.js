@@ -104,7 +104,8 @@ function depthChart(layers) {
 }
 
 function figures(layer) {
-  return `${layer.operator}, alone ${decibels(layer.snr_alone)} dB, clipped ${percent(layer.clipped)}`;
+  const alone = decibels(layer.snr_alone).replace(/\d$/, "$& dB");
+  return `${layer.operator}, alone ${alone}, clipped ${percent(layer.clipped)}`;
 }
 
 function histogramChart({ histogram, range }) {

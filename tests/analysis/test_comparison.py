@@ -146,7 +146,7 @@ def test_nan_in_the_second_model_alone_is_reported():
 def test_samples_of_a_large_tensor_find_an_outlier_that_keeps_its_place():
     size = 6000
     data = np.random.default_rng(0).normal(size=(200, size)).astype(np.float32)
-    data[:, 1] = 100
+    data[:, 10] = 100
     b = Builder()
     table = Quantization((0.05,), (0,))
     second = b.model(b.input((1, size), np.int8, "x", quantization=table))
@@ -154,6 +154,7 @@ def test_samples_of_a_large_tensor_find_an_outlier_that_keeps_its_place():
     (layer,) = jaxrt.compare(b.model(b.input((1, size), name="x")), second, data).layers
     assert layer.clipped == approx(1 / size, rel=0.5)
     assert layer.snr == approx(snr(data, np.round(data / 0.05).clip(-128, 127) * 0.05), abs=1.5)
+    assert layer.histogram.high >= 100 and layer.histogram.counts[-1] > 0
 
 
 def test_ends_match_by_name_whatever_their_order():
