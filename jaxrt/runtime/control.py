@@ -84,25 +84,27 @@ def _blanks(frame: Frame, like: Result) -> tuple[dict[Any, Any], dict[Any, Any]]
 
 
 def _traced_if(frame: Frame, node: Node, operands: list[Any], run: Run) -> Result:
-    def branch(subgraph: int) -> Callable[[], Result]:
+    truth = _truth(operands[0])
+
+    def branch(subgraph: int, taken: Any) -> Callable[[], Result]:
         def function() -> Result:
-            inner = frame.fork(_with_variables(frame))
+            inner = frame.fork(_with_variables(frame), taken)
             return inner.result(run(inner, subgraph, operands[1:]))
 
         return jax.jit(function)  # traced once, although used twice
 
-    then, otherwise = map(branch, node.operator.callees)
+    then, otherwise = map(branch, node.operator.callees, (truth, ~truth))
     then_like, otherwise_like = then.eval_shape(), otherwise.eval_shape()  # type: ignore[attr-defined]
-    if _layout(then_like[:2]) != _layout(otherwise_like[:2]):
+    in_both = sorted(then_like.notes.keys() & otherwise_like.notes.keys())  # of a subgraph that both call
+    layouts = [_layout((like[:2], [like.notes[p] for p in in_both])) for like in (then_like, otherwise_like)]
+    if layouts[0] != layouts[1]:
         raise NeedsValues
 
     def padded(result: Result, other: Result) -> Result:
         notes, faults = _blanks(frame, other)
         return result._replace(notes=notes | result.notes, faults=faults | result.faults)
 
-    return lax.cond(
-        _truth(operands[0]), lambda: padded(then(), otherwise_like), lambda: padded(otherwise(), then_like)
-    )
+    return lax.cond(truth, lambda: padded(then(), otherwise_like), lambda: padded(otherwise(), then_like))
 
 
 def _traced_while(frame: Frame, node: Node, operands: list[Any], run: Run) -> Result:
@@ -121,23 +123,24 @@ def _traced_while(frame: Frame, node: Node, operands: list[Any], run: Run) -> Re
         return tuple(changed.get(position, operand) for position, operand in enumerate(operands))
 
     @jax.jit
-    def iterate(carried: tuple[Any, ...], state: dict[str, Any]) -> tuple[Any, Result]:
-        inner = frame.fork(state)
+    def iterate(is_due: Any, carried: tuple[Any, ...], state: dict[str, Any]) -> tuple[Any, Result]:
+        inner = frame.fork(state, is_due)
         outputs = run(inner, body, variables(carried))
         proceed = _truth(run(inner, condition, outputs)[0])
         return proceed, inner.result(tuple(outputs[position] for position in moving))
 
     def advance(loop: tuple[Any, Result]) -> tuple[Any, Result]:
-        so_far = loop[1]
-        proceed, result = iterate(so_far.outputs, so_far.state)
+        is_due, so_far = loop
+        proceed, result = iterate(is_due, so_far.outputs, so_far.state)
         merged = frame.fork(result.state)
         merged.absorb(so_far.notes, so_far.faults)
         merged.absorb(result.notes, result.faults)
         return proceed, merged.result(result.outputs)
 
-    enter = _truth(run(frame, condition, operands)[0])
+    # On values that it was not meant for, a loop might never end.
+    enter = _truth(run(frame, condition, operands)[0]) & frame.is_meant
     start = tuple(operands[position] for position in moving), _with_variables(frame)
-    _, like = iterate.eval_shape(*start)
+    _, like = iterate.eval_shape(enter, *start)
     if _layout(start) != _layout(like[:2]):
         raise NeedsValues
     _, result = lax.while_loop(lambda loop: loop[0], advance, (enter, Result(*start, *_blanks(frame, like))))

@@ -68,6 +68,8 @@ class Frame:
     state: dict[str, Any]
     notes: dict[Place, Any] = field(default_factory=dict)
     faults: dict[Check, Any] = field(default_factory=dict)
+    # Side by side, records also run branches that they do not take and iterations past their last.
+    is_meant: Any = True
 
     def absorb(self, notes: Mapping[Place, Any], faults: Mapping[Check, Any]) -> None:
         for place, note in notes.items():
@@ -75,9 +77,9 @@ class Frame:
         for check, failed in faults.items():
             self.faults[check] = self.faults[check] | failed if check in self.faults else failed
 
-    def fork(self, state: dict[str, Any]) -> "Frame":
+    def fork(self, state: dict[str, Any], when: Any = True) -> "Frame":
         """A frame for a branch or loop body, whose traced values must not leak into this one."""
-        return Frame(self.program, self.hook, self.arguments, dict(state))
+        return Frame(self.program, self.hook, self.arguments, dict(state), is_meant=self.is_meant & when)
 
     def result(self, outputs: tuple[Any, ...]) -> Result:
         return Result(outputs, self.state, self.notes, self.faults)

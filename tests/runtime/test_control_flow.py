@@ -23,13 +23,13 @@ def unary(kind, *constants, name=None, shape=(2,), table=None):
     return b.subgraph(b.op(kind, [b.input(shape), *constants], table, out=b.tensor(shape, name=name)))
 
 
-def branching(then, otherwise):
+def branching(*subgraphs):
     b = Builder()
     inputs = [b.input((1,), bool), b.input((2,))]
     y = b.op(
         "IF", inputs, "IfOptions", out=b.tensor((2,), name="y"), then_subgraph_index=1, else_subgraph_index=2
     )
-    return b.model(y, others=[then, otherwise])
+    return b.model(y, others=subgraphs)
 
 
 def looping(grow=False):
@@ -160,3 +160,30 @@ def test_an_index_out_of_range_names_its_record():
         model(np.int32([200]))
     with pytest.raises(jaxrt.DataError, match=r"record 2: operator 0 \(GATHER"):
         jaxrt.calibrate(model, np.int32([[0], [199], [200], [1]]))
+
+
+def test_a_loop_in_a_branch_not_taken_does_not_hold_up_the_batch():
+    """Side by side, records run both branches; doubling [0, 0] would never reach 20."""
+    loop, *others = looping().graph.subgraphs
+    b = Builder()
+    inputs = [b.input((1,), bool), b.input((2,))]
+    y = b.op(
+        "IF", inputs, "IfOptions", out=b.tensor((2,), name="z"), then_subgraph_index=3, else_subgraph_index=4
+    )
+    model = b.model(y, others=[*others, loop, unary("EXP")])
+    flags, pairs = FLAGS[:2], np.float32([[1, 4], [0, 0]])
+    assert jax.vmap(model)(flags, pairs)[0].tolist() == [[4, 16], [1, 1]]
+    assert series(jaxrt.calibrate(model, list(zip(flags, pairs, strict=True))), "doubled") == [(2, 16)]
+
+
+def test_both_branches_may_call_one_subgraph_on_different_shapes():
+    def caller(repeats):
+        b = Builder()
+        tiled = b.op("TILE", [b.input((2,)), np.int32([repeats])])
+        options = {"then_subgraph_index": 3, "else_subgraph_index": 3}
+        y = b.op("IF", [np.array(True), tiled], "IfOptions", **options, out=b.tensor((-1,)))
+        return b.subgraph(b.op("SLICE", [y, np.int32([0]), np.int32([2])]))
+
+    model = branching(caller(1), caller(2), unary("NEG", name="negated", shape=(-1,)))
+    ranges = jaxrt.calibrate(model, list(zip(FLAGS, PAIRS, strict=True)))
+    assert series(ranges, "negated") == [(-4, -1), (-30, 9), (-9, -4)]
