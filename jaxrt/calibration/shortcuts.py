@@ -16,7 +16,7 @@ import numpy as np
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
 from ..graph.names import Place
 from ..ops.fused import CLAMPS
-from ..ops.registry import KERNELS
+from ..ops.registry import kernel_of
 
 BOUND = 1e12  # sums of products of two such values stay finite for any size of tensor
 
@@ -95,7 +95,7 @@ def _changed_in_place(subgraph: Subgraph) -> set[int]:
     """Tensors that an operator may read with values other than those that were measured."""
     changed = {tensor.index for tensor in subgraph.tensors if tensor.usage is Usage.VARIABLE}
     for op in subgraph.operators:
-        mutates = KERNELS[op.label].mutates if op.label in KERNELS else ()
+        mutates = kernel.mutates if (kernel := kernel_of(op)) else ()
         changed.update(
             index for position, index in enumerate(op.inputs) if position in mutates and index >= 0
         )
@@ -108,6 +108,7 @@ def _makes_no_nan(op: Operator, output: Tensor) -> bool:
         op.kind in _MAKING_NO_NAN
         and output.type is TensorType.FLOAT32
         and all(abs(f) < BOUND for f in factors)
+        and op.options.get("beta", 0) >= 0  # or SOFTMAX's powers can overflow
     )
 
 

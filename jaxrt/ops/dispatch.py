@@ -8,13 +8,13 @@ from .binding import Call, plain_call
 from .node import Node
 from .quantized.forms import EXACT, NoIntegerForm
 from .quantized.via_float import is_real, via_float
-from .registry import KERNELS, Kernel
+from .registry import Kernel, kernel_of
 
 
 def bind(node: Node) -> Call:
     """An UnsupportedError's message completes the operator's label in a list: "ADD on string tensors"."""
     label = node.operator.label
-    kernel = KERNELS.get(label)
+    kernel = kernel_of(node.operator)
     if kernel is None:
         raise UnsupportedError("")
     tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor is not None]

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.nn import sigmoid
 
 from ..errors import ModelError
+from ..graph import Operator
 from .fused import activate
 from .linear import add_bias, project
 from .normalization import moments
@@ -38,8 +39,11 @@ class _Layer:
     projection_bias: Array | None
 
 
-# The full kernel keeps its state in inputs 18 and 19, the basic one in 1 and 4.
-@operator("LSTM", weights=_WEIGHTS, mutates=(1, 4, 18, 19))
+def _state_inputs(op: Operator) -> tuple[int, ...]:
+    return (1, 4) if op.options.get("kernel_type") == "BASIC" else (18, 19)
+
+
+@operator("LSTM", weights=_WEIGHTS, mutates=(1, 4, 18, 19), mutated_by=_state_inputs)
 def lstm(
     x: Array,
     *operands: Any,
@@ -50,7 +54,7 @@ def lstm(
 ) -> tuple[Any, ...]:
     if kernel_type == "BASIC":
         y, cell, *scratch = _basic_step(x, *operands)
-        return y, cell, *scratch, y, cell, None, None
+        return y, cell, *scratch, y, cell
     y, hidden, cell = unidirectional_sequence_lstm(
         x[None] if x.ndim == 2 else x,
         *operands,
@@ -59,7 +63,7 @@ def lstm(
         proj_clip=proj_clip,
         time_major=True,
     )
-    return (y[0] if x.ndim == 2 else y), operands[0], operands[3], hidden, cell
+    return (y[0] if x.ndim == 2 else y), hidden, cell
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM", weights=_WEIGHTS, mutates=(18, 19))

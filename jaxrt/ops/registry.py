@@ -10,12 +10,13 @@ A fused activation is applied for it, unless it declares `fused_activation_funct
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import JaxrtError, quoted
+from ..graph import Operator
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Require = Callable[[Any, str], None]
@@ -39,6 +40,7 @@ class Kernel:
     known       inputs that are NumPy arrays when their values are known while tracing, else traced
     weights     inputs that are learnable when they are float constants
     mutates     inputs that the operator updates; their new values follow its outputs
+    mutated_by  picks those of `mutates` that hold for one operator, where its options decide
     dynamic     the output's shape depends on values: the kernel is NumPy, and runs between jitted parts
     raw_types   16-bit floats reach the kernel as they are, not widened to float32
     """
@@ -48,12 +50,18 @@ class Kernel:
     known: tuple[int, ...] = ()
     weights: tuple[int, ...] = ()
     mutates: tuple[int, ...] = ()
+    mutated_by: Callable[[Operator], tuple[int, ...]] | None = None
     dynamic: bool = False
     raw_types: bool = False
 
 
 KERNELS: dict[str, Kernel] = {}
 """By `Operator.label`: CONV_2D, CUSTOM:Erf."""
+
+
+def kernel_of(op: Operator) -> Kernel | None:
+    kernel = KERNELS.get(op.label)
+    return replace(kernel, mutates=kernel.mutated_by(op)) if kernel and kernel.mutated_by else kernel
 
 
 def operator(*labels: str, **traits: Any) -> Callable[[Function], Function]:

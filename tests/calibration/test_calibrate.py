@@ -167,3 +167,12 @@ def test_refusals():
     if jax.default_backend() == "cpu":
         with pytest.raises(jaxrt.JaxrtError, match="no GPU"):
             jaxrt.calibrate(chain(2), x, device="gpu")
+
+
+def test_a_nan_that_a_softmax_makes_from_modest_values_is_counted():
+    b = Builder()
+    model = b.model(b.op("SOFTMAX", [b.input((1, 5000))], "SoftmaxOptions", beta=-1.0))
+    x = np.zeros((1, 5000), np.float32)
+    x[0, 7] = -200
+    with pytest.warns(jaxrt.JaxrtWarning, match="1 NaN"):
+        assert table(jaxrt.calibrate(model, x))[0, 1].tolist() == [0, 0]

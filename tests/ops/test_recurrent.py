@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -5,6 +6,7 @@ from ops.layers import ACTIVATIONS, Layers, random_layers
 
 import jaxrt
 from jaxrt.circle import serialize_graph
+from jaxrt.graph import Quantization
 
 TWO = (np.float32,) * 2
 
@@ -149,6 +151,15 @@ def test_single_step_lstm(net):
         "LSTM", inputs, "LSTMOptions", types=TWO * 2, kernel_type="BASIC", fused_activation_function="TANH"
     )
     check_steps(net)
+
+
+def test_stored_weights_are_no_part_of_an_lstms_state():
+    net = Layers()
+    inputs = Lstm(net, 1, 2).inputs
+    inputs[:4] = [net.builder.constant(np.ones((3, 2), np.int8), quantization=Quantization((0.5,), (0,)))] * 4
+    net.add("LSTM", [net.input(1, 2), *inputs], "LSTMOptions", fused_activation_function="TANH")
+    state, _ = jax.eval_shape(net.model.step, None, *net.values)
+    assert [value.shape for value in state.values()] == [(1, 3), (1, 3)]
 
 
 @random_layers
