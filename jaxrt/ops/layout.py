@@ -18,8 +18,9 @@ def transpose(x: Array, permutation: np.ndarray) -> Array:
 @operator("CONCATENATION")
 def concatenation(*parts: Array, axis: int = 0) -> Array:
     parts = tuple(jnp.atleast_1d(part) for part in parts)
-    if len(parts) == 2 and axis in (-1, parts[0].ndim - 1):
+    if len(parts) > 1 and axis in (-1, parts[0].ndim - 1):
         # XLA would turn a constant part into padding of the last axis, which it can get wrong: see PAD.
+        # It does so with any two parts that are left once the others prove empty or are sliced off.
         parts = tuple(map(lax.optimization_barrier, parts))
     return jnp.concatenate(parts, axis)
 

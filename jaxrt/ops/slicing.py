@@ -97,4 +97,7 @@ def _take_range(x: Array, axis: int, taken: range) -> Array:
 @operator("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
     """By definition, starts are clamped so that the update fits."""
+    if update.shape[-1:] != x.shape[-1:]:
+        # XLA would turn an update of a constant into padding of the last axis: see PAD.
+        x = lax.optimization_barrier(x)
     return lax.dynamic_update_slice(x, update, list(as_indices(starts)), allow_negative_indices=False)

@@ -171,19 +171,26 @@ def test_borders_and_blocks(draw):
     )
 
 
-@pytest.mark.parametrize("border", ["after", "both", "zeros"])
+@pytest.mark.parametrize("border", ["after", "both", "zeros", "sliced", "update"])
 def test_padded_channels_beside_a_convolution_survive_fusion(border):
     """A residual block that widens, as in MediaPipe's detectors: jaxlib 0.10 gets its plain form wrong."""
     rng, builder = np.random.default_rng(0), Builder()
-    x = builder.op("RELU", [builder.input([1, 64, 64, 24])])
-    if border == "zeros":
+    # The fault takes a product with a scalar here, and no RELU, which XLA leaves out of the fusion.
+    x = builder.op("MUL", [builder.input([1, 64, 64, 24]), np.float32(2)], "MulOptions")
+    if border == "sliced":
+        wide = builder.op("PAD", [x, int32([[0, 0]] * 3 + [[4, 4]])])
+        padded = builder.op("SLICE", [wide, int32([0, 0, 0, 4]), int32([1, 64, 64, 28])])
+    elif border == "update":
+        zeros = builder.op("FILL", [int32([1, 64, 64, 28]), np.float32(0)], out=builder.tensor())
+        padded = builder.op("DYNAMIC_UPDATE_SLICE", [zeros, x, int32([0] * 4)])
+    elif border == "zeros":
         zeros = builder.op("FILL", [int32([1, 64, 64, 4]), np.float32(0)], out=builder.tensor())
         padded = builder.op("CONCATENATION", [x, zeros], "ConcatenationOptions", axis=3)
     else:
         padded = builder.op("PAD", [x, int32([[0, 0]] * 3 + [[0, 4] if border == "after" else [2, 2]])])
     weights = [rng.normal(0, 0.1, shape).astype(np.float32) for shape in ([28, 3, 3, 24], [28])]
     convolved = builder.op("CONV_2D", [x, *weights], "Conv2DOptions", stride_h=1, stride_w=1)
-    total = builder.op("ADD", [padded, convolved], "AddOptions", fused_activation_function="RELU")
+    total = builder.op("ADD", [padded, convolved], "AddOptions")
     mean = builder.op("MEAN", [total, int32([1, 2])], "ReducerOptions")
     image = rng.normal(size=(1, 64, 64, 24)).astype(np.float32)
     assert_same(builder.model(mean)(image)[0], litert(builder.graph(mean), image)[0], tolerance=1e-4)
