@@ -108,7 +108,10 @@ def convolution(shape: Shape, image: Shape, options: Mapping[str, Any], *, finit
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             feature_group_count=x.shape[-1] // shape[3],
         )
-        return add_bias(y, bias)
+        # XLA's CPU library (jaxlib 0.10) can miscompute a convolution that it has fused with a padding of
+        # the same tensor and a later reduction. It cannot fuse across a selection, even an idle one.
+        y = add_bias(y, bias)
+        return jnp.where(jnp.isnan(y), np.float32(np.nan), y)
 
     # With filters in any other order, XLA falls back on a loop that is ten times slower.
     return Form(compute, lambda filters: filters.transpose(1, 2, 3, 0))
