@@ -8,12 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ..graph.names import Place
 from ..runtime.frame import Freedom, Hook, Result
 from . import extremes
 from .extremes import AT_LOWEST, INFINITE, LOWEST, Extremes
 from .shortcuts import BOUND, Derived, Plan, Way
+
+_GROUP = 32
 
 
 @jax.tree_util.register_dataclass
@@ -83,7 +86,11 @@ class Recorder(Hook):
 
 
 def _stack(values: list[Any]) -> Any:
-    return jnp.stack(values) if values else jnp.zeros(0, np.float32)
+    """In groups, because XLA's compile time is quadratic in the operands of one concatenation."""
+    if len(values) <= _GROUP:
+        return jnp.stack(values) if values else jnp.zeros(0, np.float32)
+    groups = [jnp.stack(values[start : start + _GROUP]) for start in range(0, len(values), _GROUP)]
+    return jnp.concatenate(lax.optimization_barrier(groups))
 
 
 def _derive(way: Derived, source: Extremes, size: int) -> Extremes:

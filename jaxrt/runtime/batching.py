@@ -52,7 +52,8 @@ class Batched:
                     for x in batch.inputs
                 )
                 counts = jax.ShapeDtypeStruct((devices,), np.int32, sharding=sharding)
-                self._compiled[key] = jax.jit(run, keep_unused=True).lower(shared, inputs, counts).compile()
+                lowered = jax.jit(run, keep_unused=True).lower(shared, inputs, counts)
+                self._compiled[key] = _compile(lowered, self._mesh.devices[0].platform)
                 self.compile_seconds += time.perf_counter() - start
             return self._compiled[key]
 
@@ -69,6 +70,17 @@ class Batched:
         if self._mesh.size == 1:
             return self._single
         return NamedSharding(self._mesh, spec)
+
+
+def _compile(lowered: Any, platform: str) -> Any:
+    if platform == "cpu":
+        # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
+        try:
+            return lowered.compile({"xla_cpu_enable_concurrency_optimized_scheduler": False})
+        except jax.errors.JaxRuntimeError as error:
+            if "No such compile option" not in str(error):  # XLA's options come and go
+                raise
+    return lowered.compile()
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
