@@ -12,7 +12,7 @@ from ..data.records import Records
 from ..data.sources import Batches, SizeFor
 from ..graph.fingerprint import fingerprint
 from ..runtime.evaluator import numerics
-from ..runtime.frame import Result, fault_error
+from ..runtime.frame import Result, raise_faults
 from ..runtime.model import Model, executable_of
 from ..runtime.runner import Settings
 from ..runtime.staging import Staged
@@ -22,9 +22,9 @@ from .recording import Recorder
 from .tally import Tally
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Announced(Records):
-    announce: Callable[[int, int], None] = print
+    announce: Callable[[int, int], None]
 
     def batches(self, size_for: SizeFor) -> Batches:
         for batch in super().batches(size_for):
@@ -40,12 +40,8 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
     check_calibratable(model)
     executable = executable_of(model)
     if len(executable.program.bodies) == 1:
-        return record_ranges(
-            model,
-            _Announced(records.source, records.name, records.limit, announce),
-            Settings(),
-            progress=False,
-        )[0]
+        announced = _Announced(**vars(records), announce=announce)
+        return record_ranges(model, announced, Settings(), progress=False)[0]
 
     recorder = Recorder()
     staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
@@ -54,8 +50,7 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
         announce(record, 1)
         with numerics(executable.program):
             result, log = staged(executable.arguments(model.params), inputs, {})
-            for check in (check for check, failed in result.faults.items() if failed):
-                raise fault_error(executable.program, check, record)
+            raise_faults(executable.program, result.faults, record)
             rows: dict[int, dict[Any, Any]] = defaultdict(dict)
             executions: dict[Any, int] = defaultdict(int)
             for place, note in (entry for notes in log for entry in notes.items()):

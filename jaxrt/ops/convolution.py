@@ -28,7 +28,7 @@ def conv_2d(
 ) -> Array:
     """Filters are [out, H, W, in / groups]."""
     dilations = (dilation_h_factor, dilation_w_factor)
-    return add_bias(_convolve(x, filters, "OHWI", padding, (stride_h, stride_w), dilations), bias)
+    return add_bias(convolve(x, filters, "OHWI", padding, (stride_h, stride_w), dilations), bias)
 
 
 @operator("DEPTHWISE_CONV_2D", weights=(1, 2))
@@ -47,7 +47,7 @@ def depthwise_conv_2d(
     if filters.shape[0] != 1:
         raise ModelError(f"its filters have shape {list(filters.shape)}, expected a first dimension of 1")
     dilations = (dilation_h_factor, dilation_w_factor)
-    return add_bias(_convolve(x, filters, "IHWO", padding, (stride_h, stride_w), dilations), bias)
+    return add_bias(convolve(x, filters, "IHWO", padding, (stride_h, stride_w), dilations), bias)
 
 
 @operator("CONV_3D", weights=(1, 2))
@@ -67,7 +67,7 @@ def conv_3d(
     """Filters are [D, H, W, in, out]."""
     strides = (stride_d, stride_h, stride_w)
     dilations = (dilation_d_factor, dilation_h_factor, dilation_w_factor)
-    return add_bias(_convolve(x, filters, "DHWIO", padding, strides, dilations), bias)
+    return add_bias(convolve(x, filters, "DHWIO", padding, strides, dilations), bias)
 
 
 @operator("TRANSPOSE_CONV", host=(0,), weights=(1, 3))
@@ -138,7 +138,7 @@ def _dimension_numbers(layout: str) -> tuple[str, str, str]:
     return activations, layout, activations
 
 
-def _convolve(
+def convolve(
     x: Array, filters: Array, layout: str, padding: str, strides: Sequence[int], dilations: Sequence[int]
 ) -> Array:
     window = spans([filters.shape[axis] for axis in _spatial_axes(filters, layout)], dilations)

@@ -111,7 +111,7 @@ def _traced_while(frame: Frame, node: Node, operands: list[Any], run: Run) -> Re
     condition, body = node.operator.callees
     ends = frame.program.bodies[body]
     # Values that the body only hands on stay outside the loop: weights unbatched, shapes on the host.
-    written = {slot for step in ends.steps for p, slot in enumerate(step.inputs) if p in step.mutates}
+    written = {slot for step in ends.steps for slot in step.mutated}
     moving = [
         position
         for position, (before, after) in enumerate(zip(ends.inputs, ends.outputs, strict=True))

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
-from ..ops.convolution import transpose_conv
+from ..ops.convolution import convolve, transpose_conv
 from ..ops.linear import add_bias
 from ..ops.windows import Pads, pads, spans
 from . import winograd
@@ -95,19 +95,7 @@ def convolution(shape: Shape, image: Shape, options: Mapping[str, Any], *, finit
             return _winograd(window, 4 if depth * outputs <= 128 * 128 else 2)
 
     def compute(x: Array, filters: Array, bias: Array | None = None) -> Array:
-        if x.shape[-1] % shape[3]:
-            raise ModelError(
-                f"its input has {x.shape[-1]} channels, but its filters take groups of {shape[3]}"
-            )
-        y = lax.conv_general_dilated(
-            x,
-            filters,
-            window.strides,
-            window.pads(x),
-            rhs_dilation=window.dilations,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=x.shape[-1] // shape[3],
-        )
+        y = convolve(x, filters, "HWIO", window.padding, window.strides, window.dilations)
         # XLA's CPU library (jaxlib 0.10) can miscompute a convolution that it has fused with a padding of
         # the same tensor and a later reduction. It cannot fuse across a selection, even an idle one.
         y = add_bias(y, bias)

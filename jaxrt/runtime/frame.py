@@ -89,3 +89,10 @@ def fault_error(program: Program, check: Check, record: int | None = None) -> Da
     subgraph, position, message = check
     where = "" if record is None else f"record {record}: "
     return DataError(f"{where}{Node(program.graph, subgraph, position).describe()}: {message}")
+
+
+def raise_faults(program: Program, faults: Mapping[Check, Any], record: int | None = None) -> None:
+    """For one record's faults. Under a caller's jit or vmap nothing can be raised."""
+    for check, failed in faults.items():
+        if not isinstance(failed, jax.core.Tracer) and failed:
+            raise fault_error(program, check, record)

@@ -15,8 +15,7 @@ class Hoisted:
 def hoist(program: Program) -> Hoisted:
     body = program.bodies[program.entry]
     late: set[Slot | None] = {*body.inputs, *program.state_names}  # not known until setup has ended
-    late.update(slot for step in body.steps for p, slot in enumerate(step.inputs) if p in step.mutates)
-    late.discard(None)
+    late.update(slot for step in body.steps for slot in step.mutated)
     once: list[Step] = []
     layouts: list[Step] = []
     each: list[Step] = []

@@ -14,7 +14,7 @@ from ..files import PathLike
 from ..graph import Graph, Signature, Tensor
 from .evaluator import Evaluator, numerics
 from .executable import Executable, on_device
-from .frame import Result, fault_error
+from .frame import Result, raise_faults
 from .inputs import match_inputs
 
 
@@ -136,10 +136,7 @@ class Model:
         with numerics(evaluator.program):
             inputs = match_inputs(executable.graph, executable.entry, positional, named)
             result = evaluator(executable.arguments(self.params), inputs, state)
-        for check, failed in result.faults.items():
-            # Under a caller's jit or vmap nothing can be raised.
-            if not isinstance(failed, jax.core.Tracer) and failed:
-                raise fault_error(evaluator.program, check)
+        raise_faults(evaluator.program, result.faults)
         return result
 
 

@@ -45,6 +45,10 @@ class Step:
     def kind(self) -> str:
         return self.node.operator.kind if self.node else ""
 
+    @property
+    def mutated(self) -> list[Slot]:
+        return _operands(self, self.mutates)
+
 
 @dataclass(frozen=True, eq=False)
 class Body:
@@ -80,7 +84,7 @@ def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:
     steps = [step for body in bodies.values() for step in body.steps]
     tensors = {(s, t.index): t for s in reachable for t in graph.subgraphs[s].tensors}
     read = {slot for step in steps for slot in step.inputs}.union(*(b.outputs for b in bodies.values()))
-    mutated = {slot for step in steps for slot in _operands(step, step.mutates)}
+    mutated = {slot for step in steps for slot in step.mutated}
     names = unique_names(graph)
     state = {}
     for slot, tensor in tensors.items():

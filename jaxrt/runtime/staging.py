@@ -113,9 +113,7 @@ class Staged:
         run_steps(frame, steps, values)
         needed = {slot for step in body.steps[stretch.end :] for slot in step.inputs}.union(body.outputs)
         written = {slot for step in steps for slot in step.outputs}
-        written.update(
-            slot for step in steps for p, slot in enumerate(step.inputs) if slot and p in step.mutates
-        )
+        written.update(slot for step in steps for slot in step.mutated)
         return frame.result(({slot: values[slot] for slot in written & needed if slot in values},))
 
 
