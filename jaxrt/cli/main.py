@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from .. import limits
 from ..errors import JaxrtError, JaxrtWarning
 from .process import drop_damaged_entries
 
@@ -45,12 +46,29 @@ class _Commands(click.Group):
         return import_module(module).command if module else None
 
 
+def _parse_limits(_context: click.Context, _parameter: click.Parameter, texts: Sequence[str]) -> object:
+    try:
+        return limits.parse(",".join(texts))
+    except JaxrtError as error:
+        raise click.BadParameter(str(error)) from error
+
+
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="jaxrt")
-def jaxrt() -> None:
+@click.option(
+    "--limits",
+    "chosen",
+    multiple=True,
+    callback=_parse_limits,
+    metavar="NAME=N,...",
+    help=f"Change the sizes past which a file is refused: {', '.join(limits.NAMES)}.",
+)
+@click.pass_context
+def jaxrt(context: click.Context, chosen: dict[str, int]) -> None:
     """Run, calibrate and quantize Circle and TFLite models with JAX."""
+    context.with_resource(limits.overridden(chosen))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
