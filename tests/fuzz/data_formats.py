@@ -1,0 +1,244 @@
+"""Input records, ranges, labels and configuration files."""
+
+import io
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import click
+import h5py
+import numpy as np
+from builder import Builder
+from fuzz import hdf5_mutations
+from fuzz.cases import Format
+from fuzz.text_mutations import TEXT, change_archive, change_json, change_npy
+from jaxrt.converters.kinds import kind_of
+from PIL import Image
+from range_tables import mixed_graph, ranges_for, write_plainly
+
+from jaxrt import DataError, DataOptions, Ranges
+from jaxrt.analysis.labels import read_labels
+from jaxrt.calibration.channels import Channels
+from jaxrt.calibration.embedding import embed_graph
+from jaxrt.calibration.estimators import Estimator
+from jaxrt.calibration.histograms import Histogram
+from jaxrt.cli.ranges_info import ranges_facts, ranges_lines
+from jaxrt.cli.upstream import one_quantize
+from jaxrt.data.records import open_records
+from jaxrt.quantization.settings import read_config
+
+_GRAPH = mixed_graph()
+_VALUES = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+_IDS = np.arange(8).reshape(4, 2)
+
+
+@cache
+def _model(*inputs):
+    b = Builder()
+    return b.model(*(b.input(shape, dtype, name) for name, shape, dtype in inputs))
+
+
+def _records(path, *inputs, **options):
+    model = _model(*inputs)
+    for record in open_records(path, model, DataOptions(**options)):
+        for array, tensor in zip(record, model.inputs, strict=True):
+            assert array.dtype == tensor.dtype and tensor.accepts_shape(array.shape)
+
+
+def _two_inputs(path):
+    _records(path, ("a", (1, -1, 3), "f4"), ("b", (1, 2), "i8"))
+
+
+def _one_or_two_inputs(path):
+    if path.read_bytes().startswith(b"PK"):
+        return _two_inputs(path)
+    return _records(path, ("a", (1, -1, -1), "f4"))
+
+
+def _saved(save, *arguments, **named):
+    save(image := io.BytesIO(), *arguments, **named)
+    return image.getvalue()
+
+
+def _write_hdf5(image, raw=False, libver=None, count=4, **storage):
+    with h5py.File(image, "w", libver=libver) as file:
+        for r in range(count):
+            for i, array in enumerate((_VALUES[r % 4], _IDS[r % 4])):
+                stored = array.reshape(-1).view(np.uint8) if raw else array
+                file.create_dataset(f"value/{r}/{i}", data=stored, **storage)
+        if raw:
+            file["value"].attrs["rawData"] = "1"
+            file["value/0"].attrs["desc"] = "first"
+
+
+def hdf5_seeds(_folder):
+    packed = {"compression": "gzip", "shuffle": True}
+    kinds = [
+        {},
+        {"raw": True, "count": 9},
+        {"count": 2, **packed},
+        {"count": 2, "compression": "lzf", "fletcher32": True},
+        {"libver": "latest", "count": 9},
+        {"libver": "latest", "count": 2, **packed},
+    ]
+    return [_saved(_write_hdf5, **kind) for kind in kinds]
+
+
+def _numpy_seeds(_folder):
+    return [
+        _saved(np.save, _VALUES),
+        _saved(np.save, np.asfortranarray(_VALUES.astype(">f8"))),
+        _saved(np.savez, _VALUES, _IDS),
+        _saved(np.savez_compressed, a=np.asfortranarray(_VALUES), b=_IDS),
+    ]
+
+
+def _record_file_seeds(_folder):
+    texts = [b"0.5 1 2\n3e0 4 -5\n", b"# note\r\nx,y,z\r\n0.5,1,2\r\n3,4,0x1p2\r\n", "1;2;3".encode("utf-16")]
+    return [*texts, _VALUES[0].tobytes(), _saved(np.save, _VALUES[0])]
+
+
+def _record_file(path):
+    path.with_name("list").write_text(path.name)
+    for dtype in ("f4", "i4"):
+        with suppress(DataError):
+            _records(path.with_name("list"), ("a", (1, -1, 3), dtype))
+    _records(path.with_name("list"), ("a", (1, -1, 3), "f4"))
+
+
+def _write_named_files(folder):
+    for name, array in (("a", _VALUES[0]), ("b", _IDS[0])):
+        array.tofile(folder / f"{name}.bin")
+        array.tofile(folder / f"my {name}")
+        np.save(folder / f"{name}.npy", array)
+        np.savetxt(folder / f"{name}.txt", array, "%d")
+    np.savez(folder / "both.npz", _VALUES[0], _IDS[0])
+
+
+def _list_seeds(folder):
+    _write_named_files(folder)
+    text = 'a.bin b.bin\n"my a" b.npy\n# note\n\nmy a my b\nboth.npz\n'
+    return [text.encode(), text.encode("utf-16"), b"b,a\r\nb.txt,a.npy\r\n.\\b.bin;'a.txt'\r\n"]
+
+
+def _csv_seeds(folder):
+    _write_named_files(folder)
+    return [
+        b"0, 0, a.txt\n0, 1, b.txt\n1, 1, b.txt\n1, 0, a.npy\n",
+        b'\xef\xbb\xbffile;pass id;binding id\r\n"a.txt";1.0;0\r\n# note\r\nb.txt;1E+00;1\r\n',
+    ]
+
+
+def _image_seeds(_folder):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 5, 3), np.uint8)
+    images = [
+        (Image.fromarray(pixels), kind) for kind in ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+    ]
+    images.append((Image.fromarray(pixels[..., 0].astype(np.uint16)), "PNG"))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turned by a quarter
+    return [_saved(image.save, kind, exif=exif.tobytes()) for image, kind in images]
+
+
+def _image(path):
+    _records(path, ("a", (1, 5, 5, 3), "f4"), scale=1, crop=True)
+
+
+def minmax_seeds(folder):
+    path, ranges = folder / "seed.h5", ranges_for(_GRAPH, runs=2)
+    width = len(ranges.columns)
+    detailed = replace(
+        ranges,
+        histograms=(Histogram(np.int32([-8100, 0, 8100]), np.int64([3, 1, 4])),) * width,
+        channel_extremes=(Channels(*np.float32([[-1, 0], [1, 2]]), *np.int64([[0, 1], [1, 0]])),) * width,
+        total_records=4,
+    )
+    pairs = {f"model_0/subg_0/{name}": (-1, 2) for name in ("input_0", "op_0", "op_1")}
+    seeds = []
+
+    def add_names():
+        with h5py.File(path, "r+") as file:
+            file.create_group("name/model_0/subg_0").attrs.update(input_0="x", op_0=np.bytes_("scaled"))
+
+    def drop_table():
+        with h5py.File(path, "r+") as file:
+            del file["jaxrt"]
+
+    for step in (
+        lambda: detailed.save(path, runs=False),
+        lambda: ranges.save(path),
+        lambda: write_plainly(path, {2: pairs}, mode="r+"),
+        drop_table,
+        lambda: write_plainly(path, {0: pairs, 1: pairs}, ">f8"),
+        add_names,
+    ):
+        step()
+        seeds.append(path.read_bytes())
+    return seeds
+
+
+def _dump_seeds(folder):
+    ranges_for(_GRAPH, runs=3).save(folder / "seed.bin")
+    content = (folder / "seed.bin").read_bytes()
+    return [content, np.frombuffer(content, "<u4").byteswap().tobytes()]
+
+
+def _ranges(path):
+    """What `convert`, `info`, `merge` and `embed` do with them."""
+    with suppress(DataError):
+        kind_of(path)
+    ranges = Ranges.load(path)
+    facts = ranges_facts(ranges)
+    assert "".join(ranges_lines(facts)).isprintable() and json.dumps(facts, allow_nan=False)
+    Ranges.merge(ranges, ranges, renumber=True).save(path.with_name("out.bin"))
+    embed_graph(_GRAPH, ranges, Estimator("value_percentile" if ranges.histograms else "percentile"))
+
+
+def _label_seeds(_folder):
+    return [b"0\n2\n1.0\n", _saved(np.save, np.arange(5)), _saved(np.save, np.ones((3, 1), "f"))]
+
+
+def _json_seeds(_folder):
+    layers = [
+        {"name": "scaled", "dtype": "int16", "granularity": "channel"},
+        {"names": ["left"], "dtype": "uint8", "alternate": {"other": ["absent"]}},
+    ]
+    root = {"default_quantization_dtype": "uint8", "default_granularity": "layer", "layers": layers}
+    return [json.dumps(root, indent=1).encode()]
+
+
+def _ini_seeds(_folder):
+    start = "[onecc]\none-quantize=True\n[one-quantize]\ninput_path=in.circle\noutput_path = out.circle\n"
+    return [
+        f"{start}quantized_dtype: int16 ; note\nsave_min_max=True\n[Environment]\nFUZZED=1\n".encode(),
+        f"[DEFAULT]\nx=1\n{start}force_quantparam=True\ntensor_name=t\nscale=%(x)s\nzero_point=0\n".encode(),
+    ]
+
+
+def _ini(path):
+    """All that one-quantize does with it before it runs the steps."""
+    keys = one_quantize._VALUES | one_quantize._SWITCHES | one_quantize._LISTS
+    options = {key: () if key in one_quantize._LISTS else False for key in keys}
+    environment = one_quantize._add_configuration(str(path), options)
+    try:
+        one_quantize._check_usage(options)
+    except click.UsageError as error:
+        raise DataError(error.message) from error
+    with one_quantize._environment(environment):
+        one_quantize._steps(options, path.parent)
+
+
+FORMATS = [
+    Format("hdf5", ".h5", hdf5_seeds, _two_inputs, hdf5_mutations.MUTATIONS, share=2),
+    Format("minmax-hdf5", ".h5", minmax_seeds, _ranges, hdf5_mutations.MUTATIONS, share=1.5),
+    Format("minmax-bin", ".bin", _dump_seeds, _ranges, share=0.5),
+    Format("numpy", ".npy", _numpy_seeds, _one_or_two_inputs, [change_npy, change_archive]),
+    Format("list", ".txt", _list_seeds, _two_inputs, TEXT),
+    Format("csv", ".csv", _csv_seeds, _two_inputs, TEXT),
+    Format("record-file", ".txt", _record_file_seeds, _record_file, [change_npy]),
+    Format("image", ".png", _image_seeds, _image),
+    Format("labels", ".txt", _label_seeds, read_labels, [change_npy], share=0.5),
+    Format("json", ".json", _json_seeds, lambda path: read_config(path).layers_for(_GRAPH), [change_json]),
+    Format("ini", ".cfg", _ini_seeds, _ini, TEXT),
+]
