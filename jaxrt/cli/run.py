@@ -41,9 +41,8 @@ def command(
     """
     check_output(output, [model_path, data])
 
-    import h5py
-
     from ..data.records import open_records
+    from ..hdf5_output import hdf5_output
     from ..runtime.model import load
     from ..runtime.progress import Timing, progress_bar
     from ..runtime.runner import Settings, output_runner
@@ -54,7 +53,7 @@ def command(
     records = open_records(data, model, data_options)
     with (
         atomic_path(output) as scratch,
-        h5py.File(scratch, "w") as file,
+        hdf5_output(scratch, "w") as (file, check),
         progress_bar(records.count, True) as bar,
     ):
         file.attrs["jaxrt_outputs_version"] = FORMAT_VERSION
@@ -67,6 +66,7 @@ def command(
                     group[str(position)] = (
                         stacked[row].astype("f4") if stacked.dtype.kind == "V" else stacked[row]
                     )
+                check()
             bar.update(batch.count)
         count = len(values)
     click.echo(Timing(count, runner.device, runner.compile_seconds, time.perf_counter() - started), err=True)
