@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .calibration.embedding import embed as embed
     from .calibration.ranges import Ranges as Ranges
     from .data.options import DataOptions as DataOptions
+    from .limits import set_limits as set_limits
     from .ops.registry import custom_operator as custom_operator
     from .quantization.flow import quantize as quantize
     from .runtime.model import Model as Model
@@ -27,6 +28,7 @@ _MODULE_OF = {
     "quantize": "quantization.flow",
     "custom_operator": "ops.registry",
     "load": "runtime.model",
+    "set_limits": "limits",
 }
 
 __all__ = ["DataError", "JaxrtError", "JaxrtWarning", "ModelError", "UnsupportedError"]
