@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import printable
 from ..files import PathLike
@@ -90,48 +90,22 @@ class Report:
     def __str__(self) -> str:
         return as_text(self, 10)
 
+    def _repr_html_(self) -> str:
+        from .display import report_html
 
-def as_text(report: Report, shown: int) -> str:
-    """The outputs, then the `shown` worst layers."""
-    columns: list[tuple[str, str, Any]] = [
-        ("MAE", "mae", _general),
-        ("MSE", "mse", _general),
-        ("MPEIR", "mpeir", _general),
-        ("SNR dB", "snr", _decibels),
-        ("top-1", "top1_agreement", _percent),
-        ("top-5", "top5_agreement", _percent),
-    ]
-    if any(output.first_accuracy is not None for output in report.outputs):
-        columns += [
-            ("accuracy 1st", "first_accuracy", _percent),
-            ("accuracy 2nd", "second_accuracy", _percent),
-        ]
-    lines = _table("output", report.outputs, columns)
-    if layers := report.layers[:shown]:
-        columns = [
-            ("op", "position", str),
-            ("operator", "operator", str),
-            ("type", "type", str),
-            ("alone dB", "snr_alone", _decibels),
-            ("accumulated dB", "snr", _decibels),
-            ("cosine", "cosine", "{:.6f}".format),
-            ("clipped", "clipped", _percent),
-        ]
-        lines += ["", *_table("layer, worst first", layers, columns)]
-        if hidden := len(report.layers) - len(layers):
-            lines.append(f"and {hidden} more")
-    if report.only_in_first or report.only_in_second:
-        counts = len(report.only_in_first), len(report.only_in_second)
-        lines.append("unmatched layers: {} in the first model, {} in the second".format(*counts))
-    return "\n".join(lines)
+        return report_html(self)
 
 
-def _table(title: str, items: Sequence[Any], columns: Sequence[tuple[str, str, Any]]) -> list[str]:
-    rows = [[*(heading for heading, _, _ in columns), title]]
-    for item in items:
-        values = [(getattr(item, key), show) for _, key, show in columns]
-        rows.append([*("-" if v is None else show(v) for v, show in values), printable(item.name)])
-    return aligned(rows)
+class Field(NamedTuple):
+    """A column of the tables, in a terminal and in a notebook."""
+
+    heading: str
+    key: str
+    show: Callable[[Any], str]
+
+    def of(self, item: Output | Layer) -> str | None:
+        value = getattr(item, self.key)
+        return None if value is None else self.show(value)
 
 
 def _general(value: float) -> str:
@@ -143,4 +117,49 @@ def _percent(value: float) -> str:
 
 
 def _decibels(value: float) -> str:
-    return "exact" if math.isclose(value, SNR_LIMIT) else f"{value:.1f}"
+    return "exact" if is_exact(value) else f"{value:.1f}"
+
+
+def is_exact(snr: float) -> bool:
+    return math.isclose(snr, SNR_LIMIT)
+
+
+OUTPUT_FIELDS = (
+    Field("MAE", "mae", _general),
+    Field("MSE", "mse", _general),
+    Field("MPEIR", "mpeir", _general),
+    Field("SNR dB", "snr", _decibels),
+    Field("top-1", "top1_agreement", _percent),
+    Field("top-5", "top5_agreement", _percent),
+    Field("accuracy 1st", "first_accuracy", _percent),
+    Field("accuracy 2nd", "second_accuracy", _percent),
+)
+LAYER_FIELDS = (
+    Field("op", "position", str),
+    Field("operator", "operator", str),
+    Field("type", "type", str),
+    Field("alone dB", "snr_alone", _decibels),
+    Field("accumulated dB", "snr", _decibels),
+    Field("cosine", "cosine", "{:.6f}".format),
+    Field("clipped", "clipped", _percent),
+)
+
+
+def as_text(report: Report, shown: int) -> str:
+    """The outputs, then the `shown` worst layers."""
+    has_labels = any(output.first_accuracy is not None for output in report.outputs)
+    fields = [field for field in OUTPUT_FIELDS if has_labels or not field.key.endswith("accuracy")]
+    lines = _table("output", report.outputs, fields)
+    if layers := report.layers[:shown]:
+        lines += ["", *_table("layer, worst first", layers, LAYER_FIELDS)]
+        if hidden := len(report.layers) - len(layers):
+            lines.append(f"and {hidden} more")
+    if report.only_in_first or report.only_in_second:
+        counts = len(report.only_in_first), len(report.only_in_second)
+        lines.append("unmatched layers: {} in the first model, {} in the second".format(*counts))
+    return "\n".join(lines)
+
+
+def _table(title: str, items: Sequence[Output | Layer], fields: Sequence[Field]) -> list[str]:
+    rows = [[*(field.of(item) or "-" for field in fields), printable(item.name)] for item in items]
+    return aligned([[*(field.heading for field in fields), title], *rows])

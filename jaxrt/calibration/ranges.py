@@ -91,6 +91,11 @@ class Ranges:
     def __repr__(self) -> str:
         return f"<Ranges of {len(self.columns)} tensors in {len(self.records)} runs>"
 
+    def _repr_html_(self) -> str:
+        from .display import ranges_html
+
+        return ranges_html(self)
+
     def series(
         self,
         name: str | None = None,
