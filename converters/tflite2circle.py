@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxrt.cli.upstream.conventions import VERBOSE, Flag, stand_in
 from jaxrt.errors import ModelError, quoted
-from jaxrt.files import atomic_path, check_output
+from jaxrt.files import check_output
 
 if TYPE_CHECKING:
     from jaxrt.graph import Graph
@@ -20,17 +20,15 @@ def command(verbose: bool, tflite: str, circle: str) -> None:
 
     Like ONE's tool, and unlike `jaxrt convert`, it sorts inputs and outputs by their signature's names.
     """
-    from jaxrt.circle import read_graph, serialize_graph
+    from jaxrt.circle import read_graph, write_graph
 
     check_output(circle, [tflite])
     try:
         graph = read_graph(tflite)
     except ModelError as error:
         raise ModelError(f"Failed to verify tflite {quoted(tflite)}: {error}") from error
-    with atomic_path(circle) as scratch:  # Circle, whatever the name ends in
-        scratch.write_bytes(
-            serialize_graph(replace(_in_signature_order(graph), description="ONE-tflite2circle"))
-        )
+    graph = replace(_in_signature_order(graph), description="ONE-tflite2circle")
+    write_graph(graph, circle, tflite=False)  # whatever the name ends in
 
 
 def _in_signature_order(graph: "Graph") -> "Graph":

@@ -20,6 +20,7 @@ _UNITS = {"": 1} | {
 }
 _SETTING = re.compile(r"([\w-]+)\s*=\s*(\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([a-z]*)", re.ASCII)
 _LARGEST = 2**63 - 1
+_HARMLESS_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Limits:
     nesting: int = 32
     loop_iterations: int = 10_000_000
     archive_bytes: int = 32 << 30
+    expansion: int = 200
 
 
 NAMES = tuple(asdict(Limits()))
@@ -49,9 +51,29 @@ def require(name: str, found: int, what: str) -> None:
     unit = " bytes" if name.endswith("_bytes") else ""
     if found > _LARGEST:
         raise UnsupportedError(f"{what} is over 2**63{unit}, which no limit allows")
-    raise UnsupportedError(
-        f"{what} is {found:,}{unit}, over the limit of {limit:,}. If that is no mistake, raise the limit "
-        f"with `jaxrt --limits {name}=N ...`, {VARIABLE}={name}=N or jaxrt.set_limits({name}=N)."
+    raise UnsupportedError(f"{what} is {found:,}{unit}, over the limit of {limit:,}. {_advice(name)}")
+
+
+def require_proportion(found: int, stored: int, what: str, harmless: int = _HARMLESS_BYTES) -> None:
+    """Refuse a small file that stands for something huge: `found` against the `stored` that it comes from."""
+    limit = current().expansion
+    if found > max(harmless, stored * limit):
+        raise UnsupportedError(
+            f"{what} is {found:,}, which is {-(-found // max(stored, 1)):,} times what the file holds and "
+            f"over the limit of {limit:,} times. {_advice('expansion')}"
+        )
+
+
+def require_unpacked(size: int, packed: int, what: str) -> None:
+    """Refuse to unpack `size` bytes from `packed`, if that is too much or out of all proportion."""
+    require("archive_bytes", size, what)
+    require_proportion(size, packed, what)
+
+
+def _advice(name: str) -> str:
+    return (
+        f"If that is no mistake, raise the limit with `jaxrt --limits {name}=N ...`, {VARIABLE}={name}=N "
+        f"or jaxrt.set_limits({name}=N)."
     )
 
 
@@ -63,6 +85,7 @@ def set_limits(
     nesting: int | None = None,
     loop_iterations: int | None = None,
     archive_bytes: int | None = None,
+    expansion: int | None = None,
 ) -> dict[str, int]:
     """Raise or lower, for this process, the sizes past which a file is refused. Call it before loading.
 

@@ -1,8 +1,8 @@
 """Circle and TFLite files to a Graph and back. Only this folder knows flatbuffers."""
 
+from .flex import custom_options
 from .reader import parse_graph
 from .sources import read_graph
-from .tables import custom_options
 from .writer import serialize_graph, write_graph
 
 __all__ = ["custom_options", "parse_graph", "read_graph", "serialize_graph", "write_graph"]

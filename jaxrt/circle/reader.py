@@ -1,14 +1,14 @@
 """The bytes of a Circle or TFLite file to a Graph. Weights stay views of those bytes."""
 
-import io
-import mmap
-import zipfile
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from circle_schema import circle
 from flatbuffers import number_types
 
+from .. import limits
 from ..errors import ModelError, UnsupportedError, quoted
 from ..graph import (
     Graph,
@@ -22,12 +22,15 @@ from ..graph import (
     validate,
 )
 from ..graph.storage import SparseLevel, Sparsity
+from .archives import appended_archive
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, EXTERNAL_BUFFER_SLOT, TFLITE, Dialect
-from .tables import DECODING_ERRORS, decode_text, names_of, table_class, to_fields
+from .tables import accessor_class, decode_text, names_of, table_class, to_fields
+from .verified import Contents, Damage, Verifier
 
-Contents = bytes | mmap.mmap
 Buffers = list[np.ndarray | None]
-_ZIP_END = b"PK\x05\x06"
+_Item = TypeVar("_Item")
+_BUFFER_DATA = 4  # the field's place in the vtable
+_LEAST_CODE = -128
 
 
 def dialect_of(contents: Contents) -> Dialect | None:
@@ -39,16 +42,25 @@ def parse_graph(contents: Contents) -> Graph:
     if dialect is None:
         raise ModelError("not a Circle or TFLite model: bytes 4 to 7 should be CIR0 or TFL3")
     try:
-        graph = _graph(circle.Model.Model.GetRootAs(contents, 0), contents, dialect)
-    except DECODING_ERRORS as error:
-        raise ModelError(f"the {dialect.name} file is truncated or damaged ({error})") from error
-    validate(graph)
+        graph = _graph(Verifier(contents), dialect)
+    except Damage as error:
+        raise ModelError(f"the {dialect.name} file is truncated or damaged: {error}") from None
+    validate(graph, len(contents))
     return graph
 
 
-def _each(table: Any, vector: str) -> list[Any]:
-    """The tables in a vector; an absent vector is empty."""
-    return [getattr(table, vector)(i) for i in range(getattr(table, f"{vector}Length")())]
+def _each(file: Verifier, table: Any, vector: str, noun: str, read: Callable[[Any], _Item]) -> list[_Item]:
+    """What `read` makes of each table in a vector; an absent vector is empty."""
+    count, items = getattr(table, f"{vector}Length")(), []
+    if count:
+        file.spend(tables=count)
+        limits.require("count", count, f"the number of {noun}s")
+    for index in range(count):
+        try:
+            items.append(read(file.checked(getattr(table, vector)(index))))
+        except Damage as error:
+            raise Damage(f"{noun} {index}: {error}") from None
+    return items
 
 
 def _numbers(table: Any, vector: str) -> tuple[Any, ...]:
@@ -67,73 +79,67 @@ def _optional_text(raw: bytes | None) -> str | None:
 
 def _item(items: list[Any], index: int, noun: str) -> Any:
     if not 0 <= index < len(items):
-        raise ModelError(f"the file refers to {noun} {index}, but has only {len(items)}")
+        raise Damage(f"it refers to {noun} {index}, but there are only {len(items)}")
     return items[index]
 
 
-def _graph(model: Any, contents: Contents, dialect: Dialect) -> Graph:
-    buffers = [_buffer(buffer, contents) for buffer in _each(model, "Buffers")] or [None]
-    codes = [_operator_code(code, dialect) for code in _each(model, "OperatorCodes")]
-    subgraphs = tuple(_subgraph(s, codes, buffers, contents, dialect) for s in _each(model, "Subgraphs"))
-    metadata = tuple(
-        Metadata(decode_text(entry.Name()), _item(buffers, entry.Buffer(), "buffer"), entry.Buffer())
-        for entry in _each(model, "Metadata")
-    )
+def _graph(file: Verifier, dialect: Dialect) -> Graph:
+    model = file.root(circle.Model.Model)
+    buffers = _each(file, model, "Buffers", "buffer", partial(_buffer, file)) or [None]
+    codes = _each(file, model, "OperatorCodes", "operator code", partial(_operator_code, dialect))
+    subgraphs = _each(file, model, "Subgraphs", "subgraph", partial(_subgraph, file, dialect, codes, buffers))
+    metadata = _each(file, model, "Metadata", "metadata item", partial(_metadata, buffers))
     owned = {t.buffer for s in subgraphs for t in s.tensors} | {entry.buffer for entry in metadata}
     return Graph(
-        subgraphs=subgraphs,
-        signatures=tuple(_signature(signature) for signature in _each(model, "SignatureDefs")),
-        metadata=metadata,
+        subgraphs=tuple(subgraphs),
+        signatures=tuple(_each(file, model, "SignatureDefs", "signature", partial(_signature, file))),
+        metadata=tuple(metadata),
         description=_optional_text(model.Description()),
         version=model.Version() if dialect is CIRCLE else 0,
         operator_codes=tuple(codes),
         buffer_count=len(buffers),
         loose_buffers={i: raw for i, raw in enumerate(buffers) if raw is not None and i not in owned},
         metadata_buffers=_numbers(model, "MetadataBuffer"),
-        trailer=_appended_archive(contents),
+        trailer=appended_archive(file.contents),
     )
 
 
-def _appended_archive(contents: Contents) -> bytes:
-    """TFLite's metadata tools append label files to a model as a zip archive."""
-    if contents[-22:-18] != _ZIP_END:
-        return b""
-    try:
-        with zipfile.ZipFile(io.BytesIO(contents)) as archive:
-            return contents[min(member.header_offset for member in archive.infolist()) :]
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return b""
+def _metadata(buffers: Buffers, entry: Any) -> Metadata:
+    return Metadata(decode_text(entry.Name()), _item(buffers, entry.Buffer(), "buffer"), entry.Buffer())
 
 
-def _outside(contents: Contents, offset: int, size: int) -> np.ndarray:
+def _outside(file: Verifier, offset: int, size: int) -> np.ndarray:
     """Bytes stored past the flatbuffer, as models over 2 GB have them."""
-    if offset == 1 or offset + size > len(contents):
-        raise ModelError(f"the file is unfinished or truncated: it lacks {size} bytes at offset {offset}")
-    return np.frombuffer(contents, np.uint8, size, offset)
+    if offset == 1:
+        raise Damage(f"the offset of its {size:,} bytes was never filled in")
+    return file.span(offset, size)
 
 
-def _buffer(buffer: Any, contents: Contents) -> np.ndarray | None:
+def _buffer(file: Verifier, buffer: Any) -> np.ndarray | None:
     if buffer.Offset() and buffer.Size():
-        return _outside(contents, buffer.Offset(), buffer.Size())
-    return buffer.DataAsNumpy() if buffer.DataLength() else None
+        return _outside(file, buffer.Offset(), buffer.Size())
+    size = buffer.DataLength()
+    return file.span(buffer._tab.Vector(buffer._tab.Offset(_BUFFER_DATA)), size) if size else None
 
 
-def _operator_code(code: Any, dialect: Dialect) -> OperatorCode:
+def _operator_code(dialect: Dialect, code: Any) -> OperatorCode:
     short, full = code.DeprecatedBuiltinCode(), code.BuiltinCode()
     # Circle's own operators are negative, so TFLite's rule would turn those of schema 0.3 into ADD.
     number = max(short, full) if dialect is TFLITE else full if short == EXTENDED_CODE else short
-    if number == -1:
-        raise ModelError("the file holds the invalid operator code -1")
+    if number == -1 or number < (0 if dialect is TFLITE else _LEAST_CODE):
+        raise Damage(f"{number} is invalid")
     kind = names_of("BuiltinOperator").get(number, f"BUILTIN_{number}")
     return OperatorCode(kind, _optional_text(code.CustomCode()), code.Version())
 
 
 def _subgraph(
-    subgraph: Any, codes: list[OperatorCode], buffers: Buffers, contents: Contents, dialect: Dialect
+    file: Verifier, dialect: Dialect, codes: list[OperatorCode], buffers: Buffers, subgraph: Any
 ) -> Subgraph:
+    tensors = _each(file, subgraph, "Tensors", "tensor", partial(_tensor, file, dialect, buffers))
+    operators = _each(file, subgraph, "Operators", "operator", partial(_operator, file, dialect, codes))
     return Subgraph(
-        tensors=tuple(_tensor(tensor, buffers, dialect) for tensor in _each(subgraph, "Tensors")),
-        operators=tuple(_operator(op, codes, contents, dialect) for op in _each(subgraph, "Operators")),
+        tensors=tuple(tensors),
+        operators=tuple(operators),
         inputs=_numbers(subgraph, "Inputs"),
         outputs=_numbers(subgraph, "Outputs"),
         name=_optional_text(subgraph.Name()),
@@ -142,7 +148,7 @@ def _subgraph(
     )
 
 
-def _tensor(tensor: Any, buffers: Buffers, dialect: Dialect) -> Tensor:
+def _tensor(file: Verifier, dialect: Dialect, buffers: Buffers, tensor: Any) -> Tensor:
     name, code = decode_text(tensor.Name()), tensor.Type()
     type = next((type for type, known in dialect.type_codes.items() if known == code), None)
     if type is None:
@@ -156,27 +162,32 @@ def _tensor(tensor: Any, buffers: Buffers, dialect: Dialect) -> Tensor:
         shape=_numbers(tensor, "Shape"),
         type=type,
         raw=_item(buffers, tensor.Buffer(), "buffer"),
-        quantization=_quantization(tensor.Quantization(), name, dialect),
+        quantization=_quantization(file, dialect, file.checked(tensor.Quantization()), name),
         shape_signature=None if tensor.ShapeSignatureIsNone() else _numbers(tensor, "ShapeSignature"),
         is_variable=tensor.IsVariable(),
-        sparsity=_sparsity(tensor.Sparsity()),
+        sparsity=_sparsity(file, file.checked(tensor.Sparsity())),
         buffer=tensor.Buffer(),
         has_shape=not tensor.ShapeIsNone(),
         has_rank=tensor.HasRank(),
         compression=tensor.CompressionType() if dialect is CIRCLE else 0,
         variant_tensors=tuple(
-            _fields("VariantSubType", variant._tab, dialect) for variant in _each(tensor, "VariantTensors")
+            _each(file, tensor, "VariantTensors", "variant", partial(_fields, dialect, "VariantSubType"))
         ),
     )
 
 
-def _fields(table: str, position: Any, dialect: Dialect) -> dict[str, Any]:
-    if position is None:
+def _union(file: Verifier, table: str, member: Any) -> Any:
+    """The table of that name that a union holds, or None."""
+    return member and file.open(accessor_class(table), member.Pos)
+
+
+def _fields(dialect: Dialect, table: str, accessor: Any) -> dict[str, Any]:
+    if accessor is None:
         return {}
-    return to_fields(table, table_class(table).InitFromBuf(position.Bytes, position.Pos), dialect.type_codes)
+    return to_fields(table, table_class(table).InitFromObj(accessor), dialect.type_codes)
 
 
-def _quantization(table: Any, tensor_name: str, dialect: Dialect) -> Quantization | None:
+def _quantization(file: Verifier, dialect: Dialect, table: Any, tensor_name: str) -> Quantization | None:
     if table is None:
         return None
     tag = table.DetailsType()
@@ -192,42 +203,56 @@ def _quantization(table: Any, tensor_name: str, dialect: Dialect) -> Quantizatio
         max=_numbers(table, "Max"),
         axis=table.QuantizedDimension(),
         details_type=details_type,
-        details=_fields(details_type, table.Details(), dialect) if details_type else {},
+        details=_fields(dialect, details_type, _union(file, details_type, table.Details()))
+        if details_type
+        else {},
     )
 
 
-def _sparsity(table: Any) -> Sparsity | None:
+def _sparsity(file: Verifier, table: Any) -> Sparsity | None:
     if table is None:
         return None
-    dimensions = [table_class("DimensionMetadata").InitFromObj(d) for d in _each(table, "DimMetadata")]
-    levels = tuple(
-        SparseLevel(
-            compressed=bool(dimension.format),
-            dense_size=dimension.denseSize,
-            segments=dimension.arraySegments and dimension.arraySegments.values,
-            indices=dimension.arrayIndices and dimension.arrayIndices.values,
-        )
-        for dimension in dimensions
+    levels = _each(file, table, "DimMetadata", "sparse level", partial(_sparse_level, file))
+    return Sparsity(_numbers(table, "TraversalOrder"), _numbers(table, "BlockMap"), tuple(levels))
+
+
+def _sparse_level(file: Verifier, level: Any) -> SparseLevel:
+    def vector(union: str) -> np.ndarray | None:
+        tag = getattr(level, f"{union}Type")()
+        if tag not in names_of("SparseIndexVector"):
+            raise Damage(f"its vector has the unknown type {tag}")
+        table = _union(file, names_of("SparseIndexVector")[tag], getattr(level, union)()) if tag else None
+        return None if table is None or table.ValuesIsNone() else table.ValuesAsNumpy()
+
+    return SparseLevel(
+        bool(level.Format()), level.DenseSize(), vector("ArraySegments"), vector("ArrayIndices")
     )
-    return Sparsity(_numbers(table, "TraversalOrder"), _numbers(table, "BlockMap"), levels)
 
 
-def _options(operator: Any, dialect: Dialect) -> tuple[str | None, dict[str, Any]]:
+def _options(file: Verifier, dialect: Dialect, operator: Any) -> tuple[str | None, dict[str, Any]]:
     for union in ("BuiltinOptions", "BuiltinOptions2"):
         if tag := getattr(operator, f"{union}Type")():
             if tag not in names_of(union):
                 return f"{union} {tag}", {}  # from a newer schema: described, but neither run nor saved
             table = names_of(union)[tag]
-            return table, _fields(table, getattr(operator, union)(), dialect)
+            return table, _fields(dialect, table, _union(file, table, getattr(operator, union)()))
     return None, {}
 
 
-def _operator(operator: Any, codes: list[OperatorCode], contents: Contents, dialect: Dialect) -> Operator:
+def _operator(file: Verifier, dialect: Dialect, codes: list[OperatorCode], operator: Any) -> Operator:
     code = _item(codes, operator.OpcodeIndex(), "operator code")
-    options_type, options = _options(operator, dialect)
+    try:
+        return _operator_of_kind(file, dialect, code, operator)
+    except Damage as error:
+        raise Damage(f"{code.kind}: {error}") from None
+
+
+def _operator_of_kind(file: Verifier, dialect: Dialect, code: OperatorCode, operator: Any) -> Operator:
+    options_type, options = _options(file, dialect, operator)
     custom = None if operator.CustomOptionsIsNone() else operator.CustomOptionsAsNumpy()
     if operator.LargeCustomOptionsOffset():
-        custom = _outside(contents, operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize())
+        custom = _outside(file, operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize())
+        file.spend(size=custom.size)  # each operator gets a copy
     return Operator(
         kind=code.kind,
         inputs=_numbers(operator, "Inputs"),
@@ -246,9 +271,12 @@ def _operator(operator: Any, codes: list[OperatorCode], contents: Contents, dial
     )
 
 
-def _signature(signature: Any) -> Signature:
+def _signature(file: Verifier, signature: Any) -> Signature:
+    def pair(entry: Any) -> tuple[str, int]:
+        return decode_text(entry.Name()), entry.TensorIndex()
+
     def pairs(vector: str) -> tuple[tuple[str, int], ...]:
-        return tuple((decode_text(entry.Name()), entry.TensorIndex()) for entry in _each(signature, vector))
+        return tuple(_each(file, signature, vector, "name", pair))
 
     key = decode_text(signature.SignatureKey())
     return Signature(key, signature.SubgraphIndex(), pairs("Inputs"), pairs("Outputs"))

@@ -1,36 +1,41 @@
 """Find a model's bytes: in a file, in memory, or in an nnpackage."""
 
-import io
-import json
 import mmap
 import os
-import zipfile
-import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import BinaryIO
 
+from .. import limits, mixups
 from ..errors import JaxrtError, ModelError, quoted
 from ..files import PathLike
 from ..graph import Graph
-from .reader import Contents, dialect_of, parse_graph
+from ..mixups import MANIFEST, MODEL
+from .archives import InMemory
+from .packages import model_in_folder, model_in_zip
+from .reader import dialect_of, parse_graph
+from .verified import Contents
 
 Source = PathLike | bytes | bytearray | memoryview
-MANIFEST = "metadata/MANIFEST"
-_MISTAKEN_FOR = {
-    b"\x89HDF": "an HDF5 file. Are the arguments swapped?",
-    b"\x93NUMPY": "a NumPy array. Are the arguments swapped?",
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`.",
-}
+_ZIP_MAGIC = b"PK"
+_CHUNK_BYTES = 1 << 20
 
 
-def read_graph(source: Source) -> Graph:
-    """Read a Circle or TFLite model, or an nnpackage's default model. A file is memory-mapped."""
+def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
+    """Read a Circle or TFLite model, or an nnpackage's default model. A file is memory-mapped.
+
+    `expected` is what the message about a file of another kind says was wanted.
+    """
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source))
+        return _model_or_package(bytes(source), expected)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a path or bytes, not {type(source).__name__}")
     path = Path(source)
     try:
-        return _parse(_mapped(_default_model_in_folder(path) if path.is_dir() else path))
+        if not path.is_dir():
+            return _model_or_package(_mapped(path), expected)
+        if not (path / MANIFEST).is_file():
+            raise ModelError(mixups.explain(path, MODEL))
+        return _packaged_model(_mapped(model_in_folder(path)))
     except OSError as error:
         raise ModelError(
             f"cannot read the model {quoted(error.filename or path)}: {error.strerror}"
@@ -41,51 +46,37 @@ def read_graph(source: Source) -> Graph:
 
 def _mapped(path: Path) -> Contents:
     with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:  # empty, or a pipe
-            return file.read()
+        if os.fstat(file.fileno()).st_size == 0:  # empty, a pipe or a device
+            return _streamed(file)
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _parse(contents: Contents) -> Graph:
-    if dialect_of(contents) is None:
-        if len(contents) == 0:
-            raise ModelError("the model is empty")
-        if contents[:2] == b"PK":
-            return parse_graph(_default_model_in_zip(contents))
-        for magic, kind in _MISTAKEN_FOR.items():
-            if contents[: len(magic)] == magic:
-                raise ModelError(f"this is not a model but {kind}")
+def _streamed(file: BinaryIO) -> Contents:
+    """A stream may never end, so one that is no model is read only far enough to tell."""
+    data = bytearray(file.read(_CHUNK_BYTES))
+    if dialect_of(bytes(data[:8])) or data.startswith(_ZIP_MAGIC):
+        while chunk := file.read(_CHUNK_BYTES):
+            data += chunk
+            limits.require("archive_bytes", len(data), "what has come through the pipe")
+    return memoryview(data).toreadonly()
+
+
+def _model_or_package(contents: Contents, expected: str) -> Graph:
+    if dialect_of(contents) is None and contents[:2] == _ZIP_MAGIC:
+        model = model_in_zip(contents)
+        if model is not None:
+            return _packaged_model(model)
+    return _model(contents, expected)
+
+
+def _packaged_model(contents: Contents) -> Graph:
+    try:
+        return _model(contents, "Circle or TFLite")
+    except JaxrtError as error:
+        raise type(error)(f"the package's first model: {error}") from error.__cause__
+
+
+def _model(contents: Contents, expected: str) -> Graph:
+    if dialect_of(contents) is None and (mistake := mixups.explain_file(InMemory(contents), expected)):
+        raise ModelError(mistake)
     return parse_graph(contents)
-
-
-def _default_model(manifest: bytes) -> PurePosixPath:
-    try:
-        models = json.loads(manifest)["models"]
-        path = PurePosixPath(models[0] if isinstance(models, list) else models)
-    except (ValueError, LookupError, TypeError) as error:
-        raise ModelError(f'{MANIFEST} should be JSON with a list of "models" ({error})') from error
-    if path.is_absolute() or ".." in path.parts:
-        raise ModelError(f"{MANIFEST} names {quoted(path)}, which is outside the package")
-    return path
-
-
-def _default_model_in_folder(folder: Path) -> Path:
-    if not (folder / MANIFEST).is_file():
-        raise ModelError(f"this folder has no {MANIFEST}, so it is no nnpackage. Give the model file itself.")
-    return folder / _default_model((folder / MANIFEST).read_bytes())
-
-
-def _default_model_in_zip(contents: Contents) -> bytes:
-    try:
-        with zipfile.ZipFile(io.BytesIO(contents)) as archive:
-            # Zipping a package's folder, rather than its contents, puts one more level in front.
-            manifests = [name for name in archive.namelist() if f"/{name}".endswith(f"/{MANIFEST}")]
-            if not manifests:
-                raise ModelError(f"this zip archive has no {MANIFEST}, so it is no nnpackage")
-            manifest = min(manifests, key=len)
-            member = manifest.removesuffix(MANIFEST) + str(_default_model(archive.read(manifest)))
-            if member not in archive.namelist():
-                raise ModelError(f"{MANIFEST} names {quoted(member)}, which the archive lacks")
-            return archive.read(member)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise ModelError(f"the zip archive cannot be unpacked ({error})") from error

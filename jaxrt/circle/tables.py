@@ -1,20 +1,15 @@
 """The schema's small tables (options and the like) as plain dictionaries."""
 
 import re
-import struct
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 from circle_schema import circle
-from flatbuffers import flexbuffers
 
-from ..errors import ModelError
-from ..graph import Operator, TensorType
-
-# What Python's flatbuffers, which verifies nothing, raises on bytes that make no sense.
-DECODING_ERRORS = (struct.error, IndexError, KeyError, ValueError, TypeError, OverflowError, AssertionError)
+from ..graph import TensorType
+from .verified import Damage
 
 _ENUMERATION_OF = {
     "fused_activation_function": "ActivationFunctionType",
@@ -24,6 +19,8 @@ _ENUMERATION_OF = {
     "MirrorPadOptions.mode": "MirrorPadMode",
     "RoPEOptions.mode": "RoPEMode",
 }
+# No schema has added to these in years, so another value is damage, and must not pass for the default.
+_SETTLED = {"fused_activation_function", "padding", "kernel_type", "mode"}
 _TYPE_FIELDS = {
     "output_type",
     "out_type",
@@ -44,6 +41,10 @@ def codes_of(enumeration: str) -> dict[str, int]:
 @cache
 def names_of(enumeration: str) -> dict[int, str]:
     return {code: name for name, code in codes_of(enumeration).items()}
+
+
+def accessor_class(table: str) -> Any:
+    return getattr(getattr(circle, table), table)
 
 
 def table_class(table: str) -> Any:
@@ -83,7 +84,10 @@ def to_fields(table: str, unpacked: Any, type_codes: Mapping[TensorType, int]) -
         elif isinstance(value, bytes):
             value = decode_text(value)
         elif isinstance(value, int):
-            value = _meanings(table, field, types).get(value, value)
+            meanings = _meanings(table, field, types)
+            if meanings and value not in meanings and field in _SETTLED:
+                raise Damage(f"its option {field} is {value}, expected 0 to {max(meanings)}")
+            value = meanings.get(value, value)
         fields[field] = value
     return fields
 
@@ -101,16 +105,3 @@ def from_fields(table: str, fields: Mapping[str, Any], type_codes: Mapping[Tenso
             value = encode_text(value)
         setattr(unpacked, _attributes(table)[field], value)
     return unpacked
-
-
-def custom_options(operator: Operator) -> dict[str, Any]:
-    """A custom operator's FlexBuffer map."""
-    if not operator.custom_options:
-        return {}
-    try:
-        options = flexbuffers.Loads(operator.custom_options)
-    except (*DECODING_ERRORS, RecursionError):
-        options = None
-    if not isinstance(options, dict):
-        raise ModelError("its custom options are not a FlexBuffer map")
-    return options

@@ -1,8 +1,8 @@
 """A Graph to the bytes of a Circle or TFLite file, with its numbering kept."""
 
 import io
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,8 +12,19 @@ from circle_schema import circle
 
 from ..errors import UnsupportedError, quoted
 from ..files import PathLike, atomic_path
-from ..graph import Graph, Operator, OperatorCode, Quantization, Signature, Subgraph, Tensor, validate
+from ..graph import (
+    Graph,
+    Operator,
+    OperatorCode,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+    TensorType,
+    validate,
+)
 from ..graph.storage import Sparsity
+from .archives import append_archive
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, TFLITE, TFLITE_VERSION, Dialect
 from .tables import codes_of, encode_text, from_fields, table_class
 
@@ -21,10 +32,12 @@ ALIGNMENT = 16
 INLINE_LIMIT = 1_900_000_000  # a flatbuffer ends at 2 GiB; more weights than this go behind it
 
 
-def write_graph(graph: Graph, path: PathLike) -> None:
-    """Write TFLite if the name ends in .tflite, and Circle otherwise."""
+def write_graph(graph: Graph, path: PathLike, *, tflite: bool | None = None) -> None:
+    """By default, write TFLite if the name ends in .tflite, and Circle otherwise."""
+    if tflite is None:
+        tflite = Path(path).suffix.lower() == ".tflite"
     with atomic_path(path) as scratch, open(scratch, "w+b") as file:
-        _write(graph, TFLITE if Path(path).suffix.lower() == ".tflite" else CIRCLE, file)
+        _write(graph, TFLITE if tflite else CIRCLE, file)
 
 
 def serialize_graph(graph: Graph, *, tflite: bool = False) -> bytes:
@@ -36,34 +49,30 @@ def serialize_graph(graph: Graph, *, tflite: bool = False) -> bytes:
 def _write(graph: Graph, dialect: Dialect, file: BinaryIO) -> None:
     validate(graph)
     _refuse_inexpressible(graph, dialect)
-    model, buffers = _model(graph, dialect)
-    filled = [buffer for buffer in buffers if buffer.raw is not None]
-    outside = filled if sum(buffer.size for buffer in filled) > INLINE_LIMIT else []
+    model, stored = _model(graph, dialect)
+    outside = stored if sum(data.raw.size for data in stored) > INLINE_LIMIT else []
     if outside:
-        for buffer in outside:
-            buffer.offset = 1  # any offset takes the same room, so this trial gives the true length
-        end = len(_pack(model, dialect))
-        for buffer in outside:
-            buffer.offset = end + -end % ALIGNMENT
-            end = buffer.offset + buffer.size
-    file.write(_pack(model, dialect))
-    for buffer in outside:
-        assert buffer.raw is not None
-        file.write(bytes(buffer.offset - file.tell()))
-        file.write(buffer.raw.data)
+        for data in outside:
+            data.offset = 1  # any offset takes the same room, so this trial gives the true length
+        end = len(_pack(model, dialect, 0))
+        for data in outside:
+            data.offset = end + -end % ALIGNMENT
+            end = data.offset + data.raw.size
+    file.write(_pack(model, dialect, 0 if outside else sum(data.raw.size for data in stored)))
+    for data in outside:
+        file.write(bytes(data.offset - file.tell()))
+        file.write(data.raw.data)
     if outside:
         file.write(bytes(-file.tell() % ALIGNMENT))
     if graph.trailer:
-        # Member by member, because an archive holds offsets from the start of the whole file.
-        with zipfile.ZipFile(io.BytesIO(graph.trailer)) as old, zipfile.ZipFile(file, "a") as new:
-            for member in old.infolist():
-                new.writestr(member, old.read(member))
+        append_archive(graph.trailer, file)
 
 
-def _pack(model: Any, dialect: Dialect) -> bytearray:
-    builder = flatbuffers.Builder(1024)
+def _pack(model: Any, dialect: Dialect, weight_bytes: int) -> memoryview:
+    # With room for the weights from the start: the builder grows by doubling and copying.
+    builder = flatbuffers.Builder(weight_bytes + weight_bytes // 16 + 1024)
     builder.Finish(model.Pack(builder), file_identifier=dialect.identifier)
-    return builder.Output()
+    return memoryview(builder.Bytes)[builder.Head() :]
 
 
 def _refuse_inexpressible(graph: Graph, dialect: Dialect) -> None:
@@ -72,14 +81,15 @@ def _refuse_inexpressible(graph: Graph, dialect: Dialect) -> None:
         for op in subgraph.operators:
             if op.options_type and not hasattr(circle, op.options_type):
                 found.append(f"the options of {op.label} ({op.options_type})")
+            found += [f"type {type}" for type in _types_in(op.options) if type not in dialect.type_codes]
             if dialect is TFLITE and _code_number(op.kind) < 0:
                 found.append(f"operator {op.label}")
             if dialect is TFLITE and op.options.get("weights_format") == "SHUFFLED16x1FLOAT32":
                 found.append("FULLY_CONNECTED with SHUFFLED16x1FLOAT32 weights")
         for tensor in subgraph.tensors:
             details = tensor.quantization and tensor.quantization.details_type
-            if tensor.type not in dialect.type_codes:
-                found.append(f"type {tensor.type}")
+            types = [tensor.type, *(type for fields in tensor.variant_tensors for type in _types_in(fields))]
+            found += [f"type {type}" for type in types if type not in dialect.type_codes]
             if details and details not in dialect.details_tags:
                 found.append(details)
             if dialect is TFLITE and tensor.compression:
@@ -88,25 +98,36 @@ def _refuse_inexpressible(graph: Graph, dialect: Dialect) -> None:
         raise UnsupportedError(f"a {dialect.name} file cannot hold {', '.join(dict.fromkeys(found))}")
 
 
+def _types_in(fields: Mapping[str, Any]) -> list[TensorType]:
+    return [value for value in fields.values() if isinstance(value, TensorType)]
+
+
+@dataclass
+class _Data:
+    """Bytes that are written once, however many buffers hold them."""
+
+    raw: np.ndarray
+    offset: int = 0  # in the file, if they go behind the flatbuffer
+    vector: int | None = None  # in the builder, once they are in it
+
+
 class _Buffer:
     """Packs like the bindings' buffer, but aligns the data so that readers can use it in place."""
 
-    def __init__(self, raw: np.ndarray | None) -> None:
-        self.raw = raw
-        self.size = 0 if raw is None else raw.size
-        self.offset = 0
+    def __init__(self, data: _Data | None) -> None:
+        self.data = data
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        data = None
-        if self.raw is not None and not self.offset:
-            builder.Prep(ALIGNMENT, self.size)
-            data = builder.CreateNumpyVector(self.raw)
+        data = self.data
+        if data and not data.offset and data.vector is None:
+            builder.Prep(ALIGNMENT, data.raw.size)
+            data.vector = builder.CreateNumpyVector(data.raw)
         circle.Buffer.Start(builder)
-        if data is not None:
-            circle.Buffer.AddData(builder, data)
-        if self.offset:
-            circle.Buffer.AddOffset(builder, self.offset)
-            circle.Buffer.AddSize(builder, self.size)
+        if data and data.offset:
+            circle.Buffer.AddOffset(builder, data.offset)
+            circle.Buffer.AddSize(builder, data.raw.size)
+        elif data:
+            circle.Buffer.AddData(builder, data.vector)
         return circle.Buffer.End(builder)
 
 
@@ -148,14 +169,16 @@ def _optional_text(text: str | None) -> bytes | None:
     return None if text is None else encode_text(text)
 
 
-def _model(graph: Graph, dialect: Dialect) -> tuple[Any, list[_Buffer]]:
+def _model(graph: Graph, dialect: Dialect) -> tuple[Any, list[_Data]]:
     numbering = _Numbering(graph)
     subgraphs = [_Subgraph(subgraph, numbering, dialect) for subgraph in graph.subgraphs]
     metadata = [
         _table("Metadata", name=encode_text(entry.name), buffer=numbering.buffer(entry.raw, entry.buffer))
         for entry in graph.metadata
     ]
-    buffers = [_Buffer(numbering.buffers.get(index)) for index in range(numbering.buffer_count)]
+    raws = [numbering.buffers.get(index) for index in range(numbering.buffer_count)]
+    stored = {id(raw): _Data(raw) for raw in raws if raw is not None}
+    buffers = [_Buffer(stored.get(id(raw))) for raw in raws]
     model = _table(
         "Model",
         version=graph.version if dialect is CIRCLE else TFLITE_VERSION,
@@ -167,7 +190,7 @@ def _model(graph: Graph, dialect: Dialect) -> tuple[Any, list[_Buffer]]:
         metadata=metadata or None,
         signatureDefs=[_signature(signature) for signature in graph.signatures] or None,
     )
-    return model, buffers
+    return model, list(stored.values())
 
 
 def _code_number(kind: str) -> int:

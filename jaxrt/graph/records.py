@@ -116,7 +116,7 @@ def _usage(tensor: Tensor, is_input: bool, is_written: bool) -> Usage:
         return Usage.OUTPUT
     if tensor.is_variable:
         return Usage.VARIABLE
-    return Usage.CONSTANT if tensor.raw is not None or tensor.size == 0 else Usage.UNDEFINED
+    return Usage.CONSTANT if tensor.raw is not None or 0 in tensor.shape else Usage.UNDEFINED
 
 
 @dataclass(frozen=True)
@@ -171,8 +171,9 @@ class Graph:
 
     def reachable(self, entry: int) -> list[int]:
         """`entry`, then every subgraph that it may run."""
-        found = [entry]
+        found, seen = [entry], {entry}
         for index in found:
             for operator in self.subgraphs[index].operators:
-                found.extend(c for c in dict.fromkeys(operator.callees) if c not in found)
+                found.extend(c for c in dict.fromkeys(operator.callees) if c not in seen)
+                seen.update(operator.callees)
         return found

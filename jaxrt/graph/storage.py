@@ -62,26 +62,81 @@ def _elements(raw: np.ndarray, type: TensorType) -> np.ndarray:
             return (blocks["scale"][:, None] * blocks["codes"].astype(np.float32)).reshape(-1)
         case TensorType.STRING:
             return _strings(raw)
+        case TensorType.BOOL if raw.max(initial=0) > 1:  # NumPy and XLA assume 0 or 1
+            return raw != 0
     return raw.view(type.dtype)
 
 
+def string_offsets(raw: np.ndarray) -> np.ndarray:
+    """Strings are stored as a count, count + 1 offsets, then the characters."""
+    words = raw[: raw.size // 4 * 4].view("<i4")
+    if words.size < 2 or not 0 <= words[0] <= words.size - 2:
+        raise ValueError(f"its {raw.size} bytes cannot hold the number of strings that they begin with")
+    offsets = words[1 : int(words[0]) + 2].astype(np.int64)
+    if offsets[0] < 4 * (offsets.size + 1) or offsets[-1] > raw.size or (np.diff(offsets) < 0).any():
+        raise ValueError("the offsets of its strings are out of order or outside its data")
+    return offsets
+
+
 def _strings(raw: np.ndarray) -> np.ndarray:
-    """A count, count + 1 offsets, then the characters."""
-    count = int(raw[:4].view("<i4")[0])
-    offsets = raw[4 : 8 + 4 * count].view("<i4")
-    return np.array([raw[start:end].tobytes() for start, end in pairwise(offsets)], object)
+    return np.array([raw[start:end].tobytes() for start, end in pairwise(string_offsets(raw))], object)
+
+
+def stored_count(shape: tuple[int, ...], sparsity: Sparsity) -> int:
+    """How many values a sparse tensor stores. A ValueError says how `sparsity` contradicts `shape`."""
+    count = 1
+    for number, (level, size) in enumerate(zip(sparsity.levels, _level_sizes(shape, sparsity), strict=True)):
+        if not level.compressed:
+            if level.dense_size != size:
+                raise ValueError(f"dense level {number} has size {level.dense_size}, expected {size}")
+            count *= size
+            continue
+        if level.segments is None or level.indices is None:
+            raise ValueError(f"compressed level {number} lacks its segments or indices")
+        segments, indices = level.segments.astype(np.int64), level.indices.astype(np.int64)
+        if segments.size != count + 1:
+            raise ValueError(f"level {number} has {segments.size} segments, expected {count + 1}")
+        if segments[0] != 0 or segments[-1] > indices.size or (np.diff(segments) < 0).any():
+            raise ValueError(f"the segments of level {number} do not rise from 0 to its number of indices")
+        count = int(segments[-1])
+        indices = indices[:count]
+        if ((indices < 0) | (indices >= size)).any():
+            raise ValueError(f"level {number} has an index outside its size, {size}")
+        places = np.repeat(np.arange(segments.size - 1), np.diff(segments)) * size + indices
+        if (np.diff(places) <= 0).any() and np.unique(places).size < count:
+            raise ValueError(f"level {number} repeats an index")
+    return count
+
+
+def _level_sizes(shape: tuple[int, ...], sparsity: Sparsity) -> list[int]:
+    """The tensor's axes, counted in blocks, and the axes of a block; in the order of the traversal."""
+    order, blocked = sparsity.traversal_order, sparsity.block_map
+    count = len(shape) + len(blocked)
+    if not shape or sorted(order) != list(range(count)) or len(sparsity.levels) != count:
+        raise ValueError(f"it needs {count} levels, and a traversal order that names each once")
+    if len(set(blocked)) < len(blocked) or not all(0 <= axis < len(shape) for axis in blocked):
+        raise ValueError("its block map repeats an axis, or names one that it lacks")
+    sizes = list(shape)
+    for axis in blocked:
+        block = sparsity.levels[order.index(len(sizes))].dense_size
+        if block < 1 or shape[axis] % block:
+            raise ValueError(f"axis {axis} does not divide into blocks of {block}")
+        sizes[axis] //= block
+        sizes.append(block)
+    return [sizes[axis] for axis in order]
 
 
 def _densify(values: np.ndarray, shape: tuple[int, ...], sparsity: Sparsity) -> np.ndarray:
+    if stored_count(shape, sparsity) == 0:
+        return np.zeros(shape, values.dtype)
     # Walk the levels outside in, keeping one row of coordinates for each position reached.
     rows = np.zeros((1, 0), np.int64)
     for level in sparsity.levels:
         if not level.compressed:
             counts = np.full(len(rows), level.dense_size)
             column = np.tile(np.arange(level.dense_size), len(rows))
-        elif level.segments is None or level.indices is None:
-            raise ValueError("a compressed dimension lacks its segments or indices")
         else:
+            assert level.segments is not None and level.indices is not None
             counts = np.diff(level.segments.astype(np.int64))
             column = level.indices[: counts.sum()]
         rows = np.column_stack([np.repeat(rows, counts, axis=0), column])

@@ -1,6 +1,7 @@
 """Element types, and the room that they take."""
 
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class TensorType(Enum):
     def of(cls, dtype: DTypeLike) -> "TensorType":
         return cls[np.dtype(dtype).name.upper()]
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The type of the decoded values: 4-bit integers widen, and what is no number is `object`."""
         if self is TensorType.BFLOAT16:
