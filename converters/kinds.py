@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrt.errors import DataError, quoted
+from jaxrt.mixups import MANIFEST, ZIP_DAMAGE
 
 from .tza import MAGIC
 
@@ -17,7 +18,6 @@ def kind_of(source: Any) -> Kind:
     from jaxrt.calibration.minmax_bin import is_dump
     from jaxrt.calibration.minmax_h5 import holds_ranges
     from jaxrt.circle.reader import dialect_of
-    from jaxrt.circle.sources import MANIFEST
 
     if not isinstance(source, str | os.PathLike):
         return "records"
@@ -31,15 +31,23 @@ def kind_of(source: Any) -> Kind:
             return "a model"
         if is_dump(path) or holds_ranges(path):
             return "ranges"
-        if head.startswith(b"PK") and zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                return "a model" if any(name.endswith(MANIFEST) for name in archive.namelist()) else "arrays"
-    except (OSError, zipfile.BadZipFile) as error:
-        raise DataError(f"cannot read {quoted(path)}: {getattr(error, 'strerror', None) or error}") from error
+        if head.startswith(b"PK") and (kind := _zip_kind(path)):
+            return kind
+    except OSError as error:
+        raise DataError(f"cannot read {quoted(path)}: {error.strerror or error}") from error
     if head.startswith(MAGIC) and head[2:3] < b"\t":  # a version, not text in some encoding
         return "a TZA archive"
     # A damaged file goes to the reader that its name suggests, which can say what is wrong with it.
     return _BY_SUFFIX.get(path.suffix.lower(), "records")
+
+
+def _zip_kind(path: Path) -> Kind | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.replace("\\", "/") for name in archive.namelist()]
+    except ZIP_DAMAGE:
+        return None
+    return "a model" if any(name.endswith(MANIFEST) for name in names) else "arrays"
 
 
 _BY_SUFFIX: dict[str, Kind] = {

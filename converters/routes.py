@@ -10,6 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxrt import mixups
 from jaxrt.data.options import DataOptions
 from jaxrt.errors import DataError, UnsupportedError, quoted
 from jaxrt.files import PathLike, check_output
@@ -150,7 +151,11 @@ _ROUTES: dict[Kind, dict[str, Callable[..., None]]] = {
 def _route(kind: Kind, source: Any, suffix: str) -> Callable[..., None]:
     if suffix in _ROUTES[kind]:
         return _ROUTES[kind][suffix]
-    name = quoted(source) if isinstance(source, str | os.PathLike) else "the source"
+    is_path = isinstance(source, str | os.PathLike)
+    name = quoted(source) if is_path else "the source"
+    wants_model = is_path and suffix in (".circle", ".tflite")
+    if wants_model and (mistake := mixups.explain(source, "a model or a TZA archive")):
+        raise UnsupportedError(f"{name}: {mistake}")
     found = "no model, ranges or TZA archive, so it is taken for records" if kind == "records" else kind
     raise UnsupportedError(
         f"{name} holds {found}. The output's name must end in {' or '.join(_ROUTES[kind])}, "

@@ -9,11 +9,13 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrt.errors import DataError, quoted, warn
+from jaxrt import limits, mixups
+from jaxrt.errors import DataError, JaxrtError, quoted, warn
 from jaxrt.files import PathLike, atomic_path
 
 MAGIC = b"\xd7\x41"
 _ALIGNMENT = 64
+_LEAST_ENTRY_BYTES = 3  # no name, no axis and a type
 _TYPES: dict[bytes, np.dtype[Any]] = {
     b"f": np.dtype("<f4"),
     b"h": np.dtype("<f2"),
@@ -48,22 +50,27 @@ def read_archive(path: PathLike) -> dict[str, Stored]:
     try:
         with open(path, "rb") as file:
             if file.read(2) != MAGIC:
-                raise DataError("this is no TZA archive, which begins with the bytes D7 41")
+                raise DataError(
+                    mixups.explain(path, mixups.TZA)
+                    or "this is no TZA archive, which begins with the bytes D7 41"
+                )
             entries = _entries(_Cursor(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
     except OSError as error:
         raise DataError(f"cannot read {quoted(path)}: {error.strerror}") from error
-    except DataError as error:
-        raise DataError(f"{quoted(path)}: {error}") from None
+    except JaxrtError as error:
+        raise type(error)(f"{quoted(path)}: {error}") from None
     archive: dict[str, Stored] = {}
-    for name, stored in entries:
-        if archive.setdefault(name, stored) is not stored:
-            warn(f"{quoted(path)} repeats {quoted(name)}; the first is used, as Open Image Denoise does")
+    if repeated := [name for name, stored in entries if archive.setdefault(name, stored) is not stored]:
+        more = f" and {len(repeated) - 1} more" if len(repeated) > 1 else ""
+        names = quoted(repeated[0]) + more
+        warn(f"{quoted(path)} repeats {names}; the first is used, as Open Image Denoise does")
     return archive
 
 
 class _Cursor:
     def __init__(self, contents: mmap.mmap) -> None:
         self.contents, self.offset = contents, 0
+        self.data_bytes = 0
 
     def require(self, offset: int, size: int, what: str) -> None:
         if offset + size > len(self.contents):
@@ -88,6 +95,8 @@ def _entries(cursor: _Cursor) -> list[tuple[str, Stored]]:
         if cursor.offset < 12:
             raise DataError(f"the archive is unfinished: its header puts the table at offset {cursor.offset}")
     (count,) = cursor.take("I", "the count of tensors")
+    cursor.require(cursor.offset, count * _LEAST_ENTRY_BYTES, f"a table of {count} tensors")
+    limits.require("count", count, "the number of tensors")
     return [_entry(cursor, max(major, 1), f"tensor {number} of {count}") for number in range(count)]
 
 
@@ -96,6 +105,7 @@ def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
     raw_name, rank = cursor.take(f"{length}sB", what)
     name = raw_name.decode(errors="surrogateescape")
     what = f"tensor {quoted(name[:100])}"
+    limits.require("rank", rank, f"the rank of {what}")
     *shape, layout, code = cursor.take(f"{rank}I{rank}sc", what)
     if code not in _TYPES or (version == 1 and code != b"f"):
         expected = "f" if version == 1 else "f, h, b or B"
@@ -108,6 +118,11 @@ def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
     cursor.require(offset, count * dtype.itemsize, what)
     if count and offset < 12 and version == 2:
         raise DataError(f"the archive is damaged: the data of {what} lies in the header")
+    limits.require("tensor_bytes", count * dtype.itemsize, f"the size of {what}")
+    cursor.data_bytes += count * dtype.itemsize  # entries may share their data
+    limits.require_proportion(
+        cursor.data_bytes, len(cursor.contents), f"the size of the tensors up to {what}"
+    )
     try:
         values = np.frombuffer(cursor.contents, dtype, count, offset).reshape(shape)
     except ValueError as error:

@@ -1,12 +1,15 @@
 """Named weights between TZA archives, .npz files and models."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
-from jaxrt.errors import DataError, quoted, warn
+from jaxrt import limits, mixups
+from jaxrt.circle.archives import chunks_of, open_archive
+from jaxrt.data.numpy_files import parse_npy
+from jaxrt.errors import DataError, ModelError, quoted, warn
 from jaxrt.files import PathLike, atomic_path
 from jaxrt.runtime.model import Model, executable_of
 
@@ -17,14 +20,17 @@ _FILTER_LAYOUT = "ohwi"  # Circle's
 
 def read_npz(path: PathLike) -> dict[str, np.ndarray]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            arrays = {}
-            for member in archive.namelist():
-                with archive.open(member) as file:
-                    arrays[member.removesuffix(".npy")] = np.lib.format.read_array(file, allow_pickle=False)
-            return arrays
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"{quoted(path)} cannot be read as an .npz file of plain arrays ({error})") from error
+        contents = Path(path).read_bytes()
+        archive = open_archive(contents)
+        size = sum(member.file_size for member in archive.infolist())
+        limits.require_unpacked(size, len(contents), f"the unpacked size of {quoted(path)}")
+        return {
+            member.filename.removesuffix(".npy"): parse_npy(b"".join(chunks_of(archive, member)))
+            for member in archive.infolist()
+        }
+    except (OSError, DataError, ModelError) as error:
+        reason = mixups.explain(path, mixups.RECORDS) or error
+        raise DataError(f"{quoted(path)} cannot be read as an .npz file of plain arrays: {reason}") from error
 
 
 def write_npz(arrays: Mapping[str, np.ndarray], path: PathLike) -> None:
@@ -78,7 +84,7 @@ def with_weights(model: Model, archive: Mapping[str, Stored]) -> Model:
             raise DataError(
                 f"{quoted(name)} is {values.dtype} with no scale, but the model's is {tensor.type}"
             )
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             if (np.isinf(values.astype(tensor.dtype)) != np.isinf(values)).any():
                 raise DataError(f"{quoted(name)} has values too large for the model's {tensor.type}")
     if kept := [name for name in places if name not in weights]:

@@ -7,6 +7,9 @@ import warnings
 class JaxrtError(Exception):
     """Base of every expected failure. The message says where, what was found and what to do."""
 
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())  # a library's own message may quote a file
+
 
 class ModelError(JaxrtError):
     """A model file is damaged, or its graph contradicts itself."""
@@ -25,12 +28,18 @@ class JaxrtWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, JaxrtWarning, stacklevel=3)
+    warnings.warn(printable_lines(message), JaxrtWarning, stacklevel=3)
 
 
 def printable(text: str) -> str:
     """Escape whatever a terminal would act on instead of showing."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def quoted(text: str | os.PathLike[str]) -> str:

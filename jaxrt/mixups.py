@@ -12,7 +12,8 @@ from typing import BinaryIO
 
 from .files import PathLike
 
-# What a caller may expect. With any other phrase, such as "a configuration file", all of these are wrong.
+# What a caller may expect. With any other phrase, such as "a configuration file", all of these are wrong,
+# and nobody is asked whether the arguments are swapped.
 MODEL = "a model"
 RECORDS = "input records"
 RANGES = "ranges"
@@ -116,7 +117,7 @@ def explain_file(file: BinaryIO | io.RawIOBase, expected: str) -> str | None:
 def _sentences(kind: _Kind | None, expected: str) -> str | None:
     if kind is None or expected in kind.serves_as:
         return None
-    advice = (kind.conversion if expected == MODEL else "") or kind.advice
+    advice = (kind.conversion if expected.startswith(MODEL) else "") or kind.advice
     if not advice and expected in _SWAPPABLE and _SWAPPABLE.intersection(kind.serves_as):
         advice = "Are the arguments swapped?"
     return f"it is {kind.name}, not {expected}. {advice}".rstrip()

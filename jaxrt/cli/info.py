@@ -1,13 +1,14 @@
 """`jaxrt info`"""
 
 import json
+import math
 import os
 from collections import Counter
 from typing import Any
 
 import click
 
-from ..errors import printable, quoted
+from ..errors import ModelError, printable, quoted
 
 
 @click.command(short_help="Describe a model, or a file of ranges and the records that stretch them.")
@@ -20,13 +21,12 @@ def command(path: str, as_json: bool) -> None:
     how many times wider that is than the median record's range.
     """
     from ..calibration.ranges import Ranges
-    from ..circle import read_graph
     from .ranges_info import ranges_facts, ranges_lines
 
     if _is_no_model(path):
         facts, lines = ranges_facts(Ranges.load(path)), ranges_lines
     else:
-        facts, lines = _model_facts(read_graph(path)), _model_lines
+        facts, lines = model_facts(path), model_lines
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines(facts)))
 
 
@@ -45,16 +45,22 @@ def _tensor_facts(tensor: Any) -> dict[str, Any]:
     facts = {"name": tensor.name, "type": str(tensor.type), "shape": list(tensor.signature)}
     if tensor.is_quantized:
         facts |= {
-            "scale": list(tensor.quantization.scale),
+            "scale": [scale if math.isfinite(scale) else str(scale) for scale in tensor.quantization.scale],
             "zero_point": list(tensor.quantization.zero_point),
         }
     return facts
 
 
-def _model_facts(graph: Any) -> dict[str, Any]:
+def model_facts(path: str) -> dict[str, Any]:
+    from ..circle import read_graph
     from ..graph import Usage
     from ..runtime.program import unsupported_operators
 
+    graph = read_graph(path, expected="a model or a file of ranges")
+    try:
+        unsupported = unsupported_operators(graph)
+    except ModelError as error:
+        raise ModelError(f"{quoted(path)}: {error}") from error
     main = graph.subgraphs[0]
     tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
     constants = [tensor for tensor in tensors if tensor.usage is Usage.CONSTANT]
@@ -80,21 +86,21 @@ def _model_facts(graph: Any) -> dict[str, Any]:
         ],
         "metadata": [entry.name for entry in graph.metadata],
         "operators": dict(operators.most_common()),
-        "unsupported": unsupported_operators(graph),
-        "constant_bytes": sum({t.buffer: t.byte_size or 0 for t in constants if t.raw is not None}.values()),
+        "unsupported": unsupported,
+        "constant_bytes": sum({id(t.raw): t.byte_size or 0 for t in constants if t.raw is not None}.values()),
         "activations": len(activations),
         "quantized_activations": sum(tensor.is_quantized for tensor in activations),
         "activations_with_ranges": sum(bool(t.quantization and t.quantization.min) for t in activations),
     }
 
 
-def _model_lines(facts: dict[str, Any]) -> list[str]:
+def model_lines(facts: dict[str, Any]) -> list[str]:
     rows = [("description", printable(facts["description"]))] if facts["description"] else []
     for side in ("input", "output"):
         for position, tensor in enumerate(facts[f"{side}s"]):
             text = f"{quoted(tensor['name'])} {tensor['type']}{tensor['shape']}"
             if len(tensor.get("scale", ())) == len(tensor.get("zero_point", ())) == 1:
-                text += f", scale {tensor['scale'][0]:.6g}, zero point {tensor['zero_point'][0]}"
+                text += f", scale {float(tensor['scale'][0]):.6g}, zero point {tensor['zero_point'][0]}"
             rows.append((f"{side} {position}", text))
     for signature in facts["signatures"]:
         inputs, outputs = (", ".join(map(quoted, signature[side])) for side in ("inputs", "outputs"))
@@ -116,5 +122,5 @@ def _model_lines(facts: dict[str, Any]) -> list[str]:
     ]
     if facts["metadata"]:
         rows.append(("metadata", ", ".join(map(quoted, facts["metadata"]))))
-    rows.append(("unsupported", ", ".join(facts["unsupported"]) or "none"))
+    rows.append(("unsupported", printable(", ".join(facts["unsupported"])) or "none"))
     return [f"{label:<13}{text}" for label, text in rows]

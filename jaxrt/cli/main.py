@@ -1,15 +1,18 @@
 """The entry point: finds the subcommand, and turns failures and warnings into messages."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import click
 
 from .. import limits
-from ..errors import JaxrtError, JaxrtWarning
+from ..errors import JaxrtError, JaxrtWarning, printable, printable_lines, quoted
+from ..files import command_scope
 from .process import drop_damaged_entries
 
 # Each module has a click `command`, and imports JAX only once that runs.
@@ -35,6 +38,7 @@ STAND_INS = {
     "rawdata2hdf5": "jaxrt.converters.rawdata2hdf5",
     "tflite2circle": "jaxrt.converters.tflite2circle",
 }
+_PATHS = (str, bytes, os.PathLike)
 
 
 class _Commands(click.Group):
@@ -44,6 +48,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = (NATIVE | STAND_INS).get(cmd_name)
         return import_module(module).command if module else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError as error:  # click would exit without a word
+            raise JaxrtError("the program that reads the output has closed the pipe") from error
 
 
 def _parse_limits(_context: click.Context, _parameter: click.Parameter, texts: Sequence[str]) -> object:
@@ -73,12 +83,12 @@ def jaxrt(context: click.Context, chosen: dict[str, int]) -> None:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     if not drop_damaged_entries(str(message)):
-        click.echo(f"warning: {message}", err=True)
+        click.echo(f"warning: {printable_lines(str(message))}", err=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 for bad input, 2 for a usage error."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), command_scope():
         warnings.simplefilter("always", JaxrtWarning)
         warnings.showwarning = _show_warning
         try:
@@ -90,8 +100,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
             click.echo("interrupted", err=True)
             return 130
         except JaxrtError as error:
-            click.echo(f"error: {error}", err=True)
-            return 1
+            return _fail(str(error))
+        except OSError as error:
+            name = f"{quoted(os.fsdecode(error.filename))}: " if isinstance(error.filename, _PATHS) else ""
+            return _fail(name + printable(error.strerror or str(error)))
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not _is_xla_out_of_memory(error):
+                raise
+            detail = f" ({printable(str(error).splitlines()[0])})" if str(error) else ""
+            return _fail(f"out of memory{detail}. Try smaller inputs, a lower --batch-size or more memory.")
+
+
+def _is_xla_out_of_memory(error: RuntimeError) -> bool:
+    if "jax" not in sys.modules:
+        return False
+    from ..runtime.devices import is_out_of_memory
+
+    return is_out_of_memory(error)
+
+
+def _fail(message: str) -> int:
+    with suppress(OSError):
+        click.echo(f"error: {message}", err=True)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and print that failure too
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+    return 1
 
 
 if __name__ == "__main__":

@@ -3,16 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from builder import Builder
+from model_files import BLOCK_SPARSE, raw
 
 import jaxrt
 from jaxrt.graph import Tensor, TensorType, Usage, validate
 from jaxrt.graph.fingerprint import fingerprint
 from jaxrt.graph.names import unique_names
-from jaxrt.graph.storage import SparseLevel, Sparsity
-
-
-def raw(*parts):
-    return np.frombuffer(b"".join(np.asarray(part).tobytes() for part in parts), np.uint8)
 
 
 def test_a_tensor_knows_its_usage_and_its_operators():
@@ -69,9 +65,7 @@ def test_packed_types():
 
 
 def test_block_sparse_data_is_made_dense():
-    rows = SparseLevel(True, segments=np.uint8([0, 1, 2]), indices=np.uint8([1, 0]))
-    sparsity = Sparsity((0, 1, 2), (1,), (SparseLevel(False, 2), rows, SparseLevel(False, 2)))
-    tensor = Tensor("", (2, 4), raw=raw(np.float32([1, 2, 3, 4])), sparsity=sparsity)
+    tensor = Tensor("", (2, 4), raw=raw(np.float32([1, 2, 3, 4])), sparsity=BLOCK_SPARSE)
     assert tensor.data.tolist() == [[0, 0, 1, 2], [3, 4, 0, 0]]
 
 

@@ -6,12 +6,12 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tflite
 from builder import Builder, litert
 from circle_schema import circle
+from model_files import pack, unpack
 
 import jaxrt
 from jaxrt.circle import parse_graph, read_graph, serialize_graph, writer
@@ -19,16 +19,6 @@ from jaxrt.graph import Metadata, Quantization, Signature, TensorType, Usage
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4)
-
-
-def unpack(contents):
-    return circle.Model.ModelT.InitFromPackedBuf(contents)
-
-
-def pack(model, identifier=b"CIR0"):
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=identifier)
-    return bytes(builder.Output())
 
 
 def fields(value):
