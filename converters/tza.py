@@ -105,7 +105,6 @@ def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
     raw_name, rank = cursor.take(f"{length}sB", what)
     name = raw_name.decode(errors="surrogateescape")
     what = f"tensor {quoted(name[:100])}"
-    limits.require("rank", rank, f"the rank of {what}")
     *shape, layout, code = cursor.take(f"{rank}I{rank}sc", what)
     if code not in _TYPES or (version == 1 and code != b"f"):
         expected = "f" if version == 1 else "f, h, b or B"
@@ -118,6 +117,7 @@ def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
     cursor.require(offset, count * dtype.itemsize, what)
     if count and offset < 12 and version == 2:
         raise DataError(f"the archive is damaged: the data of {what} lies in the header")
+    limits.require("rank", rank, f"the rank of {what}")
     limits.require("tensor_bytes", count * dtype.itemsize, f"the size of {what}")
     cursor.data_bytes += count * dtype.itemsize  # entries may share their data
     limits.require_proportion(
