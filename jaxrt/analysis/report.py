@@ -124,6 +124,11 @@ def is_exact(snr: float) -> bool:
     return math.isclose(snr, SNR_LIMIT)
 
 
+def own_snr(layer: Layer) -> float | None:
+    """A layer that cannot be run alone goes by its accumulated error, which includes its own."""
+    return layer.snr if layer.snr_alone is None else layer.snr_alone
+
+
 OUTPUT_FIELDS = (
     Field("MAE", "mae", _general),
     Field("MSE", "mse", _general),

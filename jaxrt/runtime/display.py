@@ -26,8 +26,9 @@ def model_html(graph: Graph, entry: int) -> str:
         for side, tensors in (("input", main.input_tensors), ("output", main.output_tensors))
         for position, tensor in enumerate(tensors)
     ]
+    described: list[Cell] = [Name(graph.description), ": "] if graph.description else []
     parts = [
-        paragraph("Model", *([Name(graph.description), ": "] if graph.description else []), size),
+        paragraph("Model", *described, size),
         _obstacle(graph),
         table(["", "tensor", "type", "scale", "zero point", "range"], ends, "end", words=3),
     ]
