@@ -24,6 +24,7 @@ from jaxrt.errors import DataError, quoted
 from jaxrt.files import PathLike, atomic_path, check_output
 from jaxrt.graph import Tensor, TensorType
 from jaxrt.graph.storage import encode
+from jaxrt.hdf5_output import hdf5_output
 from jaxrt.runtime.model import Model, as_model
 
 # ONE reads any other type only from a file of raw bytes.
@@ -122,7 +123,7 @@ def _stored(array: np.ndarray, tensor: Tensor, is_raw: bool) -> np.ndarray:
 
 def _write(target: PathLike, records: Iterable[tuple[Sequence[np.ndarray], str | None]], is_raw: bool) -> int:
     count = 0
-    with atomic_path(target) as scratch, h5py.File(scratch, "w") as file:
+    with atomic_path(target) as scratch, hdf5_output(scratch, "w") as (file, check):
         value = file.create_group("value")
         if is_raw:
             value.attrs["rawData"] = "1"
@@ -138,4 +139,5 @@ def _write(target: PathLike, records: Iterable[tuple[Sequence[np.ndarray], str |
             if description is not None:
                 h5py.Group(group).attrs["desc"] = os.fsencode(description).decode(errors="replace")
             count += 1
+            check()
     return count

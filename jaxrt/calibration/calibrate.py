@@ -1,35 +1,32 @@
 """Run records through a model and keep the range of every tensor."""
 
-import time
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..data.records import Records, open_records
-from ..errors import UnsupportedError
+from ..errors import DataError, UnsupportedError
+from ..files import PathLike, check_output, command_scope, exclusive
 from ..graph import Usage
-from ..graph.fingerprint import fingerprint
-from ..runtime.batch import Batch
-from ..runtime.model import Model, as_model, cache_of, executable_of
-from ..runtime.progress import Timing, progress_bar
-from ..runtime.runner import Runner, Settings
-from .binning import runner_with_room
-from .details import Detailed, Details
-from .dispatch import Spread, measure_on
-from .ranges import Ranges, columns_of, ranges_of
-from .recording import Measured, Recorder
+from ..runtime.model import Model, as_model, executable_of
+from ..runtime.progress import Timing
+from ..runtime.runner import Settings
+from .appending import appended, earlier_ranges
+from .checkpoint import checkpoint_at
+from .details import Details
+from .dispatch import Spread, measure_on, relay
+from .ledger import Ledger
+from .measuring import Request, facts_of, measure
+from .ranges import Ranges
+from .resuming import machine_terms
 from .sharding import Shard, check_shard, share_of
-from .shortcuts import Plan, quick_plan
-from .tally import Tally
-
-_PATIENCE = 3  # batches in a row that had to be done twice, before the quick way is given up
+from .skipping import report_skipped
+from .tally import Tally, warn_of_nan
 
 
 def calibrate(
@@ -46,6 +43,9 @@ def calibrate(
     carry_state: bool = False,
     shard: Shard | None = None,
     executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
+    append_to: Ranges | PathLike | None = None,
+    skip_bad_records: bool = False,
     progress: bool = False,
 ) -> Ranges:
     """The minimum and maximum of every input and operator output, for each record of `data`.
@@ -63,26 +63,47 @@ def calibrate(
 
     `shard=(i, n)` measures only part i of n, counted from 0, for `Ranges.merge` to join. An `executor`
     shares the records out over its workers.
+
+    `checkpoint` names a file that keeps the work as it goes. If it exists, the run resumes from it; delete
+    it once the result is saved. With `append_to`, the result holds those earlier runs and then the new
+    ones. `skip_bad_records` leaves out what cannot be read or run, and lists it in the result's `skipped`.
     """
-    model = as_model(model)
-    request = Request(Settings(device, batch_size, carry_state, plain, precision), histograms, channels)
-    check_splitting(request.settings, shard, executor is not None)
-    check_calibratable(model)
-    return record_share(model, open_records(data, model, data_options), request, shard, executor, progress)[0]
+    inputs = [given for given in (model, data, append_to) if isinstance(given, str | os.PathLike)]
+    with _ledger_at(checkpoint, inputs) as ledger:
+        model = as_model(model)
+        request = Request(Settings(device, batch_size, carry_state, plain, precision), histograms, channels)
+        check_splitting(request.settings, shard, executor is not None, append_to is not None)
+        check_calibratable(model)
+        earlier = None
+        if append_to is not None:
+            earlier, request = earlier_ranges(append_to, model.graph, request)
+        records = open_records(data, model, data_options, skips_bad=skip_bad_records)
+        ranges, _ = record_share(model, records, request, shard, executor, ledger, progress)
+        ledger.save()
+    return ranges if earlier is None else appended(earlier, ranges, only_once=checkpoint is not None)
 
 
-@dataclass(frozen=True)
-class Request:
-    """What to measure and how: the same for every shard and worker."""
+@contextmanager
+def _ledger_at(checkpoint: PathLike | None, inputs: list[Any]) -> Iterator[Ledger]:
+    if checkpoint is None:
+        yield Ledger()
+        return
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise DataError(f"the checkpoint is a {type(checkpoint).__name__}, expected the path of a file")
+    with command_scope():
+        check_output(checkpoint, inputs)
+        with exclusive(checkpoint), checkpoint_at(checkpoint, True, "Repeat the call to go on.") as ledger:
+            yield ledger
 
-    settings: Settings
-    histograms: bool
-    channels: bool
 
-
-def check_splitting(settings: Settings, shard: Shard | None, has_executor: bool) -> None:
+def check_splitting(settings: Settings, shard: Shard | None, has_executor: bool, appends: bool) -> None:
     if shard is not None:
         check_shard(shard)
+    if shard is not None and appends:
+        raise UnsupportedError(
+            "a shard keeps its records' numbers, so it cannot be appended. "
+            "Merge the shards, and join the result to the earlier file with `jaxrt merge --renumber`."
+        )
     if settings.carry_state and (shard is not None or has_executor):
         raise UnsupportedError(
             "with --carry-state (carry_state=True) each record depends on the one before, so the records "
@@ -96,35 +117,56 @@ def record_share(
     request: Request,
     shard: Shard | None,
     executor: Executor | None,
+    ledger: Ledger,
     progress: bool,
 ) -> tuple[Ranges, Timing | Spread | str]:
     """The ranges, and a line that says how it went."""
     summary: Timing | Spread | str
+    graph, entry = model.graph, executable_of(model).entry
+    request = replace(request, checksums=ledger.needs_checksums)
     with nullcontext((records, None)) if shard is None else share_of(records, shard) as (share, total):
+        rest = ledger.remaining(share, lambda: _terms(model, share, request, shard, executor), progress)
         if share.count == 0:
-            ranges, summary = _no_runs(model, request), f"this shard holds none of the {total} record(s)"
+            ledger.add(Tally(graph, Details(graph, entry, False, False), share.start).piece())
+            summary = f"this shard holds none of the {total} record(s)"
+        elif rest.count == 0:
+            summary = "the checkpoint held every record"
         elif executor is None:
-            ranges, summary = _record(model, share, request, progress)
+            summary = measure(model, rest, request, ledger, progress)
         else:
-            ranges, summary = measure_on(executor, model, share, partial(_measure, request), progress)
+            summary = measure_on(executor, model, rest, request, ledger, progress)
+    whole = ledger.whole()
+    relay(whole.warnings)
+    warn_of_nan(whole)
+    report_skipped(whole.skipped, len(whole.records), is_all=shard is None or shard[1] == 1)
+    ranges = whole.ranges(graph, facts_of(model).fingerprint, request.histograms, request.channels)
     return replace(ranges, total_records=total), summary
 
 
-def _record(model: Model, records: Records, request: Request, progress: bool) -> tuple[Ranges, Timing]:
-    return record_ranges(
-        model, records, request.settings, progress, histograms=request.histograms, channels=request.channels
-    )
+def record_ranges(model: Model, records: Records, settings: Settings, progress: bool) -> tuple[Ranges, Any]:
+    """Ranges alone, of all the records, in this process."""
+    return record_share(model, records, Request(settings), None, None, Ledger(), progress)
 
 
-def _measure(request: Request, model: Model, records: Records) -> Ranges:
-    return _record(model, records, request, False)[0]
-
-
-def _no_runs(model: Model, request: Request) -> Ranges:
-    count = len(columns_of(model.graph))
-    table, left_out = np.zeros((0, count), np.float32), np.zeros((count, 3), np.int64)
-    details = Details(model.graph, executable_of(model).entry, request.histograms, request.channels)
-    return details.added_to(ranges_of(model.graph, table, table, np.zeros(0, np.int64), left_out))
+def _terms(
+    model: Model, records: Records, request: Request, shard: Shard | None, executor: Executor | None
+) -> dict[str, Any]:
+    """All that the result depends on besides the records' values, as JSON."""
+    settings = request.settings
+    return {
+        "model": facts_of(model).fingerprint,
+        "subgraph": executable_of(model).entry,
+        "shard": shard and f"{shard[0]}/{shard[1]}",
+        "first_record": records.start,
+        "records": records.count and int(records.count),
+        "histograms": bool(request.histograms),
+        "channels": bool(request.channels),
+        "carry_state": bool(settings.carry_state),
+        "plain": bool(settings.plain),
+        "precision": settings.precision,
+        "batch_size": settings.batch_size and int(settings.batch_size),
+        **machine_terms(settings.device, executor is not None),
+    }
 
 
 def check_calibratable(model: Model) -> None:
@@ -150,66 +192,3 @@ def _is_weight(model: Model, s: int, tensor: Any) -> bool:
         return tensor.usage is Usage.CONSTANT
     sources = subgraph.operators[tensor.defined_by].inputs
     return bool(sources) and all(_is_weight(model, s, subgraph.tensors[i]) for i in sources if i >= 0)
-
-
-@dataclass(frozen=True)
-class _Facts:
-    """What takes a pass over the weights, and so is kept with the model."""
-
-    fingerprint: str
-    plan: Plan
-
-
-def _facts(model: Model) -> _Facts:
-    if _Facts not in cache_of(model):
-        graph = model.graph
-        cache_of(model)[_Facts] = _Facts(fingerprint(graph), quick_plan(graph, executable_of(model).entry))
-    return cache_of(model)[_Facts]
-
-
-def record_ranges(
-    model: Model,
-    records: Records,
-    settings: Settings,
-    progress: bool,
-    *,
-    histograms: bool = False,
-    channels: bool = False,
-) -> tuple[Ranges, Timing]:
-    started = time.perf_counter()
-    facts = _facts(model)
-    runners: list[Runner] = []
-    details = Details(model.graph, executable_of(model).entry, histograms, channels)
-
-    @cache
-    def runner_for(plan: Plan) -> Runner:
-        recorder = details.around(Recorder(plan))
-        runners.append(runner_with_room(details.windows, model, recorder, recorder, settings))
-        return runners[-1]
-
-    # A record cannot be done twice once the state has moved on.
-    first = runner_for(() if settings.plain or settings.carry_state else facts.plan)
-
-    def measure(batches: Iterable[Batch]) -> Iterator[tuple[Batch, Measured | Detailed]]:
-        remaining, streak = iter(batches), 0
-
-        def while_quick_pays() -> Iterator[Batch]:
-            while streak < _PATIENCE and (batch := next(remaining, None)):
-                yield batch
-
-        for batch, measured in first.stream(while_quick_pays()):
-            doubtful = measured.doubtful.any()
-            streak = streak + 1 if doubtful or streak >= _PATIENCE else 0
-            yield from runner_for(()).stream([batch]) if doubtful else [(batch, measured)]
-        if streak >= _PATIENCE:
-            yield from runner_for(()).stream(remaining)
-
-    tally = Tally(model.graph)
-    with progress_bar(records.count, progress) as bar:
-        for batch, measured in measure(records.batches(first.batch_size)):
-            numbers = batch.start + np.arange(batch.count)
-            tally.add(numbers, details.take(numbers, measured))
-            bar.update(batch.count)
-    ranges = details.added_to(tally.ranges(facts.fingerprint))
-    compiling = sum(runner.compile_seconds for runner in runners)
-    return ranges, Timing(len(ranges.records), first.device, compiling, time.perf_counter() - started)

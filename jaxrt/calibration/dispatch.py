@@ -4,7 +4,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -13,16 +13,16 @@ from functools import cache
 from ..data.records import Records
 from ..data.sources import Held
 from ..errors import JaxrtError, printable, warn
-from ..runtime.batch import Shapes
+from ..runtime.batch import Batch, Shapes
 from ..runtime.model import Model
 from ..runtime.progress import progress_bar
-from .merging import numbered_from
-from .ranges import Ranges
-from .workers import Job, Measure, Outcome, Parcel, Task, lent, perform
+from ..signals import check_signals
+from .ledger import Ledger
+from .measuring import Request
+from .workers import Job, Outcome, Parcel, Task, lent, perform
 
 _SENT_VALUES = 1 << 21  # in a piece that travels with its task
 _UNCOUNTED_PIECE = 256
-_JOINED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -36,46 +36,46 @@ class Spread:
 
 
 def measure_on(
-    executor: Executor, model: Model, records: Records, measure: Measure, progress: bool
-) -> tuple[Ranges, Spread]:
-    """What `measure(model, records)` gives or raises, and how it went."""
+    executor: Executor, model: Model, records: Records, request: Request, ledger: Ledger, progress: bool
+) -> Spread:
+    """What `measuring.measure` does, by the executor."""
     if not isinstance(executor, Executor):
         raise JaxrtError(
             f"the executor is a {type(executor).__name__}, expected a concurrent.futures.Executor. "
             "For Dask, pass client.get_executor()."
         )
     started = time.perf_counter()
-    key, job = uuid.uuid4().hex, Job(model, records if records.origin else None, measure)
-    parts: list[Ranges] = []
-    messages: list[str] = []
-    workers = set()
-    try:
-        with (
-            lent(key, job),
-            closing(_tasks(key, records)) as tasks,
-            closing(_outcomes(executor, job, tasks)) as outcomes,
-            progress_bar(records.count, progress) as bar,
-        ):
-            for task, outcome in outcomes:
-                messages += outcome.warnings
-                if outcome.error:
-                    raise outcome.error
-                assert outcome.ranges is not None
-                parts.append(outcome.ranges)
-                if len(parts) == _JOINED_AT_ONCE:
-                    parts = [_joined(parts)]
-                workers.add(outcome.worker)
-                bar.update(task.stop - task.start)
-    finally:
-        _relay(messages)
-    ranges = _joined(parts)
-    return ranges, Spread(len(ranges.records), len(workers), time.perf_counter() - started)
+    key, job = uuid.uuid4().hex, Job(model, records if records.origin else None, request, records.skips_bad)
+    workers, rows, done = set(), 0, ledger.count
+    with (
+        lent(key, job),
+        closing(_tasks(key, records, done)) as tasks,
+        closing(_outcomes(executor, job, tasks)) as outcomes,
+        progress_bar(records.count, progress, done) as bar,
+    ):
+        for task, outcome in outcomes:
+            if outcome.error:
+                relay(
+                    [*(message for piece in ledger.pieces for message in piece.warnings), *outcome.warnings]
+                )
+                raise outcome.error
+            assert outcome.piece is not None
+            is_due = ledger.tick()
+            ledger.add(replace(outcome.piece, warnings=outcome.warnings))
+            check_signals()
+            if is_due:
+                ledger.save()
+            workers.add(outcome.worker)
+            rows += len(outcome.piece.records)
+            bar.update(task.stop - task.start)
+    return Spread(rows, len(workers), time.perf_counter() - started)
 
 
-def _tasks(key: str, records: Records) -> Generator[Task, None, None]:
+def _tasks(key: str, records: Records, done: int) -> Generator[Task, None, None]:
+    """A resumed run, which has `done` records already, gets the tasks that the unbroken one had left."""
     count = records.count
     # Near the square root: enough pieces to keep many workers even, each long enough to be worth sending.
-    size = _UNCOUNTED_PIECE if count is None else 1 << math.isqrt(count - 1).bit_length()
+    size = _UNCOUNTED_PIECE if count is None else 1 << math.isqrt(done + count - 1).bit_length()
     if records.origin and count:
         end = records.start + count
         yield from (Task(key, start, min(start + size, end)) for start in range(records.start, end, size))
@@ -84,8 +84,19 @@ def _tasks(key: str, records: Records) -> Generator[Task, None, None]:
     def size_for(shapes: Shapes) -> int:
         return max(1, min(size, _SENT_VALUES // max(1, sum(map(math.prod, shapes)))))
 
-    with closing(records.batches(size_for)) as batches:
-        yield from (Task(key, batch.start, batch.start + batch.count, Held(batch)) for batch in batches)
+    unread: dict[int, str] = {}
+    reached = records.start
+
+    def task_for(batch: Batch) -> Task:
+        before = {record: unread.pop(record) for record in range(reached, batch.start)}
+        return Task(key, reached, batch.start + batch.count, Held(batch, before))
+
+    with closing(records.batches(size_for, unread.__setitem__)) as batches:
+        for batch in batches:
+            yield task_for(batch)
+            reached = batch.start + batch.count
+    if unread:
+        yield task_for(Batch(reached + len(unread), 0, ()))
 
 
 def _outcomes(
@@ -117,7 +128,7 @@ def _outcomes(
                 with _blaming_executor(task):
                     outcome = future.result()
                 workers.add(outcome.worker)
-                if outcome.ranges is None and outcome.error is None:
+                if outcome.piece is None and outcome.error is None:
                     submit(number, replace(task, parcel=parcel()))
                 else:
                     finished[number] = replace(task, held=None), outcome
@@ -142,12 +153,7 @@ def _blaming_executor(task: Task) -> Iterator[None]:
         ) from error
 
 
-def _joined(parts: list[Ranges]) -> Ranges:
-    """Consecutive parts, which need not begin at record 0."""
-    return numbered_from(Ranges.merge(*parts, renumber=True), int(parts[0].records[0]))
-
-
-def _relay(messages: list[str]) -> None:
+def relay(messages: Iterable[str]) -> None:
     """Every piece may have much the same to say, so messages that differ only in numbers are given once."""
     kinds: dict[str, list[str]] = {}
     for message in dict.fromkeys(messages):

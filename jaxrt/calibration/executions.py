@@ -9,25 +9,26 @@ import jax
 import numpy as np
 
 from ..data.records import Records
-from ..data.sources import Batches, SizeFor
-from ..graph.fingerprint import fingerprint
+from ..data.sources import Batches, SizeFor, Skip
 from ..runtime.evaluator import numerics
 from ..runtime.frame import Result, raise_faults
 from ..runtime.model import Model, executable_of
 from ..runtime.runner import Settings
 from ..runtime.staging import Staged
 from .calibrate import check_calibratable, record_ranges
+from .details import Details
+from .measuring import facts_of
 from .ranges import Ranges
 from .recording import Recorder
-from .tally import Tally
+from .tally import Tally, warn_of_nan
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Announced(Records):
     announce: Callable[[int, int], None]
 
-    def batches(self, size_for: SizeFor) -> Batches:
-        for batch in super().batches(size_for):
+    def batches(self, size_for: SizeFor, skip: Skip | None = None) -> Batches:
+        for batch in super().batches(size_for, skip):
             self.announce(batch.start, batch.count)
             yield batch
 
@@ -45,7 +46,7 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
 
     recorder = Recorder()
     staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
-    tally = Tally(model.graph)
+    tally = Tally(model.graph, Details(model.graph, executable.entry, False, False))
     for record, inputs in enumerate(records):
         announce(record, 1)
         with numerics(executable.program):
@@ -58,5 +59,8 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
                 executions[place] += 1
             for notes in rows.values():
                 measured = jax.tree.map(lambda leaf: np.asarray(leaf)[None], pack(Result((), {}, notes, {})))
+                if faults := tally.faults(np.array([record]), measured):
+                    raise faults[record]
                 tally.add(np.array([record]), measured)
-    return tally.ranges(fingerprint(model.graph))
+    warn_of_nan(piece := tally.piece())
+    return piece.ranges(model.graph, facts_of(model).fingerprint, False, False)

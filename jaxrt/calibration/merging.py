@@ -12,6 +12,7 @@ from ..errors import DataError, quoted, warn
 from ..files import PathLike
 from . import channels, histograms
 from .ranges import Column, Entry, Ranges, as_ranges
+from .skipping import require_a_record
 
 _SHOWN = 8
 
@@ -23,12 +24,14 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
     labels = [f"part {i}" if isinstance(s, Ranges) else quoted(s) for i, s in enumerate(sources)]
     for part, label in zip(parts[1:], labels[1:], strict=True):
         _check_same_model(parts[0], part, f"{labels[0]} and {label}")
+    skipped = {record: reason for part in parts for record, reason in part.skipped.items()}
+    require_a_record(skipped, sum(len(part.records) for part in parts))
     if renumber:
-        return replace(_stack(_renumbered(parts)), total_records=None)
+        return replace(stack(_renumbered(parts)), total_records=None)
     total = _common_total(parts, labels)
     _refuse_overlaps(parts, labels)
-    merged = replace(_stack(parts), total_records=total)
-    bounds = np.concatenate([[-1], np.unique(merged.records), [total or 0]])
+    merged = replace(stack(parts), total_records=total)
+    bounds = np.concatenate([[-1], record_numbers(merged), [total or 0]])
     if len(before := np.flatnonzero(np.diff(bounds) > 1)):
         gaps = _describe(bounds[before] + 1, bounds[before + 1] - 1)
         warn(f"no part holds record {gaps}. Is a shard missing?")
@@ -36,12 +39,21 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
 
 
 def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:
-    """`ranges`, then another writer's runs. Its pair for an operator with one output is that tensor's."""
-    outputs = Counter(column.entry for column in ranges.columns)
-    known = {c.entry: c for c in ranges.columns if outputs[c.entry] == 1}
-    columns = tuple(known.get(column.entry, column) for column in appended.columns)
-    records = ranges.records.max(initial=-1) + 1 + np.arange(len(appended.records))
-    return _stack([ranges, replace(appended, columns=columns, records=records)])
+    """`ranges`, then another writer's runs."""
+    records = record_numbers(ranges).max(initial=-1) + 1 + np.arange(len(appended.records))
+    return stack([ranges, replace(with_columns_of(ranges, appended), records=records)])
+
+
+def with_columns_of(own: Ranges, other: Ranges) -> Ranges:
+    """Another writer's pair for an operator with one output is that tensor's."""
+    outputs = Counter(column.entry for column in own.columns)
+    known = {c.entry: c for c in own.columns if outputs[c.entry] == 1}
+    return replace(other, columns=tuple(known.get(column.entry, column) for column in other.columns))
+
+
+def record_numbers(ranges: Ranges) -> np.ndarray:
+    """Ascending, of the records that are accounted for. A loop may give one several runs, and a skip none."""
+    return np.union1d(ranges.records, np.array(list(ranges.skipped), np.int64))
 
 
 def spans(numbers: np.ndarray) -> str:
@@ -86,7 +98,7 @@ def _common_total(parts: Sequence[Ranges], labels: Sequence[str]) -> int | None:
 
 
 def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
-    held = [np.unique(part.records) for part in parts]  # a loop may give one record several runs
+    held = list(map(record_numbers, parts))
     numbers, counts = np.unique(np.concatenate(held), return_counts=True)
     if len(repeated := numbers[counts > 1]):
         first, second = [i for i, records in enumerate(held) if repeated[0] in records][:2]
@@ -98,20 +110,25 @@ def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
 
 
 def numbered_from(ranges: Ranges, first: int) -> Ranges:
-    """The same runs, their records numbered without gaps from `first` on."""
-    numbers, ranks = np.unique(ranges.records, return_inverse=True)
+    """The same runs, their records numbered from `first` on, with gaps for the skipped ones alone."""
+    numbers = record_numbers(ranges)
     by_channel = ranges.channel_extremes and tuple(
         item and channels.renumbered(item, numbers, first) for item in ranges.channel_extremes
     )
-    return replace(ranges, records=first + ranks.astype(np.int64), channel_extremes=by_channel)
+    return replace(
+        ranges,
+        records=first + np.searchsorted(numbers, ranges.records).astype(np.int64),
+        channel_extremes=by_channel,
+        skipped={first + int(np.searchsorted(numbers, n)): reason for n, reason in ranges.skipped.items()},
+    )
 
 
 def _renumbered(parts: Sequence[Ranges]) -> list[Ranges]:
-    firsts = np.cumsum([0, *(len(np.unique(part.records)) for part in parts)])
+    firsts = np.cumsum([0, *(len(record_numbers(part)) for part in parts)])
     return list(map(numbered_from, parts, firsts.tolist()))
 
 
-def _stack(parts: Sequence[Ranges]) -> Ranges:
+def stack(parts: Sequence[Ranges]) -> Ranges:
     """All runs by record, under all columns. Names may differ between parts; the first's are kept."""
     columns: dict[tuple[Entry, int | None], Column] = {}
     for part in parts:
@@ -134,6 +151,7 @@ def _stack(parts: Sequence[Ranges]) -> Ranges:
         maxima=maxima,
         records=records[order],
         left_out=left_out,
+        skipped=dict(sorted(item for part in parts for item in part.skipped.items())),
         histograms=_details(parts, "histograms", places_of, len(columns), histograms.joined),
         channel_extremes=_details(parts, "channel_extremes", places_of, len(columns), channels.joined),
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import DataError, quoted, warn
 from ..files import PathLike, atomic_path
+from ..hdf5_output import hdf5_output
 from .details_h5 import read_details, write_details
 from .entries import entries_of, entry_pairs, from_entries
 from .merging import append_runs, spans
@@ -34,7 +35,7 @@ def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
         if runs:
             with open(scratch, "wb") as raw:
                 write_runs(raw, entries_of(ranges), entry_pairs(ranges))
-        with h5py.File(scratch, "r+" if runs else "w", libver=_LIBRARY_VERSIONS) as file:
+        with hdf5_output(scratch, "r+" if runs else "w", libver=_LIBRARY_VERSIONS) as (file, _):
             _write_table(file.create_group(GROUP), ranges, len(ranges.records) if runs else 0)
             if runs:
                 _write_placeholders(file, ranges)
@@ -56,6 +57,8 @@ def _write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
     # JSON, because an HDF5 string holds neither a NUL nor bytes that are not UTF-8.
     tables["names"] = np.array([json.dumps([column.name for column in ranges.columns])], "S")
     tables["operator_counts"] = np.array(ranges.operator_counts, np.int64)
+    if ranges.skipped:
+        tables["skipped"] = np.frombuffer(json.dumps(dict(ranges.skipped)).encode(), np.uint8)
     write_details(group, ranges)
     for name, table in tables.items():
         _write_checked(group, name, table)
@@ -161,8 +164,14 @@ def _read_table(group: h5py.Group) -> Ranges:
         fingerprint=group.attrs["fingerprint"].decode() or None,
         operator_counts=tuple(group["operator_counts"][()].tolist()),
         total_records=int(group.attrs.get("total_records", 0)) or None,
+        skipped=_read_skipped(group),
         **read_details(group, len(columns)),
     )
+
+
+def _read_skipped(group: h5py.Group) -> dict[int, str]:
+    reasons = json.loads(group["skipped"][()].tobytes()) if "skipped" in group else {}
+    return {int(record): str(reason) for record, reason in reasons.items()}
 
 
 def _read_foreign(file: h5py.File, first: int = 0) -> Ranges:

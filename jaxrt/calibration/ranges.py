@@ -1,6 +1,7 @@
 """The ranges of a model's tensors: a table with a row for each run."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -82,6 +83,7 @@ class Ranges:
     histograms: tuple[Histogram | None, ...] | None = field(default=None, repr=False)
     channel_extremes: tuple[Channels | None, ...] | None = field(default=None, repr=False)
     total_records: int | None = None  # of the data set, if these ranges were measured as shards of it
+    skipped: Mapping[int, str] = field(default_factory=dict, repr=False)  # why each bad record was left out
 
     def __post_init__(self) -> None:
         shape = (len(self.records), len(self.columns))
@@ -204,12 +206,20 @@ class Ranges:
 
 
 def ranges_of(
-    graph: Graph, minima: np.ndarray, maxima: np.ndarray, records: np.ndarray, left_out: np.ndarray
+    graph: Graph,
+    minima: np.ndarray,
+    maxima: np.ndarray,
+    records: np.ndarray,
+    left_out: np.ndarray,
+    digest: str | None = None,
 ) -> Ranges:
-    """Tables whose columns are `columns_of(graph)`, with all that a file must know of the graph."""
+    """Tables whose columns are `columns_of(graph)`, with all that a file must know of the graph.
+
+    `digest` is its fingerprint, where that is known: finding it takes a pass over the weights.
+    """
     counts = tuple(len(subgraph.operators) for subgraph in graph.subgraphs)
     columns = tuple(columns_of(graph).values())
-    return Ranges(columns, minima, maxima, records, left_out, fingerprint(graph), counts)
+    return Ranges(columns, minima, maxima, records, left_out, digest or fingerprint(graph), counts)
 
 
 def measured_columns(ranges: Ranges) -> list[Column]:

@@ -4,13 +4,12 @@ A task gives the same outcome wherever and however often it runs, so an executor
 keeps what it has loaded, and a task carries the model only after some worker has said that it lacks it.
 """
 
-import hashlib
 import os
 import pickle
 import socket
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -20,10 +19,9 @@ from ..data.sources import Held
 from ..errors import DataError, JaxrtError, JaxrtWarning, printable
 from ..graph import Graph
 from ..runtime.model import Model, executable_of
-from .ranges import Ranges
-
-Measure = Callable[[Model, Records], Ranges]
-"""It must be fit to pickle."""
+from .ledger import Ledger
+from .measuring import Request, measure
+from .pieces import UNREAD, Piece, checksums_of
 
 _KEPT_JOBS = 2
 
@@ -32,7 +30,8 @@ _KEPT_JOBS = 2
 class Job:
     model: Model
     records: Records | None  # None where the tasks bring their own
-    measure: Measure
+    request: Request
+    skips_bad: bool
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    """With neither ranges nor an error, the worker asks for the parcel."""
+    """With neither a piece nor an error, the worker asks for the parcel."""
 
     worker: str
-    ranges: Ranges | None = None
+    piece: Piece | None = None
     error: JaxrtError | None = None
     warnings: tuple[str, ...] = ()
 
@@ -65,16 +64,20 @@ class Parcel:
     def of(cls, job: Job) -> "Parcel":
         origin = job.records.origin if job.records else None
         mark = _mark(job.records, job.records.start) if job.records else None
-        content = _Content(job.model.graph, executable_of(job.model).entry, job.measure, origin, mark)
+        content = _Content(
+            job.model.graph, executable_of(job.model).entry, job.request, job.skips_bad, origin, mark
+        )
         return cls(version("jaxrt"), pickle.dumps(content, protocol=5))
 
     def open(self) -> Job:
         if self.version != (own := version("jaxrt")):
             raise JaxrtError(f"it has jaxrt {own}, but the caller has {self.version}. Install the same one.")
         content: _Content = pickle.loads(self.content)
+        if content.request.prepare_worker:
+            content.request.prepare_worker()
         model = Model(content.graph, subgraph=content.entry)
         if content.origin is None or content.mark is None:
-            return Job(model, None, content.measure)
+            return Job(model, None, content.request, content.skips_bad)
         try:
             records = content.origin.open(model)
             mark = content.mark
@@ -82,7 +85,7 @@ class Parcel:
                 raise DataError(f"{records.name} holds other records there than it does for the caller")
         except (DataError, OSError) as error:
             raise DataError(f"{error}. Every worker must see the same data under the same path.") from error
-        return Job(model, records, content.measure)
+        return Job(model, records, content.request, content.skips_bad)
 
 
 @dataclass(frozen=True)
@@ -91,14 +94,15 @@ class _Mark:
 
     total: int | None
     record: int
-    digest: bytes
+    checksum: int
 
 
 @dataclass(frozen=True)
 class _Content:
     graph: Graph
     entry: int
-    measure: Measure
+    request: Request
+    skips_bad: bool
     origin: Origin | None
     mark: _Mark | None
 
@@ -142,15 +146,16 @@ def perform(task: Task) -> Outcome:
 
 
 def _measured(job: Job, task: Task, worker: str) -> Outcome:
-    records = Records(task.held, "the data") if task.held else job.records
+    records = Records(task.held, "the data", skips_bad=job.skips_bad) if task.held else job.records
     assert records is not None
+    ledger = Ledger()
     try:
-        return Outcome(worker, job.measure(job.model, records.window(task.start, task.stop)))
+        measure(job.model, records.window(task.start, task.stop), job.request, ledger, False)
+        return Outcome(worker, ledger.whole())
     except JaxrtError as error:
         return Outcome(worker, error=error)
 
 
 def _mark(records: Records, number: int) -> _Mark:
-    [record] = records.window(number, number + 1)
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in record)).digest()
-    return _Mark(records.source.count, number, digest)
+    batches = list(records.window(number, number + 1).batches(lambda _: 1, lambda *_: None))
+    return _Mark(records.source.count, number, int(checksums_of(batches[0])[0]) if batches else UNREAD)

@@ -1,18 +1,23 @@
 """`jaxrt calibrate`"""
 
+import os
 import re
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import click
 
 from ..calibration.estimators import Estimator
 from ..errors import quoted, warn
-from ..files import check_output
+from ..files import check_output, exclusive, together
 from .data_options import data_options
 from .device_options import device_options, entry_options
 from .estimator_options import dtype_option, estimator_options
 from .output_names import hdf5_name, model_name
+from .process import prepare_jax
+
+_ADVICE = "To go on, repeat the command with --resume."
 
 
 def _shard(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -42,6 +47,9 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
 )
 @click.option("--channels", is_flag=True, help="Also keep the extremes of each channel (the last axis).")
 @click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
+@click.option("--resume", is_flag=True, help="Go on from MINMAX.h5.checkpoint, if a stopped run left one.")
+@click.option("--append", is_flag=True, help="Add the runs to those that the output already holds.")
+@click.option("--skip-bad-records", is_flag=True, help="Leave out, and list, what cannot be read or run.")
 @data_options
 @estimator_options
 @dtype_option
@@ -65,6 +73,9 @@ def command(
     histograms: bool,
     channels: bool,
     table_only: bool,
+    resume: bool,
+    append: bool,
+    skip_bad_records: bool,
     data: Any,
     data_options: Any,
     estimator: Estimator,
@@ -84,6 +95,8 @@ def command(
     The ranges go to the HDF5 file that ONE's minmax-embedder reads, or to onert's raw layout if the name
     ends in .bin. The method, percentiles and type choose the ranges of --output-model.
 
+    A run keeps its work in MINMAX.h5.checkpoint, every ten seconds and when it is stopped.
+
     \b
         jaxrt calibrate model.circle --data inputs.h5 -o minmax.h5 --output-model recorded.circle
     """
@@ -97,32 +110,46 @@ def command(
         raise click.UsageError(
             "--output-model needs all records, not a shard. Use `jaxrt merge`, then `jaxrt embed`."
         )
-    check_output(output, [model_path, data])
+    checkpoint = f"{output}.checkpoint"
+    for path in (output, checkpoint):
+        check_output(path, [model_path, data])
     if output_model:
-        check_output(output_model, [model_path, data, output])
+        check_output(output_model, [model_path, data, output, checkpoint])
     elif estimator != Estimator(estimator.method if estimator.needs_histograms else "percentile"):
         warn(
             "without --output-model no range is chosen, and the file holds every record's extremes. "
             "Give the method and its flags to `jaxrt embed` or `jaxrt quantize`."
         )
 
-    from ..calibration.calibrate import Request, check_calibratable, check_splitting, record_share
+    from ..calibration.appending import appended, earlier_ranges
+    from ..calibration.calibrate import check_calibratable, check_splitting, record_share
+    from ..calibration.checkpoint import checkpoint_at
     from ..calibration.cluster import cluster_executor
     from ..calibration.embedding import embed_graph
+    from ..calibration.measuring import Request
     from ..circle import write_graph
     from ..data.records import open_records
     from ..runtime.model import load
     from ..runtime.runner import Settings
 
     settings = Settings(device, batch_size, carry_state, plain, precision)
-    request = Request(settings, histograms or estimator.needs_histograms, channels)
-    check_splitting(settings, shard, cluster is not None)
-    model = load(model_path, signature=signature, subgraph=subgraph)
-    check_calibratable(model)
-    records = open_records(data, model, data_options)
-    with nullcontext() if cluster is None else cluster_executor(cluster) as executor:
-        ranges, summary = record_share(model, records, request, shard, executor, progress=True)
-    ranges.save(output, runs=not table_only)
-    if output_model:
-        write_graph(embed_graph(model.graph, ranges, estimator, dtype=dtype), output_model)
+    uses_cache = not click.get_current_context().params["no_compile_cache"]
+    prepare = partial(prepare_jax, compile_cache=uses_cache)
+    request = Request(settings, histograms or estimator.needs_histograms, channels, prepare_worker=prepare)
+    check_splitting(settings, shard, cluster is not None, append)
+    with exclusive(output), checkpoint_at(checkpoint, resume, _ADVICE) as ledger:
+        model, earlier = load(model_path, signature=signature, subgraph=subgraph), None
+        check_calibratable(model)
+        if append and os.path.exists(output):
+            earlier, request = earlier_ranges(output, model.graph, request)
+        records = open_records(data, model, data_options, skips_bad=skip_bad_records)
+        with nullcontext() if cluster is None else cluster_executor(cluster) as executor:
+            ranges, summary = record_share(model, records, request, shard, executor, ledger, progress=True)
+        if earlier is not None:
+            ranges = appended(earlier, ranges, only_once=resume)
+        with together():
+            ranges.save(output, runs=not table_only)
+            if output_model:
+                write_graph(embed_graph(model.graph, ranges, estimator, dtype=dtype), output_model)
+        ledger.remove()
     click.echo(summary, err=True)

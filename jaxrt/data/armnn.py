@@ -54,6 +54,7 @@ def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
                     f"on line {earlier.line}. Give each record a pass id of its own"
                 )
     rows: list[Row] = []
+    bad: dict[int, str] = {}
     # Arm NN keeps pass ids unsigned, so negative ones run last.
     for pass_id in sorted(passes, key=lambda id: (id < 0, id))[: inputs.options.limit]:
         paths = []
@@ -63,11 +64,14 @@ def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
                 raise DataError(
                     f"{name}, line {line}: pass {pass_id} has no row for input {tensor.describe()}"
                 )
-            if (file := finder.find(found.name)) is None:
+            if (file := finder.find(found.name)) is not None:
+                paths.append(file)
+            elif inputs.skips_bad:
+                bad.setdefault(len(rows), str(finder.missing(found.name)))
+            else:
                 raise DataError(f"{name}, line {found.line}: {finder.missing(found.name)}")
-            paths.append(file)
         rows.append((f"{name}, pass {pass_id}", tuple(paths)))
-    return open_files(rows, inputs, as_text=True)
+    return open_files(rows, inputs, as_text=True, bad=bad)
 
 
 def _position(binding: int, inputs: Inputs) -> int:

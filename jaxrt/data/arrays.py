@@ -84,12 +84,20 @@ def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Lay
     return _layouts(shapes, inputs)
 
 
-def _to_chunk(arrays: Sequence[np.ndarray], inputs: Inputs) -> Chunk:
+def _to_chunks(arrays: Sequence[np.ndarray], inputs: Inputs) -> list[Chunk | DataError]:
+    """One, unless some records of a loader's batch are bad."""
     count, layouts = item_layouts([array.shape for array in arrays], inputs)
-    return count, tuple(
-        inputs.convert(array.reshape((count, *shape)), tensor)
-        for array, (_, shape), tensor in zip(arrays, layouts, inputs.tensors, strict=True)
-    )
+    stacked = [array.reshape((count, *shape)) for array, (_, shape) in zip(arrays, layouts, strict=True)]
+
+    def converted(start: int, stop: int) -> Chunk | DataError:
+        try:
+            return stop - start, tuple(map(inputs.convert, (x[start:stop] for x in stacked), inputs.tensors))
+        except DataError as error:
+            return error
+
+    whole = converted(0, count)
+    is_split = isinstance(whole, DataError) and inputs.skips_bad
+    return [converted(row, row + 1) for row in range(count)] if is_split else [whole]
 
 
 def _layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]]:
@@ -101,14 +109,15 @@ def _layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Layout]
     return counts[0] if counts else 1, layouts
 
 
-def _chunks(items: Iterable[Any], inputs: Inputs) -> Generator[Chunk, None, None]:
+def _chunks(items: Iterable[Any], inputs: Inputs) -> Generator[Chunk | DataError, None, None]:
     for index, item in enumerate(items):
         try:
             arrays = _item_arrays(item, inputs)
-            if arrays is not None:
-                yield _to_chunk(arrays, inputs)
+            chunks = [] if arrays is None else _to_chunks(arrays, inputs)
         except DataError as error:
-            raise error_at(f"the data, item {index}", error) from error
+            chunks = [error]
+        for chunk in chunks:
+            yield error_at(f"the data, item {index}", chunk) if isinstance(chunk, DataError) else chunk
 
 
 def _called(function: Callable[[], Any]) -> Iterable[Any]:

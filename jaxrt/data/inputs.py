@@ -21,10 +21,18 @@ _DEFAULTS = DataOptions()
 
 
 class Inputs:
-    def __init__(self, graph: Graph, entry: int, options: DataOptions, working_directory: str = "") -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        entry: int,
+        options: DataOptions,
+        working_directory: str = "",
+        skips_bad: bool = False,
+    ) -> None:
         self.tensors = graph.subgraphs[entry].input_tensors
         self.options = options
         self.working_directory = working_directory  # where a list's names start; "" for this process's own
+        self.skips_bad = skips_bad  # then a fault of one record must wait until that record is read
         self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
         self.positions = input_positions(graph, entry)
         self._warned: set[str] = set()

@@ -18,15 +18,27 @@ _MOST_WORDS = 40
 
 def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
     count = len(inputs.tensors)
-    rows = read_list(path, text, inputs.options.limit, inputs)
-    for place, paths in rows:
-        if len(paths) not in (1, count):
-            raise DataError(f"{place}: it names {len(paths)} files, but {inputs.takes}")
-    return open_files(rows, inputs)
+    bad: dict[int, str] = {}
+    rows = read_list(path, text, inputs.options.limit, inputs, bad if inputs.skips_bad else None)
+    for index, (place, paths) in enumerate(rows):
+        if len(paths) not in (1, count) and index not in bad:
+            bad[index] = f"it names {len(paths)} files, but {inputs.takes}"
+            if not inputs.skips_bad:
+                raise DataError(f"{place}: {bad[index]}")
+    return open_files(rows, inputs, bad=bad)
 
 
-def read_list(path: Path, text: str, limit: int | None = None, inputs: Inputs | None = None) -> list[Row]:
-    """The files of each record; all exist. Without `inputs`, a line may name any number."""
+def read_list(
+    path: Path,
+    text: str,
+    limit: int | None = None,
+    inputs: Inputs | None = None,
+    bad: dict[int, str] | None = None,
+) -> list[Row]:
+    """The files of each record; all exist. Without `inputs`, a line may name any number.
+
+    With `bad`, a line that names a missing file is a row without files, and the reason is noted there.
+    """
     count = len(inputs.tensors) if inputs else None
     order: list[int] = []
     finder = FileFinder(path, inputs.working_directory if inputs else "")
@@ -44,7 +56,11 @@ def read_list(path: Path, text: str, limit: int | None = None, inputs: Inputs | 
             elif is_comment(line):
                 continue
             elif rows or not _is_heading(line, has_paths, finder):
-                raise finder.missing(_first_missing(line, finder, count))
+                error = finder.missing(_first_missing(line, finder, count))
+                if bad is None:
+                    raise error
+                bad[len(rows)] = str(error)
+                rows.append((place, ()))
             else:
                 warn(f"{place}: {excerpt(line)} is taken as a heading; files feed the inputs in order")
         if len(rows) == limit:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..errors import DataError, printable, quoted
-from ..files import PathLike
+from ..files import PathLike, check_inputs
 from .arrays import item_layouts, open_stacked, slice_records
 from .inputs import Inputs, Record, located
 from .sources import Indexed, Read, Source, aligned_empty
@@ -33,12 +33,19 @@ def open_numpy(path: PathLike, inputs: Inputs) -> Source:
 
 def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
     """Each file holds one record or several, as a loader's batch does."""
+    check_inputs(paths)
     starts = [0]
     for path in paths:
         if starts[-1] >= (inputs.options.limit or math.inf):
             break
-        with located(quoted(path)), _open_arrays(path, inputs) as arrays:
-            starts.append(starts[-1] + item_layouts([array.shape for array in arrays], inputs)[0])
+        try:
+            with located(quoted(path)), _open_arrays(path, inputs) as arrays:
+                count = item_layouts([array.shape for array in arrays], inputs)[0]
+        except DataError:
+            if not inputs.skips_bad:
+                raise
+            count = 1  # Reading it fails in the same way.
+        starts.append(starts[-1] + count)
 
     def place(index: int) -> str:
         number = bisect_right(starts, index) - 1
@@ -54,6 +61,7 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
             number = bisect_right(starts, index) - 1
             if number != current[0]:
                 stack.close()
+                current = None, (), ()
                 arrays = stack.enter_context(_open_arrays(paths[number], inputs))
                 current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
             parts = slice_records(current[1], current[2], index - starts[number], index - starts[number] + 1)

@@ -9,14 +9,13 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_DEPTH = 2
 _PATIENCE_SECONDS = 5  # A user's generator may be blocked for good; it must not hold up Ctrl-C.
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-    """Yield `items`, a few being made in advance. An error comes in its turn; closing ends the thread."""
+    """Yield `items`, the next being made in advance. An error comes in its turn; closing ends the thread."""
     ready: SimpleQueue[list[Item] | BaseException] = SimpleQueue()
-    room, abandoned = threading.Semaphore(_DEPTH - 1), threading.Event()
+    room, abandoned = threading.Semaphore(0), threading.Event()
 
     def produce() -> None:
         try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..errors import DataError, quoted
+from ..files import check_inputs
 from ..graph import Tensor
 from .images import is_image, read_image
 from .inputs import IMAGE_OPTIONS, Inputs, Record, error_at
@@ -31,14 +32,22 @@ TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
 
 
-def open_files(rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False) -> Indexed:
-    """A file is .npy, .npz, an image or text if it says so; otherwise raw bytes, or text with `as_text`."""
+def open_files(
+    rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False, bad: Mapping[int, str] = {}
+) -> Indexed:
+    """A file is .npy, .npz, an image or text if it says so; otherwise raw bytes, or text with `as_text`.
+
+    `bad` says why some rows, by number, cannot be read.
+    """
+    check_inputs(path for _, paths in rows for path in paths)
     rows = rows[: inputs.options.limit]
     has_images = any(is_image(path) for _, paths in rows for path in paths)
     if not has_images:
         inputs.refuse_options(IMAGE_OPTIONS, "files that are not images")
 
     def read(index: int) -> Record:
+        if index in bad:
+            raise DataError(bad[index])
         paths = rows[index][1]
         if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
             return _named(paths[0], _read_joined, inputs)

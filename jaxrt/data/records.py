@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -14,7 +14,7 @@ from .forms import open_source
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead
-from .sources import Batches, SizeFor, Source, Streamed
+from .sources import Batches, Chunk, SizeFor, Skip, Source, Streamed
 from .spool import spooled
 
 _SPOOL_VALUES = 1 << 18
@@ -27,10 +27,11 @@ class Origin:
     path: str | None  # None for random data
     options: DataOptions
     working_directory: str
+    skips_bad: bool
 
     def open(self, model: Model) -> "Records":
         path = self.path and os.path.join(self.working_directory, self.path)
-        return _open(path, model, self.options, self.working_directory)
+        return _open(path, model, self.options, self.skips_bad, self.working_directory)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Records:
     limit: int | None = None
     start: int = field(default=0, kw_only=True)
     origin: Origin | None = field(default=None, kw_only=True)  # None if only this process can read them
+    skips_bad: bool = field(default=False, kw_only=True)  # whether `batches` may go on after a bad one
 
     @property
     def count(self) -> int | None:
@@ -56,6 +58,14 @@ class Records:
         """Records `start` to before `stop` of the data set. A form that can seek reads no others."""
         return replace(self, start=start, limit=stop)
 
+    def split(self, position: int) -> tuple["Records", "Records"]:
+        """The records before `position`, and the rest. Those of an iterator must be read in that order."""
+        head, tail = self.window(self.start, position), replace(self, start=position)
+        if self.source.repeatable:
+            return head, tail
+        first, second = _in_two_goes(cast(Streamed, self.source))
+        return replace(head, source=first), replace(tail, source=second)
+
     @contextmanager
     def counted(self) -> Iterator["Records"]:
         """The same records with a `count`, at the price of a pass over them if it is not known."""
@@ -64,7 +74,10 @@ class Records:
             return
         with self.replayable() as records:
             if records.count is None:
-                count = sum(batch.count for batch in records._batches(_spool_size))
+                bad: dict[int, str] = {}
+                count = sum(batch.count for batch in records._batches(_spool_size, bad.__setitem__)) + len(
+                    bad
+                )
                 records = replace(records, source=replace(cast(Streamed, records.source), count=count))
             yield records
 
@@ -73,12 +86,13 @@ class Records:
             for batch in batches:
                 yield tuple(array[0, ...] for array in batch.inputs)
 
-    def batches(self, size_for: SizeFor) -> Batches:
+    def batches(self, size_for: SizeFor, skip: Skip | None = None) -> Batches:
         """Batches of `size_for(shapes)` records, shorter at the end and before a change of shape.
 
         They are read ahead on a thread, which also calls `size_for`. Closing the iterator ends it.
+        With `skips_bad`, that thread tells `skip` of each record that it cannot read, and ends a batch there.
         """
-        return read_ahead(self._batches(size_for))
+        return read_ahead(self._batches(size_for, skip))
 
     @contextmanager
     def replayable(self) -> Iterator["Records"]:
@@ -86,18 +100,29 @@ class Records:
         if self.source.repeatable:
             yield self
         else:
-            with closing(self._batches(_spool_size)) as batches, spooled(batches) as source:
+            bad: dict[int, str] = {}
+            with (
+                closing(self._batches(_spool_size, bad.__setitem__)) as batches,
+                spooled(batches, bad) as source,
+            ):
                 yield replace(self, source=source)
 
     @property
     def _stop(self) -> int | None:
         return min((end for end in (self.source.count, self.limit) if end is not None), default=None)
 
-    def _batches(self, size_for: SizeFor) -> Batches:
+    def _batches(self, size_for: SizeFor, skip: Skip | None = None) -> Batches:
         if self.count == 0:  # a shard may be empty, though a data set may not
             return
-        is_empty = True
-        with closing(self.source.batches(size_for, self.start, self._stop)) as batches:
+        is_empty = self.start == 0
+
+        def pass_over(record: int, reason: str) -> None:
+            nonlocal is_empty
+            is_empty = False
+            cast(Skip, skip)(record, reason)
+
+        on_bad = pass_over if skip and self.skips_bad else None
+        with closing(self.source.batches(size_for, self.start, self._stop, on_bad)) as batches:
             for batch in batches:
                 is_empty = False
                 yield batch
@@ -105,17 +130,38 @@ class Records:
             raise DataError(f"{self.name} holds no records; an iterator can be read only once")
 
 
-def open_records(data: Any, model: Model, options: DataOptions | None = None) -> Records:
+def _in_two_goes(source: Streamed) -> tuple[Streamed, Streamed]:
+    """The second takes up the chunks at the last one that the first has seen."""
+    chunks, seen = source.chunks(), list[Chunk | DataError]()
+
+    def first() -> Generator[Chunk | DataError, None, None]:
+        passed = 0
+        for chunk in chunks:
+            seen[:] = (passed, ()), chunk
+            passed += 1 if isinstance(chunk, DataError) else chunk[0]
+            yield chunk
+
+    def second() -> Generator[Chunk | DataError, None, None]:
+        with closing(chunks):
+            yield from seen
+            yield from chunks
+
+    return replace(source, chunks=first), replace(source, chunks=second)
+
+
+def open_records(
+    data: Any, model: Model, options: DataOptions | None = None, *, skips_bad: bool = False
+) -> Records:
     """`data` is a path, arrays, or an iterable of records; see docs/data.md. Records pass through."""
     if isinstance(data, Records):
         return data
     options = options or DataOptions()
     if not isinstance(options, DataOptions):
         raise DataError(f"data_options is a {type(options).__name__}, expected jaxrt.DataOptions(...)")
-    records = _open(data, model, options)
+    records = _open(data, model, options, skips_bad)
     if data is None or _is_stored(data):
         with suppress(FileNotFoundError):  # the working directory may have been deleted
-            return replace(records, origin=Origin(data and os.fspath(data), options, os.getcwd()))
+            return replace(records, origin=Origin(data and os.fspath(data), options, os.getcwd(), skips_bad))
     return records
 
 
@@ -127,13 +173,15 @@ def _is_stored(data: Any) -> bool:
     return not is_private and (os.path.isfile(data) or os.path.isdir(data))
 
 
-def _open(data: Any, model: Model, options: DataOptions, working_directory: str = "") -> Records:
+def _open(
+    data: Any, model: Model, options: DataOptions, skips_bad: bool, working_directory: str = ""
+) -> Records:
     executable = executable_of(model)
-    inputs = Inputs(executable.graph, executable.entry, options, working_directory)
+    inputs = Inputs(executable.graph, executable.entry, options, working_directory, skips_bad)
     source, name = open_source(data, inputs)
     if source.count == 0:
         raise DataError(f"{name} holds no records")
-    return Records(source, name, inputs.options.limit)
+    return Records(source, name, inputs.options.limit, skips_bad=skips_bad)
 
 
 def _spool_size(shapes: Shapes) -> int:

@@ -1,10 +1,10 @@
 """The ways in which a form of data gives its records, and how each fills batches."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ Read = Callable[[int, Record | None], Record]
 """Reads record i. It is offered the record's place in the batch, and may fill and return that."""
 Chunk = tuple[int, tuple[np.ndarray, ...]]
 """A number of records, stacked."""
+Skip = Callable[[int, str], None]
+"""Is told the number of a record that cannot be read, and why. Without one, that is an error."""
 
 _ALIGNMENT = 64  # What XLA's CPU client needs to use an array without copying it.
 
@@ -30,7 +32,7 @@ class Source(Protocol):
     def repeatable(self) -> bool:
         """Whether another pass is sure to give the same records."""
 
-    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         """The records from `start` to before `stop`, which is at most `count`."""
 
 
@@ -47,7 +49,7 @@ class Indexed:
     def of(cls, count: int, read: Callable[[int], Record], place: Callable[[int], str]) -> "Indexed":
         return cls(count, lambda: nullcontext(lambda index, _: read(index)), place)
 
-    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         stop = self.count if stop is None else stop
         filler = _Filler(size_for, start, stop)
         with self.open() as read:
@@ -56,8 +58,8 @@ class Indexed:
                 try:
                     record = read(index, slot)
                 except (DataError, OSError) as error:
-                    yield from filler.flush()
-                    raise error_at(self.place(index), error) from error
+                    yield from filler.pass_over(error_at(self.place(index), error), skip)
+                    continue
                 if record is not slot:
                     yield from filler.add(1, tuple(array[None] for array in record))
                 elif filler.advance(1):
@@ -74,31 +76,45 @@ class Sliced:
     open: Callable[[], AbstractContextManager[Callable[[int, int], tuple[np.ndarray, ...]]]]
     repeatable = True
 
-    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         stop = self.count if stop is None else stop
         size = size_for(self.shapes)
         with self.open() as read:
             for first in range(start, stop, size):
                 end = min(first + size, stop)
-                yield Batch(first, end - first, read(first, end))
+                try:
+                    arrays = read(first, end)
+                except DataError:
+                    if skip is None:
+                        raise
+                    singly = Indexed.of(
+                        stop, lambda i: tuple(x[0, ...] for x in read(i, i + 1)), lambda _: ""
+                    )
+                    yield from singly.batches(size_for, first, stop, skip)
+                    return
+                yield Batch(first, end - first, arrays)
 
 
 @dataclass(frozen=True)
 class Streamed:
-    """Records that come in order, some at a time."""
+    """Records that come in order, some at a time. An error stands for one record that is bad."""
 
-    chunks: Callable[[], Generator[Chunk, None, None]]
+    chunks: Callable[[], Generator[Chunk | DataError, None, None]]
     count: int | None = None
     repeatable: bool = False
 
-    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
+    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         filler, position = _Filler(size_for, start, stop), 0
         with closing(self.chunks()) as chunks:
             try:
-                for count, arrays in chunks:
+                for chunk in chunks:
+                    count, arrays = (1, ()) if isinstance(chunk, DataError) else chunk
                     end = count if stop is None else min(count, stop - position)
-                    if (skipped := max(0, start - position)) < end:
-                        yield from filler.add(end - skipped, tuple(array[skipped:] for array in arrays))
+                    if isinstance(chunk, DataError):
+                        if position >= start or skip is None:
+                            yield from filler.pass_over(chunk, skip)
+                    elif (before := max(0, start - position)) < end:
+                        yield from filler.add(end - before, tuple(array[before:] for array in arrays))
                     position += count
                     if stop is not None and position >= stop:
                         break
@@ -110,19 +126,21 @@ class Streamed:
 
 @dataclass(frozen=True)
 class Held:
-    """Records that were read elsewhere. They keep their numbers, and can be pickled."""
+    """Records that were read elsewhere. They keep their numbers, can be pickled, and come all at once."""
 
     held: Batch
+    unread: Mapping[int, str]  # the bad records just before it
     repeatable = True
 
     @property
     def count(self) -> int:
         return self.held.start + self.held.count
 
-    def batches(self, size_for: SizeFor, start: int, stop: int | None) -> Batches:
-        low, high = start - self.held.start, (self.count if stop is None else stop) - self.held.start
-        inside = Batch(start, high - low, tuple(array[low:high] for array in self.held.inputs))
-        yield from inside.split(size_for(self.held.shapes))
+    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
+        for record, reason in self.unread.items() if skip else ():
+            cast(Skip, skip)(record, reason)
+        if self.held.count:
+            yield from self.held.split(size_for(self.held.shapes))
 
 
 def aligned_empty(shape: Iterable[int], dtype: np.dtype[Any]) -> np.ndarray:
@@ -174,6 +192,14 @@ class _Filler:
         self._arrays, self._start, self._filled = None, start + count, 0
         if count and arrays is not None:
             yield Batch(start, count, tuple(array[:count] for array in arrays))
+
+    def pass_over(self, error: DataError, skip: Skip | None) -> Iterator[Batch]:
+        """The next record is bad. A batch holds consecutive ones, so it ends here."""
+        yield from self.flush()
+        if skip is None:
+            raise error
+        skip(self._start, str(error))
+        self._start += 1
 
     def _current(self, shapes: Shapes) -> tuple[np.ndarray, ...]:
         if self._arrays is None:

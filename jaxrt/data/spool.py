@@ -3,20 +3,23 @@
 import os
 import struct
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ..errors import JaxrtError, quoted
+from ..errors import DataError, JaxrtError, quoted
 from ..runtime.batch import Batch
 from .sources import Chunk, Streamed
 
 
 @contextmanager
-def spooled(batches: Iterable[Batch]) -> Iterator[Streamed]:
-    """The file has no name, so nothing is left behind however the process ends."""
+def spooled(batches: Iterable[Batch], bad: Mapping[int, str]) -> Iterator[Streamed]:
+    """The file has no name, so nothing is left behind however the process ends.
+
+    `bad` says why the batches lack some records, by the time that they have all been read.
+    """
     with tempfile.TemporaryFile(prefix="jaxrt-", buffering=0) as file:
         total = 0
         dtypes: list[np.dtype[Any]] = []
@@ -27,7 +30,8 @@ def spooled(batches: Iterable[Batch]) -> Iterator[Streamed]:
                 numbers += [array.ndim, *array.shape]
             header = struct.pack(f"{1 + len(numbers)}q", len(numbers), *numbers)
             _write(file.fileno(), b"".join([header, *(array.tobytes() for array in batch.inputs)]))
-        yield Streamed(lambda: _chunks(file.fileno(), total, dtypes), total, repeatable=True)
+        total += len(bad)
+        yield Streamed(lambda: _chunks(file.fileno(), total, dtypes, bad), total, repeatable=True)
 
 
 def _write(descriptor: int, content: bytes) -> None:
@@ -42,7 +46,9 @@ def _write(descriptor: int, content: bytes) -> None:
         ) from error
 
 
-def _chunks(descriptor: int, total: int, dtypes: list[np.dtype[Any]]) -> Generator[Chunk, None, None]:
+def _chunks(
+    descriptor: int, total: int, dtypes: list[np.dtype[Any]], bad: Mapping[int, str]
+) -> Generator[Chunk | DataError, None, None]:
     offset = 0  # Each pass keeps its own place, so that passes may overlap.
 
     def take(shape: list[int], dtype: Any) -> np.ndarray:
@@ -51,8 +57,13 @@ def _chunks(descriptor: int, total: int, dtypes: list[np.dtype[Any]]) -> Generat
         offset += size
         return np.frombuffer(os.pread(descriptor, size, offset - size), dtype).reshape(shape)
 
-    while total:
+    position = 0
+    while position < total:
+        if position in bad:
+            yield DataError(bad[position])
+            position += 1
+            continue
         numbers = iter(take([take([], np.int64).item()], np.int64).tolist())
         count = next(numbers)
         yield count, tuple(take([next(numbers) for _ in range(next(numbers))], dtype) for dtype in dtypes)
-        total -= count
+        position += count

@@ -8,9 +8,10 @@ from tqdm import tqdm
 from .devices import Device, describe_device
 
 
-def progress_bar(total: int | None, wanted: bool) -> Any:
-    """Shown on stderr, and only if that is a terminal."""
-    return tqdm(total=total, unit=" records", leave=False, disable=None if wanted else True)
+def progress_bar(total: int | None, wanted: bool, done: int = 0) -> Any:
+    """Shown on stderr, and only if that is a terminal. An earlier run has `done` records besides `total`."""
+    whole = None if total is None else done + total
+    return tqdm(total=whole, initial=done, unit=" records", leave=False, disable=None if wanted else True)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,22 @@
 """Stream batches of records through a model, keeping the device busy."""
 
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..errors import JaxrtError, ModelError, UnsupportedError, warn
+from .. import limits
+from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
 from ..graph import Usage
 from ..ops.registry import NeedsValues
+from ..signals import STOPS
 from .batch import Batch, Shapes
 from .batching import Batched
 from .devices import Device, core_count, describe_device, find_devices, is_out_of_memory
@@ -28,8 +32,13 @@ from .tiling import Tiling, choose_tiling
 Finish = Callable[[Result], Any]
 """Picks, on the device, what leaves it for one record."""
 
-Pieces = list[tuple[Batch, Any]]
 PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bf16": "bfloat16"}
+
+
+class Attempt(NamedTuple):
+    batch: Batch
+    values: Any  # `finish`'s arrays, stacked over the records; None if they could not run at all
+    faults: dict[int, JaxrtError]  # by record. The values of these mean nothing
 
 
 @dataclass(frozen=True)
@@ -84,10 +93,10 @@ class Runner:
         self._devices = find_devices(settings.device)
         self.device = self._devices[0]
         self._settings = settings
-        self._state: dict[str, Any] = {}
+        self.state: dict[str, Any] = {}  # what `carry_state` hands to the next record
         self._tilings: dict[Shapes, Tiling] = {}
         executable = executable_of(model)
-        key = hook, finish, self._devices, settings.plain, settings.precision
+        key = hook, finish, self._devices, settings.plain, settings.precision, limits.current()
         if key not in executable.cache:
             program = _at_precision(executable.program, settings.precision)
             if not settings.plain:
@@ -110,27 +119,45 @@ class Runner:
         return self._tiling(shapes).size * len(self._devices)
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Any]]:
-        """Each batch in order, perhaps in pieces, with `finish`'s arrays stacked over its records.
+        """Each batch in order, whole or record by record, with `finish`'s arrays stacked over its records."""
+        with closing(self.attempts(batches)) as attempts:
+            for batch, values, faults in attempts:
+                if faults:
+                    raise faults[min(faults)]
+                yield batch, values
+
+    def attempts(self, batches: Iterable[Batch]) -> Generator[Attempt, None, None]:
+        """Like `stream`, but it goes on after a record that the model cannot take.
 
         On a CPU every core works on a batch of its own, which scales better than sharing out each
-        operator. On a GPU, one batch is copied while another runs.
+        operator. On a GPU, one batch is copied while another runs. One more waits for a free worker.
         """
         workers = max(1, core_count() // len(self._devices)) if self.device.platform == "cpu" else 2
-        started: deque[Future[Pieces]] = deque()
+        started: deque[tuple[Batch, list[Future[Attempt]]]] = deque()
         pool = ThreadPoolExecutor(workers, "jaxrt")
+
+        def finished(keep: int) -> Iterator[Attempt]:
+            while len(started) > keep:
+                batch, parts = started.popleft()
+                yield _whole(batch, [part.result() for part in parts])
+
         try:
             for batch in batches:
-                together = self._compiles(batch)
+                try:
+                    together = self._compiles(batch)
+                except (DataError, ModelError) as error:  # for these shapes; others may do
+                    yield from finished(0)
+                    yield _failed(batch, error)
+                    continue
                 if together:
-                    started += (pool.submit(self._run_together, part) for part in self._parts(batch, workers))
-                while len(started) > (workers + 1 if together else 0):
-                    yield from started.popleft().result()
+                    parts = self._parts(batch, workers)
+                    started.append((batch, [pool.submit(self._run_together, part) for part in parts]))
+                yield from finished(workers if together else 0)
                 if not together:
                     yield from map(self._run_alone, batch.split(1))
-            while started:
-                yield from started.popleft().result()
+            yield from finished(0)
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=not isinstance(sys.exception(), STOPS), cancel_futures=True)
 
     def _parts(self, batch: Batch, workers: int) -> list[Batch]:
         """A short batch is the last, or all there is, so share it out rather than leave cores idle."""
@@ -200,35 +227,49 @@ class Runner:
             self._tilings[shapes] = choose_tiling(self._compiled.program, shapes, self.device, size)
             warn(f"the device ran out of memory; going on with batches of {self.batch_size(shapes)}")
 
-    def _run_together(self, batch: Batch) -> Pieces:
+    def _run_together(self, batch: Batch) -> Attempt:
         tiling = self._tiling(batch.shapes)
         if batch.count > (room := tiling.size * len(self._devices)):
-            return [piece for part in batch.split(room) for piece in self._run_together(part)]
+            return _whole(batch, list(map(self._run_together, batch.split(room))))
         try:
             with numerics(self._compiled.program):
-                return [self._checked(batch, *self._compiled.batched(self._shared, batch, tiling))]
+                return self._checked(batch, *self._compiled.batched(self._shared, batch, tiling))
         except jax.errors.JaxRuntimeError as error:
             self._halve(batch.shapes, tiling, error)
         return self._run_together(batch)
 
-    def _run_alone(self, record: Batch) -> tuple[Batch, Any]:
+    def _run_alone(self, record: Batch) -> Attempt:
         arguments, notes = self._shared
         with numerics(self._compiled.program), jax.default_device(self.device):
             try:
-                result = self._compiled.single(arguments, [x[0, ...] for x in record.inputs], self._state)
+                result = self._compiled.single(arguments, [x[0, ...] for x in record.inputs], self.state)
+            except (DataError, ModelError) as error:
+                return _failed(record, error)
             except JaxrtError as error:
                 raise type(error)(f"record {record.start}: {error}") from error
             if self._settings.carry_state:
-                self._state = result.state
+                self.state = result.state
             concluded = self._compiled.conclude(result, notes)
         return self._checked(record, *jax.tree.map(lambda leaf: np.asarray(leaf)[None], concluded))
 
-    def _checked(self, batch: Batch, values: Any, faults: dict[Check, np.ndarray]) -> tuple[Batch, Any]:
-        failures = [(int(rows.argmax()), check) for check, rows in faults.items() if rows.any()]
-        if failures:
-            row, check = min(failures)
-            raise fault_error(self._compiled.program, check, batch.start + row)
-        return batch, values
+    def _checked(self, batch: Batch, values: Any, checks: dict[Check, np.ndarray]) -> Attempt:
+        faults: dict[int, JaxrtError] = {}
+        for check, rows in sorted(checks.items()):
+            for record in (batch.start + np.flatnonzero(rows)).tolist():
+                faults.setdefault(record, fault_error(self._compiled.program, check, record))
+        return Attempt(batch, values, faults)
+
+
+def _failed(batch: Batch, error: JaxrtError) -> Attempt:
+    records = range(batch.start, batch.start + batch.count)
+    return Attempt(batch, None, {record: type(error)(f"record {record}: {error}") for record in records})
+
+
+def _whole(batch: Batch, parts: list[Attempt]) -> Attempt:
+    if len(parts) == 1:
+        return parts[0]
+    values = jax.tree.map(lambda *rows: np.concatenate(rows), *(part.values for part in parts))
+    return Attempt(batch, values, {record: fault for part in parts for record, fault in part.faults.items()})
 
 
 def _outputs(result: Result) -> tuple[Any, ...]:

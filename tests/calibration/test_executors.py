@@ -97,7 +97,7 @@ def test_an_iterator_is_read_only_a_little_ahead(model):
 def test_a_workers_warnings_and_first_error_reach_the_caller(model, processes):
     values = VALUES.copy()
     values[[700, 1400], 0, 0] = np.nan
-    with pytest.warns(jaxrt.JaxrtWarning, match="tensor 'x' in record 700 .and 1 more") as caught:
+    with pytest.warns(jaxrt.JaxrtWarning, match="left 4 NaN .* tensor 'x' in record 700$") as caught:
         ranges = calibrate(model, values, processes)
     assert len(caught) == 1 and ranges.left_out[0, 0] == 2
     assert_measures(ranges, values)

@@ -96,13 +96,13 @@ def test_flags_that_cannot_go_together_write_nothing(run, capsys, flags, status,
 
 
 def test_precision_and_plain_reach_the_runtime(model, run, monkeypatch):
-    seen, real = [], calibration.record_ranges
+    seen, real = [], calibration.measure
 
-    def watched(model, records, settings, *rest, **named):
-        seen.append((settings.precision, settings.plain))
-        return real(model, records, settings, *rest, **named)
+    def watched(model, records, request, *rest):
+        seen.append((request.settings.precision, request.settings.plain))
+        return real(model, records, request, *rest)
 
-    monkeypatch.setattr(calibration, "record_ranges", watched)
+    monkeypatch.setattr(calibration, "measure", watched)
     jaxrt.calibrate(model, VALUES, precision="tf32", plain=True)
     assert run(f"{COMMAND} --precision bf16 --plain -o o.h5") == 0
     assert seen == [("tf32", True), ("bf16", True)]

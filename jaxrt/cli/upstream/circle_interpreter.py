@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import DataError, UnsupportedError, printable, quoted
-from ...files import atomic_path, check_output
+from ...files import atomic_path, check_output, together
 from ..process import prepare_jax
 from .conventions import Flag, failing_with, stand_in
 
@@ -40,9 +40,10 @@ def command(model_path: str, input_prefix: str, output_prefix: str) -> None:
     for target in targets:
         check_output(target, [model_path, *sources])
     outputs = model(*map(_read_input, sources, model.inputs))
-    for target, values, tensor in zip(targets, outputs, model.outputs, strict=True):
-        with atomic_path(target) as scratch:
-            scratch.write_bytes(encode(np.asarray(values), tensor.type).data)
+    with together():
+        for target, values, tensor in zip(targets, outputs, model.outputs, strict=True):
+            with atomic_path(target) as scratch:
+                scratch.write_bytes(encode(np.asarray(values), tensor.type).data)
 
 
 def _read_input(path: str, tensor: "Tensor") -> "np.ndarray":
