@@ -8,10 +8,9 @@ from ..graph import Quantization, TensorType
 from ..ops.quantized.values import round_away
 from .draft import Draft, Op, Value
 from .extremes import pads_with_lowest
-from .rules import ONE, Rules, kinds
+from .rules import ONE, WHOLE_NUMBERS, Rules, kinds
 from .scales import activation_table, same_scale
 
-_WHOLE_NUMBERS = kinds("FLOOR CEIL FLOOR_DIV FLOOR_MOD")
 _MULTIPLE_OUTPUTS = kinds("SPLIT SPLIT_V UNPACK TOPK_V2 UNIQUE")
 
 
@@ -34,7 +33,7 @@ def _constrained(table: Quantization, type: TensorType, kind: str, rules: Rules)
     if kind in rules.fixed:
         scale, zero_point = rules.fixed[kind][type]
         return replace(table, scale=(float(np.float32(scale)),), zero_point=(zero_point,))
-    if kind in _WHOLE_NUMBERS:
+    if kind in WHOLE_NUMBERS:
         return replace(table, scale=(max(1.0, float(round_away(table.scale[0]))),))
     return table
 

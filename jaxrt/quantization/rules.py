@@ -76,6 +76,7 @@ TFLITE = Rules(
     },
     strict=True,
 )
+WHOLE_NUMBERS = kinds("FLOOR CEIL FLOOR_DIV FLOOR_MOD")  # their output's scale is a whole number too
 
 
 def rules_for(settings: Settings) -> Rules:
@@ -86,7 +87,7 @@ def rules_for(settings: Settings) -> Rules:
 
 # One scale for each operand cannot describe these: they keep state, run other subgraphs, or read their
 # floats as something other than a signal.
-_FLOAT_ONLY = kinds(
+FLOAT_ONLY = kinds(
     """CUSTOM ASSIGN_VARIABLE READ_VARIABLE LSTM UNIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_LSTM RNN
     UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN SVDF GRU ATTENTION BCQ_FULLY_CONNECTED BCQ_GATHER
     RUN_MODEL CONV_3D CONV_3D_TRANSPOSE RANGE BITCAST BUCKETIZE FAKE_QUANT NON_MAX_SUPPRESSION_V4
@@ -95,7 +96,7 @@ _FLOAT_ONLY = kinds(
 
 
 def has_integer_form(op: Op) -> bool:
-    if op.kind in _FLOAT_ONLY or op.kind.startswith("STABLEHLO") or op.operator.callees:
+    if op.kind in FLOAT_ONLY or op.kind.startswith("STABLEHLO") or op.operator.callees:
         return False
     if any(v.tensor.is_variable or not (v.is_float or v.tensor.dtype.kind in "iub") for v in op.operands):
         return False

@@ -1,0 +1,85 @@
+"""From a twin's parameters back to an integer graph."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import DataError, quoted
+from ..graph import Graph, Quantization, Tensor
+from ..graph.names import Place
+from ..ops.quantized.values import limits, round_away, table
+from .blueprint import WEIGHTS, Blueprint, Params, scale_of, unrounded_zero_point
+from .ties import Grid
+
+
+def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
+    """Whatever has not moved keeps its very bits."""
+    params = {
+        kind: {name: _finite(kind, name, v) for name, v in named.items()} for kind, named in params.items()
+    }
+    ties = blueprint.ties
+    changed: dict[Place, Tensor] = {}
+    for grid in ties.grids:
+        changed |= {place: _on_grid(blueprint.tensors[place], grid, params) for place in grid.places}
+
+    stored = blueprint.executable.stored_params()
+    for name, place in blueprint.weight_places.items():
+        tensor, values = blueprint.tensor(place), params[WEIGHTS][name]
+        unmoved = values == stored[name]
+        if place in ties.grid_of:
+            grid = ties.grid_of[place]
+            scale, zero_point = table(changed[place], values.ndim)
+            steps = np.clip(_in_steps(values, scale) + zero_point, grid.low, grid.high)
+            changed[place] = changed[place].with_data(steps.astype(tensor.dtype))
+        elif place in ties.biases:
+            changed[place] = _bias(blueprint, place, changed, values, unmoved)
+        elif place not in blueprint.tensors and not unmoved.all():
+            changed[place] = tensor.with_data(values.astype(tensor.dtype))
+    return blueprint.graph.with_tensors(changed)
+
+
+def _finite(kind: str, name: str, value: np.ndarray) -> np.ndarray:
+    value = np.asarray(value, np.float32)
+    if not np.isfinite(value).all():
+        raise DataError(
+            f"the twin's {kind} for {quoted(name)} hold NaN or infinity, which no integer stands for. "
+            "Train with a lower learning rate."
+        )
+    return value
+
+
+@np.errstate(over="ignore")
+def _in_steps(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return round_away(np.clip(values / np.where(scale > 0, scale, np.float32(1)), -(2.0**63), 2.0**63))
+
+
+def _on_grid(tensor: Tensor, grid: Grid, params: Params) -> Tensor:
+    scale = np.ravel(scale_of(grid, params, np))
+    zero_point = np.ravel(np.clip(round_away(unrounded_zero_point(grid, params)), grid.low, grid.high))
+    if grid.is_fixed or ((scale == grid.scale.ravel()) & (zero_point == grid.zero_point.ravel())).all():
+        return tensor
+    assert tensor.quantization is not None
+    moved = replace(tensor.quantization, scale=tuple(scale.tolist()), zero_point=tuple(map(int, zero_point)))
+    if moved.min or moved.max:
+        low, high = (
+            ((end - zero_point) * scale).astype(np.float32).tolist() for end in (grid.low, grid.high)
+        )
+        moved = replace(moved, min=tuple(low), max=tuple(high))
+    return replace(tensor, quantization=moved)
+
+
+def _bias(
+    blueprint: Blueprint, place: Place, changed: dict[Place, Tensor], values: np.ndarray, unmoved: np.ndarray
+) -> Tensor:
+    tensor, (data, filter) = blueprint.tensors[place], blueprint.ties.biases[place]
+    before, scale = (table(side[data])[0] * table(side[filter])[0] for side in (blueprint.tensors, changed))
+    low, high = limits(tensor)
+    steps = np.clip(_in_steps(values, scale), low, min(high, 2**63 - 1024)).astype(tensor.dtype)
+    # A float32 does not tell large integers apart.
+    tensor = tensor.with_data(np.where(unmoved & (scale == before), tensor.data, steps))
+    if np.array_equal(scale, before):
+        return tensor
+    axis = values.ndim - 1 if scale.size > 1 else 0
+    return replace(
+        tensor, quantization=Quantization(tuple(scale.ravel().tolist()), (0,) * scale.size, axis=axis)
+    )

@@ -1,0 +1,129 @@
+"""A quantized model that gradients can train."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..circle.sources import Source
+from ..errors import DataError, ModelError, quoted
+from ..ops.quantized.values import dequantize
+from ..quantization.passes import quantize_graph
+from ..quantization.settings import Precision, Settings
+from ..runtime.evaluator import Evaluator, numerics
+from ..runtime.executable import on_device
+from ..runtime.frame import Result, raise_faults
+from ..runtime.inputs import input_positions, match_inputs
+from ..runtime.model import Model, as_model, executable_of
+from .blueprint import KINDS, WEIGHTS, Blueprint, Params
+from .originals import unrounded_start
+from .storing import integer_graph
+from .unquantized import quantized_tensors
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Twin:
+    """The differentiable twin of a quantized model: it computes in float32, and rounds as the model does.
+
+    `model` is quantized, in whole or in its weights only. Or it has ranges recorded on its tensors, and is
+    first quantized as `quantize` does by default. With `original`, the float model that it was made from,
+    training starts from the unrounded weights.
+
+    A Twin is a pytree whose leaves are `params`. Gradients pass straight through the rounding.
+
+        twin = jaxrt.Twin(quantized, model)
+        updates, state = optimizer.update(jax.grad(loss)(twin), state)
+        optax.apply_updates(twin, updates).to_model().save("trained.circle")
+    """
+
+    def __init__(self, model: Model | Source, original: Model | Source | None = None) -> None:
+        model = as_model(model)
+        graph, entry = model.graph, executable_of(model).entry
+        if not quantized_tensors(graph, entry):
+            if not any(t.quantization and t.quantization.min for t in graph.subgraphs[entry].tensors):
+                raise ModelError(
+                    "the model has neither quantized tensors nor recorded ranges, so it has no twin. "
+                    "Give the result of `jaxrt.quantize` or `jaxrt.embed`; a float Model trains as it is."
+                )
+            original = model if original is None else original
+            graph = quantize_graph(graph, Settings(Precision.named("uint8", "channel")), entry)
+        self._blueprint = Blueprint(graph, entry)
+        params = self._blueprint.stored_params()
+        if original is not None:
+            params[WEIGHTS] |= unrounded_start(self._blueprint, as_model(original).graph)
+        self._params: Params = on_device(params)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
+        """Real values in, real values out. A quantized input also takes its stored integers."""
+        return self._run(self._blueprint.plain, inputs, named).outputs
+
+    def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:
+        """Every input and operator output by name, as the real values that its integers stand for."""
+        notes = self._run(self._blueprint.capturing, inputs, named).notes
+        return {self._blueprint.executable.names[place]: value for place, value in notes.items()}
+
+    @property
+    def params(self) -> dict[str, dict[str, jax.Array]]:
+        """Three dictionaries by tensor name. Tensors that share a scale go by the name of the first.
+
+        "weights"      real values, before rounding
+        "log_scales"   the logarithm of each scale over the model's own, so 0 at the start
+        "zero_shifts"  how far each zero point has moved, as a fraction of the whole grid
+        """
+        return {kind: dict(self._params[kind]) for kind in KINDS}
+
+    def with_params(self, params: Params) -> "Twin":
+        """A twin with these parameters in place of its own. Those left out stay as they are."""
+        merged = self.params
+        for kind, named in params.items():
+            if kind not in merged or not isinstance(named, Mapping):
+                kinds = ", ".join(map(quoted, KINDS))
+                raise DataError(
+                    f"got {quoted(str(kind))}, but a twin's parameters are dictionaries under {kinds}"
+                )
+            for name, value in named.items():
+                if name not in merged[kind]:
+                    raise DataError(f"the twin has no {kind} for {quoted(str(name))}; see `twin.params`")
+                if np.shape(value) != merged[kind][name].shape:
+                    shapes = f"{list(np.shape(value))}, expected {list(merged[kind][name].shape)}"
+                    raise DataError(f"the {kind} for {quoted(name)} got shape {shapes}")
+                merged[kind][name] = jnp.asarray(value, jnp.float32)
+        return self.tree_unflatten(self._blueprint, [merged[kind] for kind in KINDS])
+
+    def to_model(self) -> Model:
+        """The integer model with these weights, scales and zero points."""
+        return Model(integer_graph(self._blueprint, self._params), subgraph=self._blueprint.entry)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(self._params[kind])} {kind}" for kind in KINDS)
+        return f"<Twin of {len(self._blueprint.executable.subgraph.operators)} operators: {counts}>"
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Blueprint]:
+        return [(jax.tree_util.DictKey(kind), self._params[kind]) for kind in KINDS], self._blueprint
+
+    @classmethod
+    def tree_unflatten(cls, blueprint: Blueprint, children: Sequence[Any]) -> "Twin":
+        twin = object.__new__(cls)
+        twin._blueprint, twin._params = blueprint, dict(zip(KINDS, children, strict=True))
+        return twin
+
+    def _run(self, evaluator: Evaluator, positional: Sequence[Any], named: Mapping[str, Any]) -> Result:
+        blueprint = self._blueprint
+        graph, entry = blueprint.executable.graph, blueprint.entry
+        positions = input_positions(graph, entry)
+        with numerics(evaluator.program):
+            positional = [self._real(value, position) for position, value in enumerate(positional)]
+            named = {name: self._real(value, positions.get(name)) for name, value in named.items()}
+            inputs = match_inputs(graph, entry, positional, named)
+            result = evaluator(blueprint.jitted_arguments(self._params), inputs, {})
+        raise_faults(evaluator.program, result.faults)
+        return result
+
+    def _real(self, value: Any, position: int | None) -> Any:
+        entry = self._blueprint.entry
+        index = dict(enumerate(self._blueprint.executable.subgraph.inputs)).get(position, -1)  # type: ignore[arg-type]
+        tensor = self._blueprint.tensors.get((entry, index))
+        is_stored = tensor is not None and getattr(value, "dtype", None) == tensor.dtype
+        return dequantize(value, tensor) if tensor and is_stored else value
