@@ -1,6 +1,6 @@
 """jaxrt quantize"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -36,6 +36,11 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 @click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
 @click.option("--config", metavar="FILE.json", help="Types by layer, in ONE's format.")
 @click.option("--weights-only", type=click.Choice(WEIGHT_DTYPES), help="Leave all else float. Needs no data.")
+@click.option("--tune", is_flag=True, help="Fit rounding, biases and ranges to the float model, on --data.")
+@click.option(
+    "--tune-steps", type=click.IntRange(0), metavar="N", help="Default: 2000. 0 only corrects biases."
+)
+@click.option("--equalize", is_flag=True, help="First even out the channels' ranges between layers.")
 @click.option("--fake", is_flag=True, help="Write a float model that rounds as the integer one does.")
 @click.option("--tf-style-maxpool", is_flag=True, help="Give a max pool's output the scale of its input.")
 @click.option("--save-min-max", is_flag=True, help="Keep the ranges in the quantized model.")
@@ -65,6 +70,7 @@ def command(
     \b
         jaxrt quantize model.circle --data inputs.h5 -o uint8.circle
         jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
+        jaxrt quantize model.circle --data inputs.h5 --weights-only int4 --tune --seed 1 -o int4.circle
     """
     if data and ranges:
         raise click.UsageError("Give --data or --ranges, not both.")
@@ -76,10 +82,13 @@ def command(
     only_in_one = dtype == "int16" or (dtype, granularity) == ("uint8", "channel")
     if output.lower().endswith(".tflite") and only_in_one and not stays_float:
         warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
+    if options["tune"]:  # one flag seeds whatever is random
+        options["seed"] = data_options.seed
+        data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)
 
     from ..calibration.ranges import Ranges
-    from ..quantization.flow import quantize
     from ..runtime.model import load
+    from ..tuning.flow import quantize
 
     quantize(
         load(model, signature=signature, subgraph=subgraph),

@@ -1,0 +1,185 @@
+"""From a float model to an integer one: round the weights, calibrate, quantize, and perhaps tune."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..calibration import minmax_bin, minmax_h5
+from ..calibration.calibrate import calibrate
+from ..calibration.embedding import embed_graph
+from ..calibration.estimators import Estimator
+from ..calibration.ranges import Ranges
+from ..circle.sources import Source
+from ..data.options import DataOptions
+from ..data.records import open_records
+from ..errors import JaxrtError, warn
+from ..files import PathLike
+from ..graph import Graph, TensorType, Usage
+from ..quantization.equalization import equalized
+from ..quantization.fake import fake_quantize
+from ..quantization.hazards import warn_of_outliers
+from ..quantization.passes import check_boundaries, quantize_graph, quantize_weights, round_weights
+from ..quantization.preparation import open_float_drafts
+from ..quantization.settings import (
+    WEIGHT_DTYPES,
+    Config,
+    Precision,
+    Settings,
+    boundary_types,
+    read_config,
+    type_named,
+)
+from ..runtime.model import Model, as_model, executable_of
+from ..runtime.runner import Settings as RunSettings
+from .tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
+
+
+def quantize(
+    model: Model | Source,
+    data: Any = None,
+    *,
+    dtype: str = "uint8",
+    granularity: str = "channel",
+    input_type: str | Sequence[str] | None = None,
+    output_type: str | Sequence[str] | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    weights_only: str | None = None,
+    tune: bool = False,
+    tune_steps: int | None = None,
+    seed: int = 0,
+    equalize: bool = False,
+    fake: bool = False,
+    tf_style_maxpool: bool = False,
+    save_min_max: bool = False,
+    method: str = "percentile",
+    min_percentile: float | None = None,
+    max_percentile: float | None = None,
+    moving_avg_batch: int = 16,
+    moving_avg_const: float = 0.1,
+    data_options: DataOptions | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    carry_state: bool = False,
+    progress: bool = False,
+) -> Model:
+    """An integer copy of a float model: "uint8" and "int16" as ONE makes it, "int8" as TFLite specifies.
+
+    `data` is anything that `calibrate` takes; or `Ranges`, or their file, measured on this model; or None
+    for a model that has ranges recorded on its tensors.
+
+    `granularity` gives filters a scale by "channel" or by "layer". `input_type` and `output_type` are one
+    type for all float inputs (outputs) or a list; by default, `dtype`. `config` is ONE's JSON file of
+    settings by layer, or its contents. `weights_only` is "int4", "int8" or "int16", and needs no data.
+    `fake` returns a float model that rounds as the integer one does, and also takes a quantized `model`.
+
+    `tune` fits the weights' rounding, the biases and the ranges to the float model, on `data`, which needs no
+    labels. It takes `tune_steps` gradient steps, and the same `seed` gives the same model. A fifth of the
+    records are held out to judge the result, so it is never worse on those than the untuned model; with
+    `progress`, a line on stderr says what was gained. `equalize` first evens out the ranges of the channels
+    between neighbouring layers, which helps most with granularity "layer".
+
+    The other arguments are those of `embed` and `calibrate`.
+    """
+    model = as_model(model)
+    graph, entry = model.graph, executable_of(model).entry
+    has_data = data is not None or (data_options is not None and data_options.format == "random")
+    ranges = Ranges.load(data) if _is_ranges_file(data) else data if isinstance(data, Ranges) else None
+    has_records = has_data and ranges is None
+    estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
+    estimator.refuse_unused()
+    if not has_data and estimator != Estimator():
+        raise JaxrtError(
+            "a method and its settings choose ranges from data or saved ranges; give one of those"
+        )
+    if not has_records and (carry_state or data_options not in (None, DataOptions())):
+        raise JaxrtError("the data options and carrying state apply only to calibration data; none was given")
+    if not tune and (tune_steps is not None or seed != 0):
+        raise JaxrtError("a number of steps and a seed apply only to tuning; add --tune (tune=True)")
+    if not has_records and (tune or (equalize and weights_only is None)):
+        raise JaxrtError(
+            f"{'tuning runs the model on' if tune else 'equalization changes the ranges, so it needs'} "
+            "records, for which ranges cannot stand in; give calibration data"
+        )
+
+    recipe: TensorType | Settings
+    if weights_only is not None:
+        others = config or input_type or output_type or (dtype, granularity) != ("uint8", "channel")
+        if others or (has_data and not tune) or estimator != Estimator():
+            raise JaxrtError(
+                "quantizing weights only is by channel, and takes no data, config or other type. "
+                "Data serves only to tune it, and no ranges are chosen"
+            )
+        recipe = type_named(weights_only, WEIGHT_DTYPES, "weight type")
+    elif fake and not has_data and _is_quantized(graph):
+        return Model(fake_quantize(graph), subgraph=entry)
+    else:
+        layers = read_config(config)
+        recipe = Settings(
+            default=Precision.named(dtype, granularity),
+            layers=layers.layers_for(graph),
+            input_types=boundary_types(input_type, "input"),
+            output_types=boundary_types(output_type, "output"),
+            tf_style_maxpool=tf_style_maxpool,
+            save_min_max=save_min_max,
+        )
+        _warn_if_overridden(layers, dtype, granularity)
+        check_boundaries(graph, recipe, entry)  # before the long part
+
+    def quantized(graph: Graph, records: Any) -> Graph:
+        if isinstance(recipe, TensorType):
+            return quantize_weights(graph, recipe)
+        measured = ranges
+        if has_records:
+            graph = round_weights(graph, recipe)
+            measured = calibrate(
+                Model(graph, subgraph=entry),
+                records,
+                data_options=data_options,
+                batch_size=batch_size,
+                device=device,
+                carry_state=carry_state,
+                histograms=estimator.needs_histograms,
+                progress=progress,
+            )
+        if measured is not None:
+            graph = embed_graph(graph, measured, estimator, dtype=str(recipe.default.type))
+            warn_of_outliers(graph, measured)
+        return quantize_graph(graph, recipe, entry)
+
+    source = equalized(graph) if equalize else graph
+    if tune:
+        steps = DEFAULT_STEPS if tune_steps is None else tune_steps
+        tuning = Tuning(steps, seed, RunSettings(device, batch_size, carry_state), progress)
+        open_float_drafts(graph)  # refuses a quantized model before its records are read as integers
+        with open_records(data, model, data_options).replayable() as records:
+            starts = {UNTUNED: quantized(graph, records)}
+            if equalize:
+                starts["equalized"] = quantized(source, records)
+            graph = best_model(model, source, starts, records, tuning)
+    else:
+        graph = quantized(source, data)
+    return Model(fake_quantize(graph) if fake else graph, subgraph=entry)
+
+
+def _is_quantized(graph: Graph) -> bool:
+    tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
+    return any(tensor.is_quantized and tensor.usage is not Usage.CONSTANT for tensor in tensors)
+
+
+def _warn_if_overridden(config: Config, dtype: str, granularity: str) -> None:
+    for name, stated, used in (
+        ("dtype", config.dtype, dtype),
+        ("granularity", config.granularity, granularity),
+    ):
+        if stated not in (None, used.lower()):
+            warn(f"the configuration's default is {stated}, but the `{name}` argument, {used}, decides")
+
+
+def _is_ranges_file(data: Any) -> bool:
+    """Records and ranges both come as HDF5 with a /value group. Whatever is unreadable counts as records."""
+    if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
+        return False
+    try:
+        return minmax_bin.is_dump(data) or minmax_h5.holds_ranges(data)
+    except (OSError, KeyError, RuntimeError):
+        return False
