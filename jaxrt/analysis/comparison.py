@@ -26,7 +26,7 @@ from .joint import as_float, join
 from .labels import check_count, read_labels
 from .matching import Matching, holds_reals, match
 from .measures import Fence, Measurer, Measures
-from .report import Layer, Output, Report
+from .report import Layer, Output, Report, own_snr
 from .totals import LayerTotals, OutputTotals, check_scored
 
 _SIDES = ("first", "second")
@@ -228,8 +228,7 @@ def _report(
 
 
 def _badness(layer: Layer) -> tuple[float, int]:
-    """A layer that cannot be run alone goes by its accumulated error, which includes its own."""
-    snr = layer.snr if layer.snr_alone is None else layer.snr_alone
+    snr = own_snr(layer)
     return np.inf if snr is None else snr, layer.depth
 
 
