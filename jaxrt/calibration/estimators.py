@@ -11,7 +11,8 @@ from ..errors import DataError, JaxrtError
 from . import thresholds
 from .ranges import Ranges
 
-HISTOGRAM_METHODS = ("value_percentile", "entropy", "mse")
+_SEARCHES = {"entropy": thresholds.entropy, "mse": thresholds.least_squares}
+HISTOGRAM_METHODS = ("value_percentile", *_SEARCHES)
 METHODS = ("percentile", "moving_average", *HISTOGRAM_METHODS)
 _PERCENTILES = ("min_percentile", "max_percentile")
 _SETTINGS_READ = {
@@ -92,8 +93,7 @@ class Estimator:
             if self.method == "value_percentile":
                 lows[i], highs[i] = thresholds.value_percentile(histogram, extremes, self._percents)
             else:
-                search = thresholds.entropy if self.method == "entropy" else thresholds.least_squares
-                lows[i], highs[i] = search(histogram, extremes, thresholds.GRIDS[dtype])
+                lows[i], highs[i] = _SEARCHES[self.method](histogram, extremes, thresholds.GRIDS[dtype])
         return lows, highs
 
     def estimate(self, minima: np.ndarray, maxima: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,10 +20,6 @@ ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"
 sys.path.append(str(CHECKOUT / "benchmarks"))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "zoo: slow, and needs the model zoo beside the checkout")
-
-
 def pytest_generate_tests(metafunc):
     if "zoo_folder" in metafunc.fixturenames:
         folders = sorted(path.parent for path in ZOO.glob("*/model.circle"))
