@@ -29,7 +29,7 @@ class Limits:
     tensor_bytes: int = 32 << 30
     count: int = 10_000_000
     nesting: int = 32
-    loop_iterations: int = 10_000_000
+    loop_iterations: int = 1_000_000
     archive_bytes: int = 32 << 30
     expansion: int = 200
 

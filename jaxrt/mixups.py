@@ -44,8 +44,6 @@ def _packed(name: str) -> _Kind:
 
 _PYTORCH = _foreign("a PyTorch file", "TICO or litert-torch")
 _KERAS = _foreign("a Keras model", "tf.lite.TFLiteConverter")
-_RANGES = _Kind("a min/max file", (RANGES,))
-_RECORDS = _Kind("input data", (RECORDS,), "`jaxrt calibrate` measures ranges from it.")
 _HDF5 = _Kind("an HDF5 file", (RECORDS, RANGES))
 _PACKAGE = _Kind("an nnpackage", (MODEL,))
 
@@ -100,12 +98,9 @@ def explain(path: PathLike, expected: str) -> str | None:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            kind = _kind(file)
+            return explain_file(file, expected)
     except OSError:
         return None
-    if kind is _HDF5 and expected in _HDF5.serves_as:
-        kind = _hdf5_kind(path)
-    return _sentences(kind, expected)
 
 
 def explain_file(file: BinaryIO | io.RawIOBase, expected: str) -> str | None:
@@ -127,7 +122,7 @@ def _kind(file: BinaryIO | io.RawIOBase) -> _Kind | None:
     head = (file.read(_HEAD_BYTES) or b"").removeprefix(codecs.BOM_UTF8)
     if not head:
         return _Kind("an empty file", advice="Was it written or downloaded to its end?")
-    if head.startswith(_HDF5_MAGIC):
+    if head.startswith(_HDF5_MAGIC):  # never opened here: the library can hang on a damaged one
         return _KERAS if re.search(rb"keras_version|model_weights", head) else _HDF5
     if head.startswith(b"PK"):
         try:
@@ -156,17 +151,3 @@ def _folder_kind(folder: Path) -> _Kind:
         advice="Give the file itself.",
         conversion=f"Give the model file itself; an nnpackage would have {MANIFEST}.",
     )
-
-
-def _hdf5_kind(path: PathLike) -> _Kind:
-    """By the names of its links alone: none is followed out of the file."""
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file:
-            if not isinstance(file.get("value", getlink=True), h5py.HardLink):
-                return _RANGES if file.id.links.exists(b"jaxrt") else _HDF5
-            first = next(iter(file["value"]), "")
-            return _RANGES if first.startswith("run_") else _RECORDS if first.isdecimal() else _HDF5
-    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError):  # as h5py raises
-        return _HDF5

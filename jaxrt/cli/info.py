@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from .. import mixups
 from ..errors import ModelError, printable, quoted
 
 
@@ -23,20 +24,21 @@ def command(path: str, as_json: bool) -> None:
     from ..calibration.ranges import Ranges
     from .ranges_info import ranges_facts, ranges_lines
 
-    if _is_no_model(path):
+    if _is_ranges(path):
         facts, lines = ranges_facts(Ranges.load(path)), ranges_lines
     else:
         facts, lines = model_facts(path), model_lines
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines(facts)))
 
 
-def _is_no_model(path: str) -> bool:
+def _is_ranges(path: str) -> bool:
     import h5py
 
     from ..calibration.minmax_bin import is_dump
 
     try:
-        return os.path.isfile(path) and (is_dump(path) or h5py.is_hdf5(path))
+        may_be_ranges = os.path.isfile(path) and (is_dump(path) or h5py.is_hdf5(path))
+        return may_be_ranges and not mixups.explain(path, mixups.RANGES)  # Keras saves HDF5 too
     except OSError:
         return False  # reading it as a model reports why
 

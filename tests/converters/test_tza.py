@@ -1,12 +1,14 @@
+import io
 import struct
 
 import numpy as np
 import pytest
 from builder import Builder
 from jaxrt.converters import convert, read_tza, write_tza
+from model_files import zipped
 
 import jaxrt
-from jaxrt import DataError, JaxrtWarning
+from jaxrt import DataError, JaxrtWarning, limits
 
 FILTER = np.arange(6, dtype=np.float32).reshape(1, 2, 3, 1)
 BIAS = np.float16([1.5, -2])
@@ -124,3 +126,23 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, model_path, tensors, mess
     write_tza(tensors, tmp_path / "w.tza")
     with pytest.raises(DataError, match=message):
         convert(tmp_path / "w.tza", tmp_path / "new.circle", model=model_path)
+
+
+def test_a_small_archive_cannot_stand_for_a_huge_one(tmp_path):
+    size, path = 1 << 20, tmp_path / "a.tza"
+    entries = [struct.pack("<HHBI2sQ", 2, name, 1, size, b"xb", 12) for name in range(300)]
+    header = b"\xd7\x41\x02\x00" + struct.pack("<Q", 12 + size)
+    path.write_bytes(header + bytes(size) + struct.pack("<I", 300) + b"".join(entries))
+    with pytest.raises(jaxrt.UnsupportedError, match="expansion=N"):
+        read_tza(path)
+    np.save(file := io.BytesIO(), np.zeros(1))
+    (tmp_path / "a.npz").write_bytes(
+        zipped({"a.npy": file.getvalue().replace(b"(1,), }" + b" " * 11, b"(999999999999,), }")})
+    )
+    with pytest.raises(DataError, match="8 bytes of values"):
+        convert(tmp_path / "a.npz", path)
+    with (
+        limits.overridden({"archive_bytes": 100}),
+        pytest.raises(jaxrt.UnsupportedError, match="archive_bytes=N"),
+    ):
+        convert(tmp_path / "a.npz", path)
