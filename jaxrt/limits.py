@@ -113,7 +113,7 @@ def overridden(values: Mapping[str, int]) -> Iterator[None]:
 def parse(text: str) -> dict[str, int]:
     """The limits in a text such as `rank=64,tensor_bytes=100GB`."""
     values: dict[str, int] = {}
-    for item in filter(None, map(str.strip, re.split(r"[,;\n]", text))):
+    for item in filter(None, map(str.strip, re.split(r"[,;\r\n]", text))):
         match = _SETTING.fullmatch(item.lower())
         if match is None or match[3] not in _UNITS:
             raise JaxrtError(

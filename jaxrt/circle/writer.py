@@ -29,6 +29,7 @@ from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, TFLITE, TFLITE_VE
 from .tables import codes_of, encode_text, from_fields, table_class
 
 ALIGNMENT = 16
+_OUTSIDE_ALIGNMENT = 64  # with less, XLA copies a mapped array instead of using it in place
 INLINE_LIMIT = 1_900_000_000  # a flatbuffer ends at 2 GiB; more weights than this go behind it
 
 
@@ -56,7 +57,7 @@ def _write(graph: Graph, dialect: Dialect, file: BinaryIO) -> None:
             data.offset = 1  # any offset takes the same room, so this trial gives the true length
         end = len(_pack(model, dialect, 0))
         for data in outside:
-            data.offset = end + -end % ALIGNMENT
+            data.offset = end + -end % _OUTSIDE_ALIGNMENT
             end = data.offset + data.raw.size
     file.write(_pack(model, dialect, 0 if outside else sum(data.raw.size for data in stored)))
     for data in outside:

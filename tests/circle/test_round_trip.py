@@ -102,7 +102,7 @@ def test_large_weights_go_behind_the_flatbuffer(monkeypatch):
     monkeypatch.setattr(writer, "INLINE_LIMIT", 10)
     contents = serialize_graph(dense())
     buffer = unpack(contents).buffers[1]
-    assert buffer.data is None and buffer.offset % 16 == 0
+    assert buffer.data is None and buffer.offset % 64 == 0
     assert contents[buffer.offset :][: buffer.size] == WEIGHTS.tobytes()
     np.testing.assert_array_equal(parse_graph(contents).tensors[1].data, WEIGHTS)
     x = np.ones((2, 4), np.float32)
