@@ -110,8 +110,6 @@ class Verifier:
 class _Table(Table):
     """Quicker than the one it replaces, because a vtable is decoded only once."""
 
-    __slots__ = ("_fields", "_file")
-
     def __init__(self, file: Verifier, position: int) -> None:
         self.Bytes, self.Pos = file.contents, position
         self._file, self._fields = file, file.fields(position)
