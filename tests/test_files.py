@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import long_runs  # noqa: F401 (makes Ctrl-C work)
 import pytest
 
 from jaxrt import JaxrtError, scratch

@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from long_runs import VALUES, contents, ctrl_c_after, scaling
+from range_tables import embedded, read_plainly, write_plainly
+
+import jaxrt
+from jaxrt.cli.main import main
+
+
+@pytest.fixture(scope="module")
+def model():
+    return scaling()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, model):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.circle")
+    np.save("a.npy", VALUES[:9])
+    np.save("b.npy", VALUES[9:])
+
+
+def run(flags):
+    return main(f"calibrate m.circle --batch-size 4 {flags}".split())
+
+
+def test_appending_gives_one_run_over_both_sets_and_keeps_the_details(model):
+    details = {"histograms": True, "channels": True}
+    found = jaxrt.calibrate(model, "b.npy", append_to=jaxrt.calibrate(model, "a.npy", **details))
+    assert contents(found) == contents(jaxrt.calibrate(model, VALUES, **details))
+
+
+@pytest.mark.parametrize("output", ["o.h5", "o.bin"])
+def test_a_resumed_append_happens_once_however_often_it_is_repeated(output, capsys):
+    def maxima():
+        return jaxrt.Ranges.load(output).series(input=0)[1].tolist()
+
+    assert run(f"--data a.npy -o {output} --append --resume") == 0
+    with ctrl_c_after(2):
+        assert run(f"--data b.npy -o {output} --append --resume") == 130
+    assert len(maxima()) == 9
+    for _ in range(2):
+        assert run(f"--data b.npy -o {output} --append --resume") == 0
+        assert maxima() == VALUES.max(axis=(1, 2)).tolist()
+    assert "already end with these 31 runs" in capsys.readouterr().err
+    assert run(f"--data b.npy -o {output} --append") == 0 and len(maxima()) == 71
+
+
+def test_runs_are_added_to_a_file_of_ones(capsys):
+    write_plainly("o.h5", {0: {"model_0/subg_0/input_0": (-50, 1), "model_0/subg_0/op_0": (-150, 3)}})
+    assert (
+        run("--data a.npy -o o.h5 --append --output-model r.circle --min-percentile 0 --max-percentile 100")
+        == 0
+    )
+    assert "nothing shows that they had its weights" in capsys.readouterr().err
+    pairs = read_plainly("o.h5")
+    assert len(pairs) == 20 and pairs["run_0/model_0/subg_0/op_0"] == (-150, 3)
+    assert pairs["run_9/model_0/subg_0/input_0"] == (VALUES[8].min(), VALUES[8].max())
+    assert embedded(jaxrt.load("r.circle").graph)["y"] == (-150, 3 * VALUES[:9].max())
+
+
+@pytest.mark.parametrize(
+    ("make", "flags", "message"),
+    [
+        (lambda: jaxrt.calibrate(scaling(4), "a.npy").save("o.h5"), "", "another model"),
+        (lambda: write_plainly("o.h5", {0: {"model_0/subg_0/op_1": (0, 1)}}), "", "no such op"),
+        (lambda: Path("o.h5").write_text("notes"), "", "'o.h5'"),
+        (lambda: run("--data a.npy -o o.h5"), "--histograms", "earlier runs have none"),
+        (lambda: run("--data a.npy -o o.h5"), "--shard 0/2", "cannot be appended"),
+    ],
+)
+def test_what_cannot_be_appended_to_is_refused_before_the_data_is_opened(make, flags, message, capsys):
+    make()
+    before = Path("o.h5").read_bytes(), os.listdir()
+    assert run(f"--data absent.npy -o o.h5 --append {flags}") == 1
+    assert message in capsys.readouterr().err and (Path("o.h5").read_bytes(), os.listdir()) == before
