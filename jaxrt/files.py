@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import JaxrtError, quoted
-from .scratch import scratch_beside, sole_writer, sweep
+from .scratch import locks_in, scratch_beside, sole_writer, sweep
 from .signals import check_signals, interruptible, uninterrupted
 
 PathLike = str | os.PathLike[str]
@@ -22,7 +22,7 @@ _Identity = tuple[int, int]
 @dataclass
 class _Command:
     outputs: dict[_Identity, PathLike] = field(default_factory=dict)  # those that exist already
-    swept: set[Path] = field(default_factory=set)
+    locks: dict[Path, list[str]] = field(default_factory=dict)  # by folder, as first found
 
 
 @dataclass
@@ -150,10 +150,10 @@ def _publish(group: _Group) -> None:
 
 @contextmanager
 def _scratch_for(target: Path) -> Iterator[Path]:
-    swept = (_command.get() or _Command()).swept  # a command may write thousands of files in one folder
-    if target.parent not in swept:
-        swept.add(target.parent)
-        sweep(target)
+    known = (_command.get() or _Command()).locks  # a command may write thousands of files in one folder
+    if target.parent not in known:
+        known[target.parent] = locks_in(target.parent)
+    sweep(target, known[target.parent])
     with scratch_beside(target) as scratch:
         yield scratch
 

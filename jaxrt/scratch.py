@@ -40,18 +40,23 @@ def sole_writer(target: Path) -> Iterator[None]:
         yield
 
 
-def sweep(target: Path) -> None:
-    """Remove what killed processes have left in the target's folder.
+def locks_in(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith(_LOCK) and _LOCK_NAME.fullmatch(name)]
+    except OSError:
+        return []
+
+
+def sweep(target: Path, locks: list[str]) -> None:
+    """Remove what killed processes have left in the target's folder, which has these `locks`.
 
     Some network file systems keep locks on one machine, or have none. So what is meant for another
     target must also have lain untouched for an hour.
     """
-    with suppress(OSError):
-        for name in [name for name in os.listdir(target.parent) if name.endswith(_LOCK)]:
-            lock = target.with_name(name)
-            with suppress(OSError):
-                if _LOCK_NAME.fullmatch(name) and (name.startswith(_stem(target)) or _is_stale(lock)):
-                    _remove_if_free(lock)
+    for lock in map(target.with_name, locks):
+        with suppress(OSError):
+            if lock.name.startswith(_stem(target)) or _is_stale(lock):
+                _remove_if_free(lock)
 
 
 def _stem(target: Path) -> str:

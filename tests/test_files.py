@@ -100,7 +100,7 @@ def test_without_locks_only_age_tells_leftovers(out, monkeypatch):
     monkeypatch.setattr(scratch.fcntl, "flock", refuse)
     with atomic_path("out") as first:
         first.write_text("first")
-        scratch.sweep(out.resolve())
+        scratch.sweep(out.resolve(), scratch.locks_in(Path()))
     assert os.listdir() == ["out"] and out.read_text() == "first"
 
 

@@ -70,6 +70,7 @@ class _Compiled:
     def __init__(self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...]) -> None:
         hoisted = hoist(program)
         self.program, self.layouts = hoisted.rest, hoisted.layouts
+        rest = hoisted.rest  # a closure over `self` would be a cycle, which keeps the weights in memory
         self.setup = Evaluator(hoisted.setup, hook)
         self.single = Evaluator(self.program, hook)
         self.traceable = True
@@ -78,7 +79,7 @@ class _Compiled:
             return finish(result._replace(notes=setup_notes | result.notes)), result.faults
 
         def per_record(shared: tuple[Arguments, Any], inputs: tuple[Any, ...]) -> Any:
-            return conclude(evaluate(self.program, hook, shared[0], inputs, {}), shared[1])
+            return conclude(evaluate(rest, hook, shared[0], inputs, {}), shared[1])
 
         self.conclude = jax.jit(conclude)
         self.batched = Batched(per_record, devices)
