@@ -32,10 +32,10 @@ Cell = str | Name | None
 
 
 def shortened(text: str, length: int) -> str:
-    """Converters put what tells names apart at either end, so the middle goes."""
+    """Converters put what tells names apart at the ends, mostly the last, so the middle goes."""
     if len(text) <= length:
         return text
-    head = length // 2
+    head = length // 3
     return f"{text[:head]}\N{HORIZONTAL ELLIPSIS}{text[len(text) - (length - head - 1) :]}"
 
 

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from ..errors import JaxrtError, printable
 from ..markup import shortened
@@ -80,17 +80,19 @@ def label_tensors(
     (x, y, side), and gets a letter above (1) or below (-1) that point.
     """
     ax.set_xlim(-0.5 - len(names) / 80, len(names) - 0.5 + len(names) / 80)
+    inches = ax.bbox.width / ax.figure.dpi
     if len(names) <= NAMED_UP_TO:
         labels = [
             legible(name, 24) if 0 < len(name) <= 24 else f"{legible(name, 20)} ({place})".lstrip()
             for name, place in zip(names, places, strict=True)
         ]
-        inches = ax.bbox.width / ax.figure.dpi
         is_level = (max(map(len, labels)) + 1) * len(labels) <= _LEVEL_CHARACTERS * inches
         slant: dict[str, Any] = {} if is_level else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(range(len(labels)), labels, fontsize="small", **slant, **LITERAL)
         return
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    inputs = sum(place.startswith("input") for place in places)  # so that round numbers get the ticks
+    ticks = MaxNLocator(int(inches) + 1, steps=[1, 2, 5, 10], integer=True).tick_values(0, len(names))
+    ax.xaxis.set_major_locator(FixedLocator([inputs + tick for tick in ticks]))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: places[int(x)] if 0 <= x < len(places) else ""))
     lines = []
     for letter, (x, y, side) in zip("ABC", notable, strict=False):

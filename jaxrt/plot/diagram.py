@@ -123,7 +123,7 @@ def _panels(graph: Graph, entry: int, layers: Sequence[Layer], chosen: set[int] 
             "Choose some with `ops`, such as ops=range(0, 200)."
         )
     detailed = total <= _DETAILED_UP_TO
-    most_rows = max(9, round(2.2 * math.sqrt(total))) if detailed else round(5 * math.sqrt(total))
+    most_rows = max(12, round(2.2 * math.sqrt(total))) if detailed else round(5 * math.sqrt(total))
 
     panels = []
     for s, positions in drawn.items():

@@ -110,7 +110,7 @@ def _straightened(
     distances = [(sizes[left] + sizes[right]) / 2 + gap for left, right in beside]
     pulls = [_PULLS[(source >= nodes) + (target >= nodes)] for source, target in links]
     # A slight pull to one side settles ties, in favour of a narrow layout.
-    costs = np.r_[np.full(len(sizes), 0.02), pulls]
+    costs = np.r_[np.full(len(sizes), 0.1), pulls]
     return _solved(costs, limits, np.r_[np.zeros(2 * len(links)), np.negative(distances)])[: len(sizes)]
 
 

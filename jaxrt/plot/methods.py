@@ -39,6 +39,6 @@ def method_of(given: str | Mapping[str, Any]) -> Method:
     if unknown := [key for key in settings if key not in known]:
         raise JaxrtError(f"a method has no setting {unknown[0]!r}; there are {', '.join(known)}")
     dtype = settings.pop("dtype", "uint8")
-    estimator = Estimator(**settings)  # type: ignore[arg-type]
+    estimator = Estimator(**settings)
     estimator.refuse_unused()
     return Method(estimator, dtype)

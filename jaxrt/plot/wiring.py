@@ -14,6 +14,7 @@ from .layout import Edge, rows_of
 
 _NAME_LENGTH = 26
 _LISTED = 3
+_FAR = 24  # boxes between two readers that then each get a stub
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,15 @@ def part_of(wiring: Wiring, kept: Collection[int]) -> Wiring:
     numbers = {old: new for new, old in enumerate(sorted(kept))}
     boxes, edges = [wiring.boxes[old] for old in numbers], []
     leaving: dict[int, list[str]] = defaultdict(list)
+    last_reader: dict[int, int] = {}
     for source, target in wiring.edges:
         if target in kept:
-            if source not in numbers:
+            # A mask that every layer reads would otherwise run a line past all of them.
+            if source not in kept and target - last_reader.get(source, -_FAR) >= _FAR:
                 numbers[source] = len(boxes)
                 boxes.append(Box("stub", (f"from {wiring.boxes[source].reference}",)))
             edges.append((numbers[source], numbers[target]))
+            last_reader[source] = target
         elif source in kept:
             leaving[source].append(wiring.boxes[target].reference)
     for source, targets in leaving.items():

@@ -61,7 +61,7 @@ def test_many_ranges_name_the_widest_and_a_huge_one_makes_the_axis_logarithmic(t
     ranges.minima[1, 50], ranges.maxima[:, 7], ranges.minima[:, 7] = -3e38, np.nan, np.nan
     ranges.save(tmp_path / "minmax.h5", runs=False)
     figure = plot.ranges(tmp_path / "minmax.h5")
-    assert "input 0" in texts(figure)
+    assert "op 0" in texts(figure)
     assert figure.axes[0].get_xlabel().startswith("A: op 49, t49\n")
     assert figure.axes[0].get_yscale() == "symlog"
     assert plot.ranges(ranges, log=False, method=None).axes[0].get_yscale() == "linear"
