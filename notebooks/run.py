@@ -31,6 +31,7 @@ METADATA = {
 }
 # Python prints a warning after the path of its source file, and follows it with the source line.
 _WARNING = re.compile(r"^\S.*:\d+: (\w*Warning: .*\n)(?:  \S.*\n)?", re.MULTILINE)
+_NO_WIDGETS = re.compile(r"^TqdmWarning: IProgress not found.*\n", re.MULTILINE)  # about this machine
 _PICTURE = re.compile(r'"image/(?:png|jpeg)": "[^"]*"')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -68,6 +69,9 @@ def tidied(notebook: NotebookNode) -> str:
         for output in cell.get("outputs", ()):
             if output.get("name") == "stderr":
                 output.text = _WARNING.sub(r"\1", output.text)
+                output.text = _NO_WIDGETS.sub("", output.text)
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
     return nbformat.writes(notebook) + "\n"
 
 

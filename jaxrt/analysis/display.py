@@ -8,15 +8,10 @@ from .report import LAYER_FIELDS, OUTPUT_FIELDS, Field, Report
 
 
 def report_html(report: Report) -> str:
+    files: list[Cell] = ["of ", Name(report.first), " and ", Name(report.second), " "]
+    has_files = (report.first, report.second) != ("first model", "second model")
     parts = [
-        paragraph(
-            "Comparison",
-            "of ",
-            Name(report.second),
-            " with ",
-            Name(report.first),
-            f" on {counted(report.records, 'record')}",
-        ),
+        paragraph("Comparison", *(files if has_files else ()), f"on {counted(report.records, 'record')}"),
         *(paragraph("Warning:", message) for message in report.warnings),
         _table("output", "output", report.outputs, OUTPUT_FIELDS, 1),
         _table("layer, worst first", "layer", report.layers, LAYER_FIELDS, 4),

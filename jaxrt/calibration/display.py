@@ -37,6 +37,10 @@ def ranges_html(ranges: Ranges) -> str:
     parts = [paragraph("Ranges", summary), table(headings, rows, "tensor", words=2)]
     if missing := len(rows) - len(measured):
         parts.append(paragraph("No range", f"for {counted(missing, 'tensor')}: no run has a finite value"))
+    if ranges.skipped:
+        first = min(ranges.skipped)
+        skipped = counted(len(ranges.skipped), "bad record")
+        parts.append(paragraph("Skipped", f"{skipped}. The first is {first}: {ranges.skipped[first]}"))
     return block(*parts)
 
 

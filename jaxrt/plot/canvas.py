@@ -17,7 +17,8 @@ from ..markup import shortened
 BLUE, PALE_BLUE, ORANGE, GREY = "#2a76d2", "#9cc2ee", "#e8590c", "#8b95a1"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 NAMED_UP_TO = 32  # tensors; more get numbers on their axis
-_LEVEL_CHARACTERS = 11  # of all names together, for each inch of an axis
+_NAME_LENGTH = 24
+_LEVEL_CHARACTERS = 13  # of all names together, for each inch of an axis
 
 
 class _Figure(Figure):
@@ -82,10 +83,10 @@ def label_tensors(
     ax.set_xlim(-0.5 - len(names) / 80, len(names) - 0.5 + len(names) / 80)
     inches = ax.bbox.width / ax.figure.dpi
     if len(names) <= NAMED_UP_TO:
-        labels = [
-            legible(name, 24) if 0 < len(name) <= 24 else f"{legible(name, 20)} ({place})".lstrip()
-            for name, place in zip(names, places, strict=True)
-        ]
+        labels = [legible(name, _NAME_LENGTH) for name in names]
+        if not all(0 < len(name) <= _NAME_LENGTH for name in names):  # then names may not tell them apart
+            pairs = zip(names, places, strict=True)
+            labels = [f"{legible(name, 20)} ({place})" if name else place for name, place in pairs]
         is_level = (max(map(len, labels)) + 1) * len(labels) <= _LEVEL_CHARACTERS * inches
         slant: dict[str, Any] = {} if is_level else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(range(len(labels)), labels, fontsize="small", **slant, **LITERAL)

@@ -27,7 +27,12 @@ def draw_errors(report: Report, ax: Axes | None) -> Figure:
         *ax.plot(x, accumulated, ".-", color=BLUE, markersize=size, linewidth=1.2, label="accumulated"),
     ]
     if exact := [i for i, layer in enumerate(layers) if is_exact(own_snr(layer) or 0)]:
-        style: dict[str, Any] = {"color": ORANGE, "markersize": size, "fillstyle": "none", "label": "adds no error"}
+        style: dict[str, Any] = {
+            "color": ORANGE,
+            "markersize": size,
+            "fillstyle": "none",
+            "label": "adds no error",
+        }
         handles += ax.plot(exact, [_TOP] * len(exact), "^", transform=ax.get_xaxis_transform(), **style)
     ax.margins(y=0.15)
     ax.set_ylabel("signal to noise, dB\n(lower is worse)")

@@ -135,7 +135,7 @@ def in_columns(wiring: Wiring, kept: Collection[int], most_rows: int) -> list[Wi
     all_rows = rows_of(len(wiring.boxes), wiring.edges)
     used = sorted({all_rows[box] for box in kept})
     count = -(-len(used) // most_rows)
-    slack = len(used) // count // 8
+    slack = len(used) // count // 3
 
     def cost(cut: int, ideal: int) -> tuple[int, int]:
         crossing = {

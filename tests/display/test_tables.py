@@ -68,12 +68,14 @@ def test_ranges_show_extremes_their_records_and_what_is_missing():
         np.array([4, 5, 6]),
         np.array([[2, 0, 0], [0, 0, 0]]),
         total_records=8,
+        skipped={7: "empty", 1: "it is <cut> short"},
     )
     paragraphs, ((first, second),) = (
         ElementTree.fromstring(ranges._repr_html_()).findall(p) for p in ("p", "table/tbody")
     )
     assert text(paragraphs[0]) == "Ranges of 2 tensors on 3 records of the data set's 8"
     assert text(paragraphs[1]).startswith("No range for 1 tensor")
+    assert text(paragraphs[2]) == "Skipped 2 bad records. The first is 1: it is <cut> short"
     assert list(map(text, first)) == ["input 0", "x", "-3", "5", "9", "6", "-1 to 2", "4.00\xd7", "2 NaN"]
     assert list(map(text, second)) == ["subgraph 1, op 2.1", "never", *[DASH] * 7]
 
