@@ -1,0 +1,188 @@
+"""Search in the simulation, and hold each answer against the real integer model."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from tqdm import tqdm
+
+from ...errors import JaxrtError, JaxrtWarning, warn
+from ...graph import Graph
+from ...quantization.settings import Settings
+from ...runtime.model import Model
+from .budget import Budget, Score
+from .judge import Judge
+from .layers import Choice, config_for, find_choices
+from .planning import Planner
+from .search import Chosen, Search
+from .simulation import Simulation
+
+Build = Callable[[Mapping[str, Any]], Model]
+"""Quantizes the model by a configuration."""
+
+_REPAIRS = 5
+_KEPT_FOR_REPAIRS = 0.2
+
+
+@dataclass(frozen=True)
+class MixedPrecision:
+    """What `mix_precision` found. The figures are the integer model's, on the records that it was judged on.
+
+    model      the quantized model
+    config     the contents of ONE's per-layer JSON file, which `quantize` takes as its `config`
+    promoted   how many layers are int16
+    layers     how many could be
+    cosine     with the float model: the mean over the records, for the worst of the outputs
+    mae        the mean absolute error, over the records and the outputs
+    """
+
+    model: Model = field(repr=False)
+    config: dict[str, Any] = field(repr=False)
+    promoted: int
+    layers: int
+    cosine: float
+    mae: float
+
+    def __str__(self) -> str:
+        share = self.promoted / max(self.layers, 1)
+        return (
+            f"{self.promoted} of {self.layers} layers ({share:.1%}) are int16; "
+            f"cosine {self.cosine:.6f}, mean absolute error {self.mae:.6g}"
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`recorded` is the float model with ranges. `side` "front" or "back" allows only one cut by depth."""
+
+    recorded: Graph
+    entry: int
+    settings: Settings
+    build: Build
+    judge: Judge
+    budget: Budget
+    max_evaluations: int | None = None
+    side: str | None = None
+
+
+class _Trials:
+    """Real models. Their warnings are held back, since all but one of them are thrown away."""
+
+    def __init__(self, problem: Problem, choices: Sequence[Choice]) -> None:
+        self._problem, self._choices = problem, choices
+        self._tried: dict[Chosen, tuple[MixedPrecision, list[warnings.WarningMessage]]] = {}
+
+    def error(self, chosen: Chosen) -> float:
+        problem = self._problem
+        if chosen not in self._tried:
+            picked = [self._choices[number] for number in sorted(chosen)]
+            config = config_for((choice.name for choice in picked), problem.settings.default)
+            with warnings.catch_warnings(record=True) as held:
+                warnings.simplefilter("always", JaxrtWarning)
+                model = problem.build(config)
+            counts = (sum(len(choice.layers) for choice in some) for some in (picked, self._choices))
+            promoted, layers = counts
+            result = MixedPrecision(model, config, promoted, layers, *problem.judge.real(model))
+            self._tried[chosen] = result, held
+        result = self._tried[chosen][0]
+        return problem.budget.error(Score(result.cosine, result.mae))
+
+    def keep(self, chosen: Chosen) -> MixedPrecision:
+        result, held = self._tried[chosen]
+        for warning in held:
+            warnings.warn(warning.message, stacklevel=4)
+        return result
+
+
+def solve(problem: Problem, progress: bool) -> MixedPrecision:
+    planner = Planner(problem.recorded, problem.settings, problem.entry)
+    choices = find_choices(problem.recorded, planner)
+    judge, budget = problem.judge, problem.budget
+
+    def layers_of(chosen: Chosen) -> list[str]:
+        return [layer for number in chosen for layer in choices[number].layers]
+
+    simulation = Simulation(planner, layers_of(frozenset(range(len(choices)))), judge.settings)
+    allowance = problem.max_evaluations or 100 + 6 * len(choices)
+    with tqdm(total=allowance, unit=" candidates", leave=False, disable=None if progress else True) as bar:
+
+        def measure(chosen: Chosen, glance: bool = False) -> float:
+            bar.update()
+            return budget.error(judge.simulated(simulation.runner(layers_of(chosen)), glance=glance))
+
+        glance = (lambda chosen: measure(chosen, True)) if judge.can_glance else None
+        search = Search([len(choice.layers) for choice in choices], measure, allowance, glance)
+        trials = _Trials(problem, choices)
+        chosen = _verified(search, trials, problem, _by_depth(choices, problem.side))
+    if search.is_cut_short:
+        warn(
+            f"the search stopped after {search.evaluations} evaluations. The model meets the budget, but "
+            "fewer int16 layers might too. Allow more with --max-evaluations (max_evaluations)."
+        )
+    return trials.keep(chosen)
+
+
+def _by_depth(choices: Sequence[Choice], side: str | None) -> list[list[int]] | None:
+    if side is None:
+        return None
+    ordered = sorted(range(len(choices)), key=lambda number: choices[number].depth, reverse=side == "back")
+    return [list(group) for _, group in groupby(ordered, lambda number: choices[number].depth)]
+
+
+def _verified(search: Search, trials: _Trials, problem: Problem, groups: list[list[int]] | None) -> Chosen:
+    """A set whose real error is within the budget. `aim` is what the simulation is held to."""
+    nothing: Chosen = frozenset()
+    everything, budget = search.everything, problem.budget
+    floor = search.error(everything)
+    if budget.cosine is None:
+        limit = budget.between(trials.error(everything), trials.error(nothing))
+        if not math.isfinite(limit):
+            raise JaxrtError(
+                "a qerror ratio needs the errors of the all-int16 and the all-uint8 model, but one of them "
+                "fails on these records, or gives outputs that are not finite. Give a cosine instead."
+            )
+        if trials.error(nothing) <= limit:
+            return nothing
+        aim = budget.between(floor, search.error(nothing))
+    else:
+        aim = limit = -budget.cosine
+        if min(floor, search.error(nothing)) > aim:
+            _require_reachable(trials.error(everything), limit, problem)
+            aim = floor + limit - trials.error(everything)
+
+    chosen = search.first_of(groups, aim) if groups else search.fewest(aim, _KEPT_FOR_REPAIRS)
+    for repair in range(_REPAIRS):
+        if (excess := trials.error(chosen) - limit) <= 0:
+            return chosen
+        if chosen == everything:
+            break
+        # The simulation was too hopeful. Ask it for more than the difference, lest the next one just miss.
+        error = search.error(chosen)
+        aim = max(error - excess * 1.5 ** (repair + 1), (error + floor) / 2 if repair < 2 else floor)
+        if not floor <= aim < error:
+            break
+        chosen = search.first_of(groups, aim) if groups else search.repaired(chosen, aim)
+    if trials.error(chosen) <= limit:
+        return chosen
+    _require_reachable(trials.error(everything), limit, problem)
+    if chosen != everything:
+        warn("the integer model kept missing the budget that its simulation met, so every layer is int16")
+    return everything
+
+
+def _require_reachable(error: float, limit: float, problem: Problem) -> None:
+    if error <= limit:
+        return
+    settings = problem.settings
+    ends = [types or (settings.default.type,) for types in (settings.input_types, settings.output_types)]
+    advice = "Ask for less, or widen the ranges (percentiles 0 and 100)"
+    if any(settings.default.type in types for types in ends):
+        advice += ", or make the inputs and outputs int16 too"
+    reached = math.floor(-error * 1e6) / 1e6 if math.isfinite(error) else -1
+    raise JaxrtError(
+        f"a cosine of {-limit} is out of reach: with every layer int16, the model reaches {reached:.6f} on "
+        f"these {problem.judge.count} records. {advice}."
+    )
