@@ -125,7 +125,7 @@ def test_the_stand_in_keeps_ones_result_for_a_mild_mask_and_says_so(capsys):
             255,
             "circle_quantizer: ERROR: Layer-wise",
         ),
-        ("one-quantize -i model.circle --ampq -o", 255, "no automatic mixed precision"),
+        ("one-quantize -i model.circle --ampq -o", 2, "required: --input_data"),
         ("one-quantize -i model.circle -C gone.cfg -o", 255, "cannot read the configuration"),
         ("one-quantize -i model.circle --requantize -o", 2, "required: --input_model_dtype"),
         ("quantize model.circle -o", 1, "no recorded ranges"),

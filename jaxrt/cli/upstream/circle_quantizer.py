@@ -52,7 +52,7 @@ def command(input: str, output: str, **flags: Any) -> None:
     modes = [mode.key for mode in _MODES if flags[mode.key]]
     if len(modes) != 1:
         raise JaxrtError("\n    ".join(["Use only one of the options below.", *(m.name for m in _MODES)]))
-    check_output(output, [flags["config"]])
+    check_output(output, [input, flags["config"]])
     with failing_with(1):
         graph = read_graph(input)
     if flags["generate_profile_data"]:

@@ -1,27 +1,24 @@
 """jaxrt one-quantize"""
 
 import configparser
-import io
 import os
-import shlex
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
-from ...errors import JaxrtError, printable, quoted, warn
-from ...files import atomic_path, check_output
-from ...quantization.settings import read_config
+from ...errors import JaxrtError, quoted, warn
+from ...files import check_output, temporary_folder
+from ...quantization.settings import GRANULARITIES, boundary_types, choice, read_config
+from .circle_mpqsolver import CONFIG_NAME
 from .conventions import FAILURE
+from .ini import read_ini
+from .steps import Step, run_steps
 
 SECTION = "one-quantize"
 Options = dict[str, Any]
-Step = tuple[str, list[str]]
 
 _METRICS = [f"print_{metric}" for metric in ("mae", "mape", "mpeir", "mse", "top1_match", "top5_match")]
 _RECORDING = {
@@ -33,6 +30,11 @@ _RECORDING = {
     "moving_avg_batch": "Default: 16.",
     "moving_avg_const": "Default: 0.1.",
 }
+_PATTERNS = {
+    "u8_layernorm_with_s16_variance": "For the pattern algorithm: a layer norm's variance is int16.",
+    "u8_softmax_with_s16_sub_exp": "For the pattern algorithm: a softmax's SUB and EXP are int16.",
+}
+_BISECTIONS = {"auto": "auto", "i16_front": "true", "i16_back": "false"}
 _VALUES = {
     "input_path": "The model to read. Required.",
     "output_path": "The model to write; the log goes beside it. Required.",
@@ -45,7 +47,10 @@ _VALUES = {
     "output_type": "Default: the quantized type.",
     "quant_config": "The JSON file with settings by layer.",
     "test_data": "The data for --evaluate_result.",
-    **dict.fromkeys(["ampq_qerror_ratio", "ampq_algorithm", "bisection_type", "ampq_bisection_visq"], ""),
+    "ampq_qerror_ratio": "The error that --ampq allows: 0 is int16's, and 1 uint8's. Default: 0.5.",
+    "ampq_algorithm": "bisection, which searches, or pattern. Default: bisection.",
+    "bisection_type": "auto for any layers; i16_front or i16_back for one cut by depth. Default: auto.",
+    "ampq_bisection_visq": "Accepted for ONE's scripts; the search measures the layers itself.",
 }
 _SWITCHES = {
     "TF-style_maxpool": "Give a max pool's output the scale of its input.",
@@ -59,13 +64,15 @@ _SWITCHES = {
     "fake_quantize": "Only turn a quantized model into a float one that rounds alike.",
     "requantize": "Only turn int8 into uint8; give both types.",
     "verbose": "Accepted for ONE's scripts; changes nothing.",
-    **dict.fromkeys(["ampq", "u8_layernorm_with_s16_variance", "u8_softmax_with_s16_sub_exp"], ""),
+    "ampq": "Quantize to uint8, and choose the layers that are to be int16.",
+    **_PATTERNS,
 }
 _TUPLES = {
     "force_quantparam": ("tensor_name", "scale", "zero_point"),
     "copy_quantparam": ("src_tensor_name", "dst_tensor_name"),
 }
 _LISTS = {key: f"For --{mode}. Repeatable." for mode, keys in _TUPLES.items() for key in keys}
+_READ = ("input_path", "input_data", "test_data", "quant_config", "ampq_bisection_visq")
 _SHORT = {
     "input_path": "-i",
     "output_path": "-o",
@@ -82,7 +89,7 @@ def _name(key: str) -> str:
 
 def _option(key: str, help: str) -> click.Option:
     names = [*filter(None, [_SHORT.get(key)]), f"--{key}", _name(key)]
-    return click.Option(names, is_flag=key in _SWITCHES, multiple=key in _LISTS, help=help, hidden=not help)
+    return click.Option(names, is_flag=key in _SWITCHES, multiple=key in _LISTS, help=help)
 
 
 @click.command(SECTION, params=[_option(*item) for item in (_VALUES | _SWITCHES | _LISTS).items()])
@@ -93,15 +100,14 @@ def command(config: str | None, **given: Any) -> int:
     options = {key: given[_name(key)] for key in _VALUES | _SWITCHES | _LISTS}
     try:
         environment = _add_configuration(config, options) if config else {}
-        _check_usage(options)
+        _check_usage(options, config)
         log = os.path.realpath(options["output_path"]) + ".log"
-        inputs = [config, *(options[key] for key in ("input_data", "test_data", "quant_config"))]
-        check_output(
-            options["output_path"], [*inputs, options["input_path"] if options["evaluate_result"] else None]
-        )
-        check_output(log, [*inputs, options["input_path"]])
-        with tempfile.TemporaryDirectory() as scratch, _environment(environment):
-            return _run(_steps(options, Path(scratch)), log)
+        taken = [config, *(options[key] for key in _READ)]
+        for path in (options["output_path"], log, *_kept(options)):
+            check_output(path, taken)
+            taken.append(path)
+        with temporary_folder() as scratch, _environment(environment):
+            return run_steps(_steps(options, scratch), log)
     except JaxrtError as error:
         click.echo(f"{SECTION}: {type(error).__name__}: {error}", err=True)
         return FAILURE
@@ -109,58 +115,74 @@ def command(config: str | None, **given: Any) -> int:
 
 def _add_configuration(path: str, options: Options) -> dict[str, str]:
     """Fill in what the command line left open. Returns the file's environment variables."""
-    parser = configparser.ConfigParser(inline_comment_prefixes=("#", ";"))
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
-    try:
-        parser.read_string(Path(path).read_text(encoding="utf-8-sig"), printable(path))
-        sections = {name: dict(parser[name]) for name in (SECTION, "Environment") if name in parser}
-    except (OSError, UnicodeError, configparser.Error) as error:
-        raise JaxrtError(f"cannot read the configuration {quoted(path)}: {printable(str(error))}") from error
-    if SECTION not in sections:
-        raise JaxrtError(f"the configuration {quoted(path)} has no section [{SECTION}]")
-    for key, value in sections[SECTION].items():
+    keys, variables, defaults = read_ini(path, SECTION)
+    for key, value in keys.items():
         if key in _LISTS:
             options[key] = (*options[key], value)
         elif key not in options:
-            if key not in parser.defaults():
+            if key not in defaults:
                 warn(f"{quoted(path)}: the key {quoted(key)} is unknown, and ignored")
         elif not options[key]:
             options[key] = bool(value) if key in _SWITCHES else value
-            if key in _SWITCHES and parser.BOOLEAN_STATES.get(value.lower()) is False:
+            if key in _SWITCHES and configparser.ConfigParser.BOOLEAN_STATES.get(value.lower()) is False:
                 warn(
                     f"{quoted(path)}: as in ONE, {key}={value} turns the switch on. Remove the line for off."
                 )
-    return sections.get("Environment", {})
+    return variables
 
 
-def _check_usage(options: Options) -> None:
+def _check_usage(options: Options, config: str | None) -> None:
     options["input_model_dtype"] = options["input_model_dtype"] or options["input_dtype"]
     needed = ["input_path", "output_path"]
     needed += [key for mode, keys in _TUPLES.items() if options[mode] for key in keys]
     needed += ["input_model_dtype", "quantized_dtype"] * options["requantize"]
     needed += ["test_data"] * options["evaluate_result"]
+    needed += ["input_data"] * (options["ampq"] and _algorithm(options) == "bisection")
     if missing := [f"--{key}" for key in needed if not options[key]]:
-        raise click.UsageError(f"the following arguments are required: {', '.join(missing)}")
+        where = f" ({quoted(config)} has none either)" if config else ""
+        raise click.UsageError(f"the following arguments are required: {', '.join(missing)}{where}")
     for mode, keys in _TUPLES.items():
         if options[mode] and len({len(options[key]) for key in keys}) > 1:
             raise click.UsageError(f"--{mode} needs equally many of --{', --'.join(keys)}")
     if options["ampq"]:
-        raise JaxrtError(
-            "jaxrt has no automatic mixed precision (--ampq). Name the int16 layers in --quant_config; "
-            "`jaxrt compare` shows which ones need it."
-        )
+        _check_ampq(options)
+
+
+def _algorithm(options: Options) -> str:
+    return choice(options["ampq_algorithm"] or "bisection", ("bisection", "pattern"), "--ampq_algorithm")
+
+
+def _check_ampq(options: Options) -> None:
+    """Now, since the solver runs only after the long part."""
+    choice(options["input_model_dtype"] or "float32", ["float32"], "input type")
+    choice(options["quantized_dtype"] or "uint8", ["uint8"], "--quantized_dtype for --ampq")
+    choice(options["granularity"] or "channel", GRANULARITIES, "granularity")
+    for side in ("input", "output"):
+        boundary_types(options[f"{side}_type"] or None, side)
+    options["bisection_type"] = choice(options["bisection_type"] or "auto", _BISECTIONS, "--bisection_type")
+    ratio = options["ampq_qerror_ratio"] or "0.5"
+    try:
+        is_share = 0 <= float(ratio) <= 1
+    except ValueError:
+        is_share = False
+    if not is_share:
+        raise JaxrtError(f"--ampq_qerror_ratio is {quoted(ratio)}, expected a number from 0 to 1")
+    unused = ["quant_config", "ampq_bisection_visq"]
+    unused += ["ampq_qerror_ratio"] if _algorithm(options) == "pattern" else _PATTERNS
+    for key in (key for key in unused if options[key]):
+        warn(f"--ampq with the {_algorithm(options)} algorithm does not use --{key}")
 
 
 @contextmanager
 def _environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
     try:
+        os.environ.update(variables)
         yield
     finally:
         for name, value in before.items():
             if value is None:
-                del os.environ[name]
+                os.environ.pop(name, None)
             else:
                 os.environ[name] = value
 
@@ -171,32 +193,47 @@ def _words(options: Options, *keys: str) -> list[str]:
     return [word for pair in pairs for word in pair]
 
 
+def _stages(options: Options, folder: Path) -> dict[str, str]:
+    """The models that lie between the steps."""
+    stages = ["weights_fake_quant"] * (not options["ampq"]) + ["minmax_recorded"]
+    stages += ["fake_quant"] * options["evaluate_result"]
+    return {stage: str(folder / f"{Path(options['input_path']).stem}.{stage}.circle") for stage in stages}
+
+
+def _kept(options: Options) -> list[str]:
+    """What --save_intermediate writes."""
+    if not options["save_intermediate"] or _edit(options):
+        return []
+    folder = Path(options["output_path"]).parent
+    return [*_stages(options, folder).values(), *[str(folder / CONFIG_NAME)] * options["ampq"]]
+
+
 def _steps(options: Options, scratch: Path) -> list[Step]:
     source, target = options["input_path"], options["output_path"]
     profile = _words(options, "generate_profile_data")
     if edit := _edit(options):
         return [("circle-quantizer", [*edit, *profile, source, target])]
 
-    config = read_config(options["quant_config"] or None)
-    types = [
-        options["input_model_dtype"] or "float32",
-        options["quantized_dtype"] or config.dtype or "uint8",
-        options["granularity"] or config.granularity or "layer",
-    ]
-    common = [*types, *profile, *(["--config", options["quant_config"]] if options["quant_config"] else [])]
-    folder = Path(target).parent if options["save_intermediate"] else scratch
-    rounded, recorded, fake = (
-        str(folder / f"{Path(source).stem}.{stage}.circle")
-        for stage in ("weights_fake_quant", "minmax_recorded", "fake_quant")
-    )
-    final = _words(options, "input_type", "output_type", "TF-style_maxpool", "save_min_max")
-    recording = [*_words(options, *_RECORDING), *profile]
-    steps = [
-        ("circle-quantizer", ["--quantize_dequantize_weights", *common, source, rounded]),
-        ("record-minmax", ["--input_model", rounded, "--output_model", recorded, *recording]),
-        ("circle-quantizer", ["--quantize_with_minmax", *common, *final, recorded, target]),
-    ]
+    stages = _stages(options, Path(target).parent if options["save_intermediate"] else scratch)
+    rounded, recorded = source if options["ampq"] else stages["weights_fake_quant"], stages["minmax_recorded"]
+    recording = ["--input_model", rounded, "--output_model", recorded, *_words(options, *_RECORDING)]
+    steps: list[Step] = [("record-minmax", [*recording, *profile])]
+    if options["ampq"]:
+        steps.append(("circle-mpqsolver", ["--input_model", recorded, *_solving(options), *profile]))
+    else:
+        config = read_config(options["quant_config"] or None)
+        common = [
+            options["input_model_dtype"] or "float32",
+            options["quantized_dtype"] or config.dtype or "uint8",
+            options["granularity"] or config.granularity or "layer",
+            *profile,
+            *(["--config", options["quant_config"]] if options["quant_config"] else []),
+        ]
+        final = _words(options, "input_type", "output_type", "TF-style_maxpool", "save_min_max")
+        steps.insert(0, ("circle-quantizer", ["--quantize_dequantize_weights", *common, source, rounded]))
+        steps.append(("circle-quantizer", ["--quantize_with_minmax", *common, *final, recorded, target]))
     if options["evaluate_result"]:
+        fake = stages["fake_quant"]
         data = ["--first_input_data", options["test_data"], "--second_input_data", options["test_data"]]
         report = _words(options, "input_data_format", *_METRICS)
         steps += [
@@ -206,8 +243,27 @@ def _steps(options: Options, scratch: Path) -> list[Step]:
     return steps
 
 
+def _solving(options: Options) -> list[str]:
+    values = {
+        "output_model": options["output_path"],
+        "input_dtype": options["input_type"],
+        "output_dtype": options["output_type"],
+        "save_intermediate": options["save_intermediate"] and str(Path(options["output_path"]).parent),
+    }
+    words = _words(options, "granularity", "TF-style_maxpool", "save_min_max")
+    if _algorithm(options) == "pattern":
+        words += ["--patterns", *_words(options, *_PATTERNS)]
+    else:
+        values["data"], values["data_format"] = options["input_data"], options["input_data_format"]
+        values["qerror_ratio"] = options["ampq_qerror_ratio"]
+        values["bisection"] = _BISECTIONS[options["bisection_type"]]
+    return [word for key, value in values.items() if value for word in (f"--{key}", value)] + words
+
+
 def _edit(options: Options) -> list[str]:
-    """The words for a mode that replaces the whole flow, if one is chosen."""
+    """The words for a mode that replaces the whole flow, if one is chosen. --ampq comes before them all."""
+    if options["ampq"]:
+        return []
     for mode, keys in _TUPLES.items():
         if options[mode]:
             groups = zip(*(options[key] for key in keys), strict=True)
@@ -215,38 +271,3 @@ def _edit(options: Options) -> list[str]:
     if options["requantize"] and not options["fake_quantize"]:
         return ["--requantize", options["input_model_dtype"], options["quantized_dtype"]]
     return _words(options, "fake_quantize")
-
-
-class _Tee(io.StringIO):
-    """Passes text on with a prefix on each line, and copies it to the log."""
-
-    def __init__(self, stream: TextIO, log: TextIO, prefix: str) -> None:
-        super().__init__()
-        self._streams, self._prefix, self._starts_line = (stream, log), prefix, True
-
-    def write(self, text: str) -> int:
-        for line in str.splitlines(text, keepends=True):
-            for stream in self._streams:
-                stream.write(self._prefix * self._starts_line + line)
-            self._starts_line = line.endswith("\n")
-        return len(text)
-
-    def flush(self) -> None:
-        self._streams[0].flush()
-
-
-def _run(steps: list[Step], log_path: str) -> int:
-    """Stops at the first tool that fails, and returns its status."""
-    log = io.StringIO()
-    try:
-        for tool, words in steps:
-            log.write(shlex.join([tool, *words]) + "\n")
-            tool_command = import_module(f".{_name(tool)}", __package__).command
-            output, errors = _Tee(sys.stdout, log, ""), _Tee(sys.stderr, log, f"{_name(tool)}: ")
-            with redirect_stdout(output), redirect_stderr(errors):
-                if status := tool_command.main(words, prog_name=tool, standalone_mode=False):
-                    return int(status)
-        return 0
-    finally:
-        with atomic_path(log_path) as scratch:
-            scratch.write_text(log.getvalue(), encoding="utf-8", errors="backslashreplace")
