@@ -222,7 +222,7 @@ def _ini(path):
     options = {key: () if key in one_quantize._LISTS else False for key in keys}
     environment = one_quantize._add_configuration(str(path), options)
     try:
-        one_quantize._check_usage(options)
+        one_quantize._check_usage(options, str(path))
     except click.UsageError as error:
         raise DataError(error.message) from error
     with one_quantize._environment(environment):

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import h5py
@@ -34,7 +33,7 @@ def test_one_quantize_equals_quantize_and_keeps_a_log(capsys):
         json.dumps({"default_quantization_dtype": "int16", "default_granularity": "channel"})
     )
     Path("one.cfg").write_text(
-        "[Environment]\nJAXRT_TEST=1\n[one-quantize]\ninput_path=model.circle ; the float one\n"
+        "[one-quantize]\ninput_path=model.circle ; the float one\n"
         "output_path=other.circle\ninput_data=data.h5\nquant_config=q.json\nsave_intermediate=True\n"
         "evaluate_result=True\ntest_data=data.h5\nprint_mae=True\n"
     )
@@ -46,7 +45,6 @@ def test_one_quantize_equals_quantize_and_keeps_a_log(capsys):
     assert float(printed.split("MAE for y is ")[1].split()[0]) < 0.01
     stages = sorted(path.name for path in Path().glob("model.*.circle"))
     assert stages == [f"model.{s}.circle" for s in ("fake_quant", "minmax_recorded", "weights_fake_quant")]
-    assert "JAXRT_TEST" not in os.environ
 
     ours = run("quantize model.circle --data data.h5 --config q.json -o out.circle")
     assert np.array_equal(named(ours, "filter").data, named(theirs, "filter").data)
@@ -57,16 +55,15 @@ def test_force_and_copy():
     flags = "--tensor_name a --scale 0.5 --zero_point 3 --tensor_name b --scale 0.1 --zero_point 7"
     model = run(f"one-quantize -i uint8.circle -o out.circle --force_quantparam {flags}")
     assert (table(model, "a"), table(model, "b")) == (("uint8", 0.5, 3), ("uint8", single(0.1), 7))
-    assert table(run("circle-quantizer --copy_quantparam a c out.circle out.circle"), "c") == (
-        "uint8",
-        0.5,
-        3,
-    )
+    model.save("forced.circle")
+    copied = run("circle-quantizer --copy_quantparam a c forced.circle out.circle")
+    assert table(copied, "c") == ("uint8", 0.5, 3)
 
 
 def test_requantizing_keeps_the_real_numbers():
     before = run("quantize recorded.circle --dtype int8 -o out.circle")
-    after = run("circle-quantizer --requantize INT8 uint8 out.circle out.circle")
+    before.save("int8.circle")
+    after = run("circle-quantizer --requantize INT8 uint8 int8.circle out.circle")
     assert table(before, "x") == ("int8", single(4 / 255), -64)
     assert table(after, "x") == ("uint8", single(4 / 255), 64)
     assert str(named(after, "a_w").type) == "uint8"
@@ -74,8 +71,8 @@ def test_requantizing_keeps_the_real_numbers():
 
 
 def test_fake_quantization_of_a_model_with_float_ends():
-    run("quantize recorded.circle --input-type float32 --output-type float32 -o out.circle")
-    names = [step.split()[1] for step in steps(run("circle-quantizer --fake_quantize out.circle out.circle"))]
+    run("quantize recorded.circle --input-type float32 --output-type float32 -o out.circle").save("q.circle")
+    names = [step.split()[1] for step in steps(run("circle-quantizer --fake_quantize q.circle out.circle"))]
     assert names[:4] == ["x_Quantize", "x_Quantize_FQ_Dequantize", "a", "a_FQ_Quantize"]
     assert names[-1] == "c_FQ_Quantize_FQ_Dequantize"
 

@@ -15,11 +15,11 @@ from ...circle.sources import Source
 from ...data.options import DataOptions
 from ...data.records import open_records
 from ...errors import JaxrtError, JaxrtWarning, quoted, warn
-from ...quantization.flow import quantize
 from ...quantization.passes import check_boundaries
 from ...quantization.settings import Precision, Settings, boundary_types
 from ...runtime import runner
 from ...runtime.model import Model, as_model, executable_of
+from ..flow import quantize
 from .budget import Budget
 from .judge import Judge, Outputs, judged_outputs
 from .solver import MixedPrecision, Problem, solve

@@ -9,7 +9,7 @@ import numpy as np
 from ...analysis.measures import Fence
 from ...calibration.shortcuts import BOUND
 from ...data.records import Records
-from ...errors import DataError, JaxrtError, UnsupportedError, quoted
+from ...errors import DataError, JaxrtError, UnsupportedError, quoted, warn
 from ...graph import Tensor
 from ...ops.quantized.values import dequantize, quantize
 from ...runtime.batch import Batch
@@ -82,7 +82,9 @@ class Judge:
                     outputs = list(map(_real, outputs, tensors))
                 for record, found in self._by_record(batch, outputs):
                     figures.append(list(map(_compared, self._expected[record], found)))
-        except DataError:  # the float model ran these records: rounding has pushed an index out of range
+        except DataError as error:  # the float model ran these records, so rounding is to blame
+            if tensors:
+                warn(f"a candidate fails in integers, and counts as missing the budget: {error}")
             return Score(-1.0, np.inf)
         cosines, errors = np.mean(figures, axis=0).T
         return Score(float(cosines.min()), float(errors.mean()))
