@@ -18,6 +18,7 @@ from jaxrt.data.inputs import located
 from jaxrt.data.lists import read_list
 from jaxrt.data.numpy_files import NPY_MAGIC, parse_npy
 from jaxrt.data.options import DataOptions
+from jaxrt.data.reading import content_of
 from jaxrt.data.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.records import open_records
 from jaxrt.errors import DataError, quoted
@@ -106,7 +107,7 @@ def _rows_without_model(source: Any, options: DataOptions) -> list[Row]:
 
 def _load(place: str, path: str, is_raw: bool) -> np.ndarray:
     with located(place), located(quoted(path)):
-        content = Path(path).read_bytes()
+        content = content_of(path)
         if is_raw and content.startswith(NPY_MAGIC):
             raise DataError("it is a NumPy file, not raw bytes; package NumPy files on their own, as numpy")
         array = np.frombuffer(content, np.uint8) if is_raw else parse_npy(content)

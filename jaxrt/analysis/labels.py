@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data.text import decode_text
+from ..data.inputs import located
+from ..data.numpy_files import NPY_MAGIC, parse_npy
+from ..data.reading import naming_mixups
+from ..data.text import text_of
 from ..errors import DataError, quoted
 
-_NUMPY_MAGIC = b"\x93NUMPY"
 _ADVICE = "Give a .npy file, or a text file with one class number a line."
 
 
@@ -19,8 +21,6 @@ def read_labels(labels: Any) -> np.ndarray:
     name = f"the labels {quoted(labels)}" if is_path else "the labels"
     try:
         array = _read(Path(labels), name) if is_path else np.asarray(labels)
-    except OSError as error:
-        raise DataError(f"cannot read {name}: {error.strerror or error}") from error
     except (ValueError, EOFError, OverflowError) as error:
         raise DataError(f"cannot read {name} ({error}). {_ADVICE}") from error
     if array.ndim == 0 or array.size != len(array) or not array.size or array.dtype.kind not in "biuf":
@@ -42,16 +42,20 @@ def check_count(labels: np.ndarray, records: int, *, may_exceed: bool) -> None:
 
 
 def _read(path: Path, name: str) -> np.ndarray:
-    with open(path, "rb") as file:
-        if file.peek(len(_NUMPY_MAGIC)).startswith(_NUMPY_MAGIC):
-            return np.load(file, allow_pickle=False)
-        text = decode_text(file.read())
+    with located(f"cannot read {name}"), open(path, "rb") as file:
+        if file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC):
+            return parse_npy(file.read())
+        with naming_mixups(path, "labels"):
+            return _numbers(text_of(file))
+
+
+def _numbers(text: str | None) -> np.ndarray:
     if text is None:
-        raise DataError(f"cannot read {name}: the file is neither .npy nor text. {_ADVICE}")
+        raise DataError(f"the file is neither .npy nor text. {_ADVICE}")
     numbers = []
     for number, line in enumerate(text.rstrip().splitlines(), 1):
         try:
             numbers.append(float(line))  # as numpy.savetxt writes them; a fraction is refused later
         except ValueError:
-            raise DataError(f"{name} have {quoted(line[:40])} on line {number}. {_ADVICE}") from None
+            raise DataError(f"they have {quoted(line[:40])} on line {number}. {_ADVICE}") from None
     return np.array(numbers)

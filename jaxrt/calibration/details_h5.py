@@ -6,6 +6,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ..data.hdf5_file import Node
+from ..data.hdf5_messages import require
 from .channels import Channels
 from .histograms import BIN_LIMIT, Histogram
 from .ranges import Ranges
@@ -28,13 +30,23 @@ def write_details(group: h5py.Group, ranges: Ranges) -> None:
             group.create_dataset(name, data=table, **packing)
 
 
-def read_details(group: h5py.Group, columns: int) -> dict[str, Any]:
+def read_typed(group: Node, name: str, dtype: Any, rank: int = 1) -> np.ndarray:
+    """A dataset of our own. Raises ValueError unless it has `dtype`, in either byte order."""
+    table = group.child(name.encode()).values()
+    wanted = table.dtype if dtype == table.dtype.kind == "S" else np.dtype(dtype)
+    require(
+        table.ndim == rank and np.can_cast(table.dtype, wanted, "equiv"), f"{name} has another type or rank"
+    )
+    return table.astype(wanted, copy=False)
+
+
+def read_details(group: Node, columns: int) -> dict[str, Any]:
     """Fields for Ranges. Raises ValueError for a table that cannot be right."""
     fields = {}
     for name, (record, types) in _TABLES.items():
-        if name in group:
-            table = group[name][()]
-            if (np.diff(np.r_[0, table["column"], columns - 1]) < 0).any():
+        if name.encode() in group.members:
+            table = read_typed(group, name, [("column", "<i4"), *types.items()])
+            if (np.diff(np.r_[0, table["column"].astype(np.int64), max(columns - 1, 0)]) < 0).any():
                 raise ValueError(f"the rows of {name} do not follow the {columns} columns")
             parts = np.split(table, np.searchsorted(table["column"], np.arange(1, columns)))
             fields[name] = tuple(
@@ -42,7 +54,8 @@ def read_details(group: h5py.Group, columns: int) -> dict[str, Any]:
                 for part in parts[:columns]
             )
     for histogram in filter(None, fields.get("histograms", ())):
-        if (np.diff([-BIN_LIMIT, *histogram.bins, BIN_LIMIT]) <= 0).any() or histogram.counts.min() <= 0:
+        steps = np.diff(histogram.bins.astype(np.int64), prepend=-BIN_LIMIT, append=BIN_LIMIT)
+        if (steps <= 0).any() or histogram.counts.min() <= 0 or histogram.counts.sum(dtype=float) > 2**61:
             raise ValueError("a histogram has impossible bins or counts")
     return fields
 

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from .. import limits
+from ..data.reading import within_limits
 from ..errors import DataError
 from .ranges import Column, Entry, Ranges
 
 _CHUNK_RANGES = 1 << 16  # bounds the memory that writing takes
+_STORED_BYTES = 20  # the least that a file spends on a range
 
 
 def entries_of(ranges: Ranges) -> list[Entry]:
@@ -27,6 +30,18 @@ def entry_pairs(ranges: Ranges) -> Iterator[np.ndarray]:
         yield np.stack([minima, maxima], axis=-1, dtype=np.float32)
 
 
+def spread(rows: Sequence[tuple[np.ndarray, np.ndarray]], entries: int) -> np.ndarray:
+    """[runs, entries, 2], with NaN for no entry, from each run's positions among the entries and pairs."""
+    size, stored = 8 * len(rows) * entries, _STORED_BYTES * sum(len(columns) for columns, _ in rows)
+    with within_limits():  # Runs that each have other entries make a table of the square of their number.
+        limits.require("tensor_bytes", size, "the size of its table of ranges")
+        limits.require_proportion(size, stored, "the size of its table of ranges")
+    pairs = np.full((len(rows), entries, 2), np.nan, np.float32)
+    for target, (columns, values) in zip(pairs, rows, strict=True):
+        target[columns] = values
+    return pairs
+
+
 def from_entries(
     entries: Sequence[Entry], pairs: np.ndarray, records: Sequence[int], names: Mapping[Entry, str]
 ) -> Ranges:
@@ -36,10 +51,18 @@ def from_entries(
         Column(e.subgraph, e.kind, e.position, 0 if e.kind == "input" else None, names.get(e), e.model)
         for e in (entries[i] for i in order)
     )
-    minima, maxima = pairs[:, order, 0], pairs[:, order, 1]
-    for run, column in np.argwhere((minima > maxima) | (np.isnan(minima) != np.isnan(maxima)))[:1]:
-        raise DataError(
-            f"run {records[run]} gives {columns[column].entry} the minimum {minima[run, column]} and the "
-            f"maximum {maxima[run, column]}, which is no range. Record the file again."
-        )
-    return Ranges(columns, minima, maxima, np.array(records, np.int64), np.zeros((len(columns), 3), np.int64))
+    numbers, left_out = np.array(records, np.int64), np.zeros((len(columns), 3), np.int64)
+    ranges = Ranges(columns, pairs[:, order, 0], pairs[:, order, 1], numbers, left_out)
+    check_pairs(ranges)
+    return ranges
+
+
+def check_pairs(ranges: Ranges) -> None:
+    minima, maxima = ranges.minima, ranges.maxima
+    if not (is_sound := minima <= maxima).all():
+        for run, column in np.argwhere(~(is_sound | np.isnan(minima) & np.isnan(maxima)))[:1]:
+            raise DataError(
+                f"run {ranges.records[run]} gives {ranges.columns[column].entry} the minimum "
+                f"{minima[run, column]} and the maximum {maxima[run, column]}, which is no range. "
+                "Record the file again."
+            )

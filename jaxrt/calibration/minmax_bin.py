@@ -5,19 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.reading import open_regular
 from ..errors import DataError
 from ..files import PathLike, atomic_path
-from .entries import entries_of, entry_pairs, from_entries
+from .entries import entries_of, entry_pairs, from_entries, spread
 from .ranges import Entry, Ranges
 
 MAGIC = 0x4F4D4D44
 VERSION = 1
 _BYTE_ORDERS = {struct.pack(f"{order}I", MAGIC): order for order in "<>"}  # onert writes in its host's
 _ROW = np.dtype([("place", "<u4", 3), ("pair", "<f4", 2)])  # model, subgraph, index; min, max
+_LAST_INDEX = 999_999_999  # as in the names of the HDF5 file
 
 
 def is_dump(path: PathLike) -> bool:
-    with open(path, "rb") as file:
+    with open_regular(path) as file:
         return file.read(4) in _BYTE_ORDERS
 
 
@@ -45,6 +47,8 @@ def read(path: PathLike) -> Ranges:
     for number, (operators, rows) in enumerate(runs):
         key = operators, rows["place"].tobytes()
         if key not in columns_for:
+            if rows["place"].max(initial=0) > _LAST_INDEX:
+                raise DataError(f"run {number} has the index {rows['place'].max()}, so the dump is damaged")
             entries = [
                 Entry(model, subgraph, "op" if i < operators else "input", index)
                 for i, (model, subgraph, index) in enumerate(rows["place"].tolist())
@@ -55,10 +59,7 @@ def read(path: PathLike) -> Ranges:
         placed.append((columns_for[key], rows["pair"]))
     if not column_of:
         raise DataError("the dump holds no range")
-    pairs = np.full((len(runs), len(column_of), 2), np.nan, np.float32)
-    for target, (columns, values) in zip(pairs, placed, strict=True):
-        target[columns] = values
-    return from_entries(list(column_of), pairs, range(len(runs)), {})
+    return from_entries(list(column_of), spread(placed, len(column_of)), range(len(runs)), {})
 
 
 def _split_runs(data: bytes) -> list[tuple[int, np.ndarray]]:

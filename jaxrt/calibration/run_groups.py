@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
+from .. import limits
+from ..data.hdf5_file import Node
 from ..errors import DataError, quoted
+from .entries import spread
 from .hdf5_image import PAIR_VALUES, SUPERBLOCK_SIZE, Image, superblock
 from .ranges import Entry
 
@@ -19,6 +22,8 @@ _NUMBER = "(0|[1-9][0-9]{0,8})"
 _RUN = re.compile(f"(?:run_)?{_NUMBER}".encode())
 _ENTRY = re.compile(f"model_{_NUMBER}/subg_{_NUMBER}/(op|input)_{_NUMBER}")
 _EARLY_ENTRY = re.compile(f"{_NUMBER}/{_NUMBER}/(){_NUMBER}")  # onert of early 2023
+_HARMLESS_PATHS = 10_000
+_PATH_BYTES = 1000  # a few times what a group or a range takes, as each path costs a library call
 
 
 @dataclass(frozen=True)
@@ -88,60 +93,55 @@ def parse_entry(path: str) -> Entry | None:
     return Entry(int(match[1]), int(match[2]), "input" if match[3] == "input" else "op", int(match[4]))
 
 
-def list_runs(value: h5py.Group) -> tuple[dict[int, bytes], list[bytes]]:
+def list_runs(value: Node) -> tuple[dict[int, bytes], list[bytes]]:
     """The children of /value: runs by ascending number, and the rest."""
     runs: dict[int, bytes] = {}
     strays = []
-    for name in _children(value.id):
+    for name in value.members:
         match = _RUN.fullmatch(name)
         if not match or runs.setdefault(int(match[1]), name) != name:
             strays.append(name)
     return dict(sorted(runs.items())), strays
 
 
-def read_runs(value: h5py.Group, names: Sequence[bytes]) -> tuple[list[Entry], np.ndarray, list[bytes]]:
+def read_runs(value: Node, names: Sequence[bytes]) -> tuple[list[Entry], np.ndarray, list[bytes]]:
     """The entries of the named runs, their pairs as [runs, entries, 2], and the paths that are no entry."""
     column_of: dict[Entry, int] = {}
     parsed = lru_cache(maxsize=None)(lambda path: parse_entry(path.decode(errors="replace")))
-    rows, strays = [], []
+    rows, strays, visits = [], [], 0
     for run in names:
         row = {}
-        for path, dataset in _datasets(h5py.h5o.open(value.id, run), depth=3):
-            entry = parsed(path)
-            if entry is None:
+        for path, item in _below(value.child(run), depth=3):
+            # Groups that link to one another stand for any number of paths.
+            if (visits := visits + 1) % _HARMLESS_PATHS == 0:
+                limits.require_proportion(
+                    visits, value.structures.end // _PATH_BYTES, "its number of paths", 0
+                )
+            if item is None:
+                continue
+            if (entry := parsed(path)) is None:
                 strays.append(run + b"/" + path)
-            elif (pair := _pair(dataset, run, entry)) is not None:
+            elif (pair := _pair(item, run, entry)) is not None:
                 row[column_of.setdefault(entry, len(column_of))] = pair
         rows.append((np.array(list(row), np.intp), np.array(list(row.values()), np.float32).reshape(-1, 2)))
-    pairs = np.full((len(rows), len(column_of), 2), np.nan, np.float32)
-    for target, (columns, values) in zip(pairs, rows, strict=True):
-        target[columns] = values
-    return list(column_of), pairs, strays
+    return list(column_of), spread(rows, len(column_of)), strays
 
 
-def _children(group: Any) -> list[bytes]:
-    names: list[bytes] = []
-    group.links.iterate(names.append)
-    return names
+def _below(item: Node, depth: int, prefix: bytes = b"") -> Iterator[tuple[bytes, Node | None]]:
+    """Whatever lies `depth` levels down, and None for each group on the way."""
+    is_end = depth == 0 or not item.is_group
+    yield prefix[:-1], item if is_end else None
+    for name in () if is_end else item.members:
+        yield from _below(item.child(name), depth - 1, prefix + name + b"/")
 
 
-def _datasets(item: Any, depth: int, prefix: bytes = b"") -> Iterator[tuple[bytes, Any]]:
-    """Whatever lies `depth` levels down. By name, since `visit` skips an object that is linked twice."""
-    if depth == 0 or not isinstance(item, h5py.h5g.GroupID):
-        yield prefix[:-1], item
-        return
-    for name in _children(item):
-        yield from _datasets(h5py.h5o.open(item, name), depth - 1, prefix + name + b"/")
-
-
-def _pair(dataset: Any, run: bytes, entry: Entry) -> np.ndarray | None:
-    if not isinstance(dataset, h5py.h5d.DatasetID):
+def _pair(item: Node, run: bytes, entry: Entry) -> np.ndarray | None:
+    if not item.is_dataset:
         found = "no dataset"
-    elif dataset.get_type().get_class() != h5py.h5t.FLOAT or dataset.shape not in ((2,), (1, 2), (2, 1)):
-        found = f"{dataset.dtype}{list(dataset.shape or ())}"
+    elif item.id.get_type().get_class() != h5py.h5t.FLOAT or item.id.shape not in ((2,), (1, 2), (2, 1)):
+        found = f"{item.id.dtype}{list(item.id.shape or ())}"
     else:
         pair = np.empty(2, np.float32)
-        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, pair, h5py.h5t.NATIVE_FLOAT)
-        is_placeholder = pair[0] == 0 == pair[1] and h5py.h5a.exists(dataset, PLACEHOLDER.encode())
-        return None if is_placeholder else pair
+        item.read_into(pair, h5py.h5t.NATIVE_FLOAT)
+        return None if pair[0] == 0 == pair[1] and item.has_attribute(PLACEHOLDER.encode()) else pair
     raise DataError(f"{quoted(f'/value/{run.decode()}/{entry}')} is {found}, expected float32[2]: min, max")

@@ -24,6 +24,9 @@ def ranges_facts(ranges: Ranges) -> dict[str, Any]:
         "histograms": ranges.histograms is not None,
         "channel_extremes": ranges.channel_extremes is not None,
         "left_out": dict(zip(("nan", "infinite", "lowest"), left_out, strict=True)),
+        "skipped": [
+            {"record": record, "reason": reason} for record, reason in sorted(ranges.skipped.items())
+        ],
         "tensors": [
             _identity(item.column)
             | {name: value for name, value in vars(item).items() if name != "column"}
@@ -50,6 +53,10 @@ def ranges_lines(facts: dict[str, Any]) -> list[str]:
                 **facts["left_out"]
             )
         )
+    for item in facts["skipped"][:_RECORDS_SHOWN]:
+        lines.append(f"skipped record {item['record']}: {printable(item['reason'])}")
+    if len(facts["skipped"]) > _RECORDS_SHOWN:
+        lines.append(f"skipped {len(facts['skipped']) - _RECORDS_SHOWN} more, which --json lists")
     if facts["without_range"]:
         lines.append("no range for: " + ", ".join(map(_label, facts["without_range"])))
 

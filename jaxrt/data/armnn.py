@@ -12,10 +12,10 @@ from ..errors import DataError, quoted, warn
 from .inputs import Inputs, located
 from .record_files import Row, open_files
 from .sources import Indexed
-from .text import DELIMITERS, FileFinder, excerpt, is_comment, numbered_lines, split_fields
+from .text import DELIMITERS, MOST_HEADINGS, FileFinder, excerpt, is_comment, numbered_lines, split_fields
 
 _NUMBER = re.compile(
-    r"[-+]?\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d\d?)?"
+    r"[-+]?\d{1,20}(?:\.\d{0,40})?(?:[eE][-+]?\d\d?)?"
 )  # A spreadsheet may write 1 as 1.0 or 1E+00.
 _COLUMN_WORDS = ("pass", "bind", "path|file")
 _LINES_TO_TELL = 20
@@ -88,7 +88,7 @@ def _position(binding: int, inputs: Inputs) -> int:
 
 
 def _entries(name: str, text: str, finder: FileFinder) -> Iterator[_Entry]:
-    columns, heading, has_begun = None, None, False
+    columns, heading, has_begun, passed = None, None, False, 0
     for number, line in numbered_lines(text):
         fields, place = _fields(line), f"{name}, line {number}"
         if is_comment(line) or fields == heading:
@@ -100,6 +100,8 @@ def _entries(name: str, text: str, finder: FileFinder) -> Iterator[_Entry]:
             yield entry
         elif named := _named_columns(fields):
             columns, heading = named, fields
+        elif (passed := passed + 1) > MOST_HEADINGS:
+            raise DataError(f"{place}: no row so far has a pass id, a binding id and the path of a text file")
         else:
             warn(f"{place}: {excerpt(line)} has no ids, and is taken as a heading")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import h5py
 
+from .. import mixups
 from ..circle.reader import dialect_of
 from ..errors import DataError, quoted
 from .armnn import looks_like_csv, open_csv
@@ -17,9 +18,10 @@ from .inputs import IMAGE_OPTIONS, Inputs, located
 from .lists import open_list
 from .numpy_files import NPY_MAGIC, ZIP_MAGIC, open_numpy
 from .random_data import open_random
+from .reading import naming_mixups
 from .record_files import open_files
 from .sources import Source
-from .text import decode_text
+from .text import decode_text, read_text
 
 _FOLDER_FORMATS = ("directory", "numpy", "images")
 _BY_SUFFIX = {".h5": "hdf5", ".hdf5": "hdf5", ".npy": "numpy", ".npz": "numpy", ".bin": "raw", ".raw": "raw"}
@@ -47,7 +49,7 @@ def open_source(data: Any, inputs: Inputs) -> tuple[Source, str]:
 
 def identify(path: Path, format: str | None) -> tuple[str, str]:
     """The form (a format, `folder` or `raw`), and the text of a list or CSV, which a pipe gives only once."""
-    with located(quoted(path)):
+    with located(quoted(path)), naming_mixups(path, mixups.RECORDS):
         path.stat()
         if path.is_dir():
             if format not in (None, *_FOLDER_FORMATS):
@@ -59,11 +61,20 @@ def identify(path: Path, format: str | None) -> tuple[str, str]:
             raise DataError("it is text, not HDF5. For a list of files, choose the format list")
         format = format or (_binary_format(path) if path.is_file() else None)
         if format not in (None, "list", "csv"):
+            if not path.is_file():
+                raise DataError(f"it is a pipe or a device, but the format {format} needs a regular file")
             return format or "", ""
-        text = decode_text(path.read_bytes())
+        text = read_text(path)
         if text is None:
             raise DataError(f"it is not text, as {'a list or CSV' if format else 'data from a pipe'} must be")
+        if mixup := _text_mixup(path, text):
+            raise DataError(mixup)
     return format or ("csv" if looks_like_csv(text) else "list"), text
+
+
+def _text_mixup(path: Path, text: str) -> str | None:
+    """A list that begins like a Git LFS pointer or a web page is one."""
+    return mixups.explain(path, mixups.RECORDS) if text.lstrip().startswith(("version ", "<")) else None
 
 
 def _is_text(path: Path) -> bool:
@@ -78,8 +89,6 @@ def _binary_format(path: Path) -> str | None:
         return "numpy"
     if h5py.is_hdf5(path):
         return "hdf5"
-    if head.startswith(b"version https://git-lfs"):
-        raise DataError("it is a Git LFS pointer, not the data: run `git lfs pull`")
     if dialect_of(head) and path.suffix.lower() not in _BY_SUFFIX:
         raise DataError("it is a model, not input records")
     format = "images" if is_image(path.name) else _BY_SUFFIX.get(path.suffix.lower())

@@ -32,8 +32,9 @@ _ATTEMPTS = 4
 
 
 class Shortcut:
-    def __init__(self, memory: mmap.mmap, names: Sequence[bytes]) -> None:
-        self._memory = memory
+    def __init__(self, memory: mmap.mmap, names: Sequence[bytes], start: int, end: int) -> None:
+        """Values may lie from `start` to before `end`."""
+        self._memory, self._start, self._end = memory, start, end
         self._names = [name + b"\0" for name in names]
         self._node = b"SNOD\1\0" + len(names).to_bytes(2, "little")
         # For each input, the header's bytes before and after the address of the values.
@@ -66,6 +67,8 @@ class Shortcut:
                 if memory[start:middle] != before or memory[middle + 8 : middle + 8 + len(after)] != after:
                     return False
                 offset = _PAIR.unpack_from(memory, middle)[0]
+                if not self._start <= offset <= self._end - target.nbytes:
+                    return False
                 target[...] = np.ndarray(target.shape, target.dtype, memory, offset)
                 self._mapped += target.nbytes + 2048
         except _NOT_AS_EXPECTED:

@@ -1,5 +1,6 @@
 """An image file as one record. Size, channels and their place come from the model's input."""
 
+import math
 import os
 from typing import Any
 
@@ -50,9 +51,12 @@ def _decode(path: str, channels: int, inputs: Inputs) -> Any:
         raise UnsupportedError("reading images needs Pillow: pip install pillow") from None
     try:
         with Image.open(path, formats=_DECODERS) as stored:
+            stored.verify()  # Decoding passes over a PNG's checksums.
+        with Image.open(path, formats=_DECODERS) as stored:
             if stored.format != "MPO" and getattr(stored, "is_animated", False):
                 inputs.warn_once("only the first frame of an image with several is read")
-            image = ImageOps.exif_transpose(stored) or stored
+            ImageOps.exif_transpose(stored, in_place=True)
+            image: Any = stored
             # Pillow's own conversion would clip these at 255.
             if image.mode.startswith("I;16") or (image.mode == "I" and stored.format in ("PNG", "PPM")):
                 inputs.warn_once("16-bit images are scaled to 8 bits; save them as .npy to keep their depth")
@@ -62,8 +66,10 @@ def _decode(path: str, channels: int, inputs: Inputs) -> Any:
             if "transparency" in image.info:
                 image = image.convert("RGBA")
             return image.convert(_MODES[channels])
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise DataError(f"it cannot be read as an image ({printable(str(error))})") from error
+    except DataError:
+        raise
+    except Exception as error:  # Pillow's decoders have no list of what they raise for a damaged file.
+        raise DataError(f"it cannot be read as an image ({printable(str(error))[:300]})") from error
 
 
 def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
@@ -74,6 +80,8 @@ def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
     height, width = rows if height == -1 else height, columns if width == -1 else width
     if rows < height or columns < width:
         raise DataError(f"--resize makes it {rows}x{columns}, smaller than the model's {height}x{width}")
+    if rows * columns > max(Image.MAX_IMAGE_PIXELS or math.inf, image.height * image.width):
+        raise DataError(f"it is {image.height}x{image.width}, and resizing would make it {rows}x{columns}")
     image = image.resize((columns, rows), Image.Resampling[options.interpolation.upper()])
     top, left = round((rows - height) / 2), round((columns - width) / 2)
     return image.crop((left, top, left + width, top + height))

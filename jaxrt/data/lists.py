@@ -1,6 +1,7 @@
 """ONE's list file: a line is a record, and names a file for each input or one file for all."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +9,16 @@ from ..errors import DataError, quoted, warn
 from .inputs import Inputs, located
 from .record_files import Row, open_files
 from .sources import Indexed
-from .text import DELIMITERS, FileFinder, excerpt, is_comment, numbered_lines, split_fields, unquoted
+from .text import (
+    DELIMITERS,
+    MOST_HEADINGS,
+    FileFinder,
+    excerpt,
+    is_comment,
+    numbered_lines,
+    split_fields,
+    unquoted,
+)
 
 _WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
 _PATH_SIGN = re.compile(r"[/\\]\w|\w\.[A-Za-z]")
@@ -45,6 +55,7 @@ def read_list(
     name, lines = quoted(path), list(numbered_lines(text))
     has_paths = any(_PATH_SIGN.search(line) for _, line in lines)
     rows: list[Row] = []
+    headings = 0
     for number, line in lines:
         place = f"{name}, line {number}"
         with located(place):
@@ -55,7 +66,9 @@ def read_list(
                 order = named
             elif is_comment(line):
                 continue
-            elif rows or not _is_heading(line, has_paths, finder):
+            elif (
+                rows or (headings := headings + 1) > MOST_HEADINGS or not _is_heading(line, has_paths, finder)
+            ):
                 error = finder.missing(_first_missing(line, finder, count))
                 if bad is None:
                     raise error
@@ -102,20 +115,27 @@ def _find_files(line: str, finder: FileFinder, count: int | None) -> tuple[str, 
                 return paths
             wrong_count = wrong_count or paths
     words = line.strip().split(" ")
-    ways = list(_groupings(words, finder)) if len(words) <= _MOST_WORDS else []
+    ways = _groupings(words, finder) if len(words) <= _MOST_WORDS else []
     fitting = [way for way in ways if len(way) == count] or ways
     if len(fitting) > 1:
         raise DataError("it can be split into file names in several ways: put each name in double quotes")
     return fitting[0] if fitting else wrong_count
 
 
-def _groupings(words: list[str], finder: FileFinder) -> Iterator[tuple[str, ...]]:
-    """Every way to join the words into files that exist, for names with spaces and no quotes."""
-    if not words:
-        yield ()
+def _groupings(words: list[str], finder: FileFinder) -> list[tuple[str, ...]]:
+    """Ways to join the words into files that exist, for names with spaces and no quotes.
+
+    Two for each number of files are enough to show a doubt; all of them could be billions.
+    """
+    ways_to: list[list[tuple[str, ...]]] = [[()]]  # by the number of words used up
     for end in range(1, len(words) + 1):
-        if words[end - 1] and (path := finder.find(unquoted(" ".join(words[:end])))):
-            yield from ((path, *rest) for rest in _groupings(words[end:], finder))
+        by_length: dict[int, list[tuple[str, ...]]] = defaultdict(list)
+        for start, ways in enumerate(ways_to):
+            if ways and words[end - 1] and (path := finder.find(unquoted(" ".join(words[start:end])))):
+                for way in ways:
+                    by_length[len(way)].append((*way, path))
+        ways_to.append([way for alike in by_length.values() for way in alike[:2]])
+    return ways_to[-1]
 
 
 def _first_missing(line: str, finder: FileFinder, count: int | None) -> str:

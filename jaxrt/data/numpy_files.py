@@ -9,22 +9,25 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from .. import limits, mixups
 from ..errors import DataError, printable, quoted
 from ..files import PathLike, check_inputs
 from .arrays import item_layouts, open_stacked, slice_records
 from .inputs import Inputs, Record, located
+from .reading import naming_mixups, open_regular, within_limits
 from .sources import Indexed, Read, Source, aligned_empty
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (*mixups.ZIP_DAMAGE, zlib.error)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without any bound
 _LONGEST_HEADER = 1 << 16
+_MOST_AXES = 62  # NumPy has 64, and a record may get two more
 
 
 def open_numpy(path: PathLike, inputs: Inputs) -> Source:
@@ -86,20 +89,36 @@ def read_npz(path: PathLike, inputs: Inputs) -> list[np.ndarray]:
 @contextmanager
 def _open_arrays(path: PathLike, inputs: Inputs) -> Iterator[list[Any]]:
     with ExitStack() as stack:
-        file = stack.enter_context(open(path, "rb"))
-        if file.peek(4).startswith(ZIP_MAGIC):
-            with _reading():
-                archive = stack.enter_context(zipfile.ZipFile(file))
-                members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-                if inputs.tensors and not members:
-                    raise DataError("it is a zip archive with no .npy array in it; unpack it first")
-                chosen = [members[key] for key in inputs.keys_in_order(members)]
-                arrays = [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
-        elif len(inputs.tensors) != 1:
-            raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
-        else:
-            arrays = [_StoredArray(file, os.fstat(file.fileno()).st_size, path)]
+        with naming_mixups(path, mixups.RECORDS):
+            file = stack.enter_context(open_regular(path))
+            size = os.fstat(file.fileno()).st_size
+            if file.peek(4).startswith(ZIP_MAGIC):
+                arrays = _open_members(file, size, inputs, stack)
+            elif len(inputs.tensors) != 1:
+                raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
+            else:
+                arrays = [_StoredArray(file, size, path)]
         yield arrays
+
+
+def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
+    with _reading():
+        archive = stack.enter_context(zipfile.ZipFile(file))
+    members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    if inputs.tensors and not members:
+        raise DataError("it is a zip archive with no .npy array in it; unpack it first")
+    chosen = [members[key] for key in inputs.keys_in_order(members)]
+    for member in chosen:
+        if member.compress_type not in _METHODS:
+            raise DataError(
+                f"{quoted(member.filename)} in it is packed with method {member.compress_type}, expected "
+                "deflate. Save it with numpy.savez or numpy.savez_compressed"
+            )
+    # Members are read a batch at a time, so their size alone is no reason to refuse them.
+    with within_limits():
+        limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
+    with _reading():
+        return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
 
 
 @contextmanager
@@ -112,7 +131,13 @@ def _reading() -> Iterator[None]:
 
 @lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
 def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    return read(io.BytesIO(header))
+    try:
+        shape, is_fortran, dtype = read(io.BytesIO(header))
+    except Exception as error:  # It is Python text, and Python's parser fails in any number of ways.
+        raise ValueError(f"its header is garbled: {str(error)[:200]}") from None
+    if len(shape) > _MOST_AXES or not all(type(length) is int and length >= 0 for length in shape):
+        raise ValueError(f"its shape is {str(shape)[:200]}")
+    return shape, is_fortran, dtype
 
 
 class _StoredArray:
@@ -120,7 +145,9 @@ class _StoredArray:
 
     def __init__(self, file: IO[bytes], size: int, path: PathLike | None = None) -> None:
         with _reading():
-            is_first = npy.read_magic(file)[0] == 1
+            if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+                raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
+            is_first = version[0] == 1
             length = file.read(2 if is_first else 4)
             header = length + file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
             read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
@@ -130,18 +157,29 @@ class _StoredArray:
                 "it holds pickled Python objects, which are never loaded. Save plain arrays; "
                 "records of different shapes can go in a folder, one file each"
             )
+        if self.dtype.kind not in "biufc":
+            raise DataError(
+                f"it holds values of type {printable(str(self.dtype))[:200]}, which are not numbers"
+            )
         self._file, self._offset = file, file.tell()
         found, expected = size - self._offset, math.prod(self.shape) * self.dtype.itemsize
-        if found != expected or min(self.shape, default=0) < 0:
+        if found != expected:
             cause = "it is cut short" if found < expected else "save one array a file, with one numpy.save"
             raise DataError(
                 f"it has {found} bytes of values, but {list(self.shape)} needs {expected}: {cause}"
             )
+        if not expected:  # Otherwise the size of the file bounds the shape.
+            with within_limits():
+                limits.require(
+                    "count", math.prod(filter(None, self.shape)), "the product of its lengths but 0"
+                )
         # In Fortran order a record is spread over the whole file.
         self._whole: np.ndarray | None = None
         if is_fortran and path is not None and expected:
             self._whole = np.memmap(path, self.dtype, "r", self._offset, self.shape, "F")
         elif is_fortran:
+            with within_limits():
+                limits.require("archive_bytes", expected, "the size of its array in Fortran order")
             self._whole = self._read(0, self.shape[::-1]).T
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:

@@ -15,7 +15,7 @@ from .shapes import Shape
 
 def from_bytes(raw: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """One record of one input. A quantized input takes its own type, or float32 to be quantized."""
-    type, shape = _meaning(raw.size, tensor, inputs)
+    type, shape = raw_meaning(raw.size, tensor, inputs)
     if type is TensorType.BOOL:
         type = TensorType.UINT8  # So that a byte other than 0 and 1 is noticed.
     return inputs.convert_one(decode(raw, type, shape, None), tensor)
@@ -45,7 +45,8 @@ def _byte_size(type: TensorType, shape: Shape) -> int:
     return type.byte_size(math.prod(map(abs, shape))) or 0
 
 
-def _meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
+def raw_meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
+    """The type and shape of a record of so many bytes."""
     declared = tuple(map(abs, tensor.shape))
     may_be_pixels = inputs.options.scale is not None and (tensor.type.is_float or len(inputs.tensors) == 1)
     if may_be_pixels and size == math.prod(declared):

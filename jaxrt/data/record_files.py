@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from .. import mixups
 from ..errors import DataError, quoted
 from ..files import check_inputs
 from ..graph import Tensor
@@ -17,6 +18,7 @@ from .images import is_image, read_image
 from .inputs import IMAGE_OPTIONS, Inputs, Record, error_at
 from .numpy_files import NPY_MAGIC, parse_npy, read_npz
 from .raw import from_bytes, from_joined_bytes
+from .reading import content_of
 from .sources import Indexed, Read
 from .text import decode_text
 from .text_tensors import from_text
@@ -27,6 +29,7 @@ Row = tuple[str, tuple[str, ...]]
 Result = TypeVar("Result")
 
 _MOST_THREADS = 8
+_MOST_VALUE_BYTES, _SPARE_BYTES = 128, 1 << 20  # generous even for text with headings
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 # No real float tensor is made of just these bytes, and "0.5 " is as long as a float32.
 _NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
@@ -83,18 +86,20 @@ def _named(path: str, read: Callable[..., Result], *arguments: object) -> Result
     try:
         return read(path, *arguments)
     except (DataError, OSError) as error:
-        raise error_at(quoted(path), error) from error
+        mixup = mixups.explain(path, mixups.RECORDS)  # Only a guess: raw values can begin like anything.
+        raise error_at(quoted(path), DataError(f"{mixup} ({error})") if mixup else error) from error
 
 
-def _content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+def _content(path: str, tensors: Sequence[Tensor]) -> bytes:
+    is_fixed = not any(-1 in tensor.signature for tensor in tensors)
+    most_bytes = _SPARE_BYTES + _MOST_VALUE_BYTES * sum(tensor.size for tensor in tensors)
+    return content_of(path, most_bytes if is_fixed else None)
 
 
 def _read_joined(path: str, inputs: Inputs) -> Record:
     if path.lower().endswith(".npz"):
         return tuple(map(inputs.convert_one, read_npz(path, inputs), inputs.tensors))
-    content = _content(path)
+    content = _content(path, inputs.tensors)
     if content.startswith(NPY_MAGIC) or is_image(path):
         raise DataError(f"it holds one input, but {inputs.takes}. Use a list file that names a file for each")
     return from_joined_bytes(np.frombuffer(content, np.uint8), inputs)
@@ -103,7 +108,7 @@ def _read_joined(path: str, inputs: Inputs) -> Record:
 def _read_input(path: str, tensor: Tensor, inputs: Inputs, as_text: bool) -> np.ndarray:
     if is_image(path):
         return read_image(path, tensor, inputs)
-    content = _content(path)
+    content = _content(path, [tensor])
     if content.startswith(NPY_MAGIC):
         return inputs.convert_one(parse_npy(content), tensor)
     if as_text or path.lower().endswith(TEXT_SUFFIXES) or _is_numeric_text(content, tensor):

@@ -7,8 +7,12 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
+from .. import limits
 from ..errors import DataError, quoted, warn
+from ..files import PathLike
+from .reading import within_limits
 
 DELIMITERS = ",;\t|"
 # Editors and web pages leave these behind: odd spaces, marks of no width, DOS's end of file.
@@ -18,6 +22,28 @@ _COMMENT = re.compile(
     r"\s*#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])"
 )  # Not a spreadsheet's #N/A, #REF! or ####.
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+_BLOCK_BYTES = 1 << 20
+MOST_HEADINGS = 20  # A file with more is some other text, and should not get a warning for every line.
+
+
+def read_text(path: PathLike) -> str | None:
+    """A file or a pipe; None if it is not text. A device or a huge binary file is not read to its end."""
+    with open(path, "rb") as file:
+        return text_of(file)
+
+
+def text_of(file: BinaryIO) -> str | None:
+    blocks: list[bytes] = []
+    lines = 0
+    while block := file.read(_BLOCK_BYTES):
+        if not blocks and _CONTROL.search(block.decode(json.detect_encoding(block), "replace")):
+            return None
+        blocks.append(block)
+        lines += block.count(b"\n")
+        with within_limits():
+            limits.require("count", lines, "its number of lines")
+            limits.require("archive_bytes", _BLOCK_BYTES * (len(blocks) - 1), "its size")
+    return decode_text(b"".join(blocks))
 
 
 def decode_text(content: bytes) -> str | None:
@@ -88,6 +114,10 @@ class FileFinder:
         return None
 
     def missing(self, name: str) -> DataError:
+        for folder in (self._working_directory, self._folder or self._working_directory):
+            if name and os.path.exists(path := os.path.join(folder, name)):
+                kind = "a folder" if os.path.isdir(path) else "a pipe or a device"
+                return DataError(f"{excerpt(name)} is {kind}, expected a regular file")
         message = f"there is no file {excerpt(name)}"
         if re.match(r"[A-Za-z]:[\\/]", name):
             return DataError(f"{message}. It is a Windows path: write it relative to the list instead")

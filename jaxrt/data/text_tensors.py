@@ -8,11 +8,11 @@ from ..errors import DataError, quoted
 from ..graph import Tensor
 from .inputs import Inputs
 from .raw import shape_for_count
-from .text import excerpt, is_comment, numbered_lines
+from .text import MOST_HEADINGS, excerpt, is_comment, numbered_lines
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;|[]\"'\ufeff\u200b\x1a", " ") | {"\u2212": "-"})
 _EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
-_COMMA_IN_NUMBER = re.compile(r"[^\s;|\"']*\d,\d[^\s;|\"']*")
+_COMMA_IN_NUMBER = re.compile(r"(?<![^\s;|\"'])[^\s;|\"']*\d,\d[^\s;|\"']*")
 # Signs that a comma between digits is not what separates the values.
 _OTHER_SEPARATOR = re.compile(
     r'''[;|]|[\d.]\s+[-+.\d]|"[-+]?[\d.]+(?:,\d{3})*,\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"'''
@@ -24,7 +24,9 @@ _LONE_DECIMAL = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
 def from_text(text: str, path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """One record of one input, in row-major order. The numbers are real values for a quantized input."""
     lines = [(number, line) for number, line in numbered_lines(text) if not is_comment(line)]
-    while len(lines) > 1 and _is_heading(lines[0][1]):
+    for _ in range(MOST_HEADINGS):
+        if len(lines) < 2 or not _is_heading(lines[0][1]):
+            break
         number, line = lines.pop(0)
         inputs.warn_once(f"{quoted(path)}, line {number}: {excerpt(line)} is taken as a heading", "heading")
     is_whole = tensor.type.is_integer and not tensor.is_quantized

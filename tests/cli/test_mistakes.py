@@ -44,7 +44,7 @@ def inside(prepared, monkeypatch):
         ("quantize recorded.circle -o out --method mse", 1, "from data or saved ranges"),
         ("quantize m.circle --ranges all.h5 --limit 2 -o out", 1, "only to calibration data"),
         ("run m.circle --data x.npy --seed 3 -o out", 1, "--seed does not apply"),
-        ("run m.circle --data recorded.circle -o out", 1, "it is a model"),
+        ("run m.circle --data recorded.circle -o out", 1, "it is a Circle model, not input records"),
         ("record-minmax --input_model m.circle --input_data list.txt --output_model out", 255, "format list"),
     ],
 )

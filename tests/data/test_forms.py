@@ -114,7 +114,7 @@ def test_random_data_is_seeded_and_warns(model_of, read):
         ("absent.h5", None, {}, "'absent.h5': No such file"),
         ("x.h5", b"junk", {}, "cannot be read as HDF5"),
         ("x.h5", b"version https://git-lfs.github.com/spec/v1\n", {}, "git lfs pull"),
-        ("x.pkl", b"\x80\x04\x95\x01\x00", {}, "none of HDF5"),
+        ("x.pkl", b"\x80\x04\x95\x01\x00", {}, "it is a pickle"),
         ("x.txt", b"", {}, "holds no records"),
         ("x.txt", b"a.bin", {"format": "hdf5"}, "text, not HDF5"),
         ("x.txt", b"a.bin", {"format": "directory"}, "not a folder"),

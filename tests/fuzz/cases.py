@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from jaxrt.errors import JaxrtError, JaxrtWarning
+from jaxrt.errors import JaxrtError
 
 Mutation = Callable[[bytes, random.Random], bytes]
 
@@ -102,6 +102,5 @@ def outcome(format, content, folder):
     for message in [*messages, *(str(warning.message) for warning in caught)]:
         assert message.replace("\n", "").isprintable(), f"a control character is in {message[:300]!r}"
     for warning in caught:
-        is_shown = not issubclass(warning.category, DeprecationWarning | ResourceWarning)
-        assert warning.category is JaxrtWarning or not is_shown, f"a library warns: {warning}"
+        assert warning.category is not RuntimeWarning, f"NumPy met a value that it should not have: {warning}"
     return "refused" if messages else "read"

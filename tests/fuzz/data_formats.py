@@ -79,6 +79,8 @@ def hdf5_seeds(_folder):
         {"raw": True, "count": 9},
         {"count": 2, **packed},
         {"count": 2, "compression": "lzf", "fletcher32": True},
+        {"count": 1, "scaleoffset": 0},
+        {"count": 1, "fletcher32": True, "chunks": True, "track_order": True},
         {"libver": "latest", "count": 9},
         {"libver": "latest", "count": 2, **packed},
     ]
@@ -153,6 +155,7 @@ def minmax_seeds(folder):
         histograms=(Histogram(np.int32([-8100, 0, 8100]), np.int64([3, 1, 4])),) * width,
         channel_extremes=(Channels(*np.float32([[-1, 0], [1, 2]]), *np.int64([[0, 1], [1, 0]])),) * width,
         total_records=4,
+        skipped={2: "it is cut short"},
     )
     pairs = {f"model_0/subg_0/{name}": (-1, 2) for name in ("input_0", "op_0", "op_1")}
     seeds = []
