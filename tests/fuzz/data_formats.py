@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import click
 import h5py
@@ -25,6 +26,7 @@ from jaxrt.calibration.estimators import Estimator
 from jaxrt.calibration.histograms import Histogram
 from jaxrt.cli.ranges_info import ranges_facts, ranges_lines
 from jaxrt.cli.upstream import one_quantize
+from jaxrt.data import hdf5
 from jaxrt.data.records import open_records
 from jaxrt.quantization.settings import read_config
 
@@ -39,15 +41,37 @@ def _model(*inputs):
     return b.model(*(b.input(shape, dtype, name) for name, shape, dtype in inputs))
 
 
-def _records(path, *inputs, **options):
-    model = _model(*inputs)
+def _records(path, *inputs, into=None, **options):
+    model, found = _model(*inputs), [] if into is None else into
     for record in open_records(path, model, DataOptions(**options)):
         for array, tensor in zip(record, model.inputs, strict=True):
             assert array.dtype == tensor.dtype and tensor.accepts_shape(array.shape)
+        found.append([array.tobytes() for array in record])
 
 
-def _two_inputs(path):
-    _records(path, ("a", (1, -1, 3), "f4"), ("b", (1, 2), "i8"))
+def _two_inputs(path, into=None):
+    _records(path, ("a", (1, -1, 3), "f4"), ("b", (1, 2), "i8"), into=into)
+
+
+def _hdf5(path):
+    """Our own copying and unpacking must give the library's numbers, wherever that gives any."""
+    quick, slow, failure = [], [], None
+    try:
+        _two_inputs(path, quick)
+    except DataError as error:
+        failure = error
+    with suppress(DataError), mock.patch.object(hdf5, "_map", return_value=None):  # so no shortcut
+        if quick:
+            _two_inputs(path, slow)
+    assert quick[: len(slow)] == slow
+    if slow and h5py.is_hdf5(path):
+        with h5py.File(path) as file, np.errstate(all="ignore"):
+            for r, record in enumerate(slow):
+                for i, dtype in enumerate(("f4", "i8")):
+                    stored = file[f"value/{r}/{i}"][()]
+                    assert record[i] in (stored.tobytes(), stored.real.astype(dtype).tobytes())
+    if failure:
+        raise failure
 
 
 def _one_or_two_inputs(path):
@@ -233,7 +257,7 @@ def _ini(path):
 
 
 FORMATS = [
-    Format("hdf5", ".h5", hdf5_seeds, _two_inputs, hdf5_mutations.MUTATIONS, share=2),
+    Format("hdf5", ".h5", hdf5_seeds, _hdf5, hdf5_mutations.MUTATIONS, share=2),
     Format("minmax-hdf5", ".h5", minmax_seeds, _ranges, hdf5_mutations.MUTATIONS, share=1.5),
     Format("minmax-bin", ".bin", _dump_seeds, _ranges, share=0.5),
     Format("numpy", ".npy", _numpy_seeds, _one_or_two_inputs, [change_npy, change_archive]),

@@ -6,7 +6,6 @@ from fuzz.cases import formats
 from fuzz.watchdog import run_cases
 
 
-@pytest.mark.xfail(reason="not every reader is hardened yet")
 @pytest.mark.parametrize("total", [400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_a_damaged_file_ends_in_a_result_or_one_error(total):
     known = formats()

@@ -1,7 +1,7 @@
 """jaxrt circle-interpreter"""
 
+import os
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import DataError, UnsupportedError, printable, quoted
@@ -53,12 +53,14 @@ def _read_input(path: str, tensor: "Tensor") -> "np.ndarray":
     if needed is None:
         raise UnsupportedError(f"input {tensor.describe()} has a type that jaxrt cannot run")
     try:
-        raw = np.frombuffer(Path(path).read_bytes(), np.uint8)
+        with open(path, "rb") as file:  # It may be a device, which never ends.
+            raw = np.frombuffer(file.read(needed + 1), np.uint8)
+            size = max(raw.size, os.fstat(file.fileno()).st_size)
     except OSError as error:
         raise DataError(f'Cannot open file "{printable(path)}". {error.strerror}.') from error
     if raw.size != needed:
         raise DataError(
-            f'Input tensor size mismatches with "{printable(path)}". It has {raw.size} bytes, and input '
+            f'Input tensor size mismatches with "{printable(path)}". It has {size} bytes, and input '
             f"{tensor.describe()} takes {needed}."
         )
     if tensor.dtype == bool:
