@@ -71,7 +71,7 @@ def read_table(group: Node) -> tuple[Ranges, int]:
             "Upgrade jaxrt."
         )
     require(isinstance(facts.get("fingerprint"), bytes), "its fingerprint is no text")
-    tables = {
+    tables: dict[str, Any] = {
         name: read_typed(group, name, dtype, 1 if name == "records" else 2) for name, dtype in _TABLES.items()
     }
     columns, counts = _read_columns(group), read_typed(group, "operator_counts", np.int64).tolist()

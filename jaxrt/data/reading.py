@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from io import BufferedReader
 
 from .. import limits, mixups
@@ -53,15 +53,6 @@ def naming_mixups(path: PathLike, expected: str) -> Iterator[None]:
     try:
         yield
     except (DataError, IsADirectoryError) as error:
-        if mixup := _explain(path, expected):
+        if mixup := mixups.explain(path, expected):
             raise DataError(mixup) from error
         raise
-
-
-def _explain(path: PathLike, expected: str) -> str | None:
-    """`mixups.explain` would hand a damaged HDF5 file to the library unchecked."""
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return mixups.explain_file(file, expected)
-    return mixups.explain(path, expected)
