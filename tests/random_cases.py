@@ -134,7 +134,9 @@ def check(draw, cases, *, batched=True, tolerance=1e-5):
 
 def _lower_gradient(model, record):
     """Under a caller's jit and grad, with x64 off outside the model, is where type errors surface."""
-    floats = {n: value for n, value in enumerate(record) if value.dtype == np.float32}
+    refused = {op.inputs[0] for op in model.graph.operators if op.kind == "BITCAST"}
+    inputs = zip(record, model.inputs, strict=True)
+    floats = {n: x for n, (x, t) in enumerate(inputs) if x.dtype == np.float32 and t.index not in refused}
 
     def total(floats):
         outputs = model(*(floats.get(n, value) for n, value in enumerate(record)))

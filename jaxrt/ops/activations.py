@@ -69,4 +69,6 @@ def log_softmax(x: Array) -> Array:
 
 def _below_peak(x: Array) -> Array:
     """XLA's maximum of a long row with a NaN is arbitrary, but the sum that follows makes that row NaN."""
-    return x - lax.stop_gradient(x).max(-1, keepdims=True, initial=-math.inf)
+    peak = lax.stop_gradient(x).max(-1, keepdims=True, initial=-math.inf)
+    # A row that is masked whole gives NaN, which PyTorch's attention then discards; so must its gradient be.
+    return jnp.where(peak == -math.inf, lax.stop_gradient(x), x) - peak

@@ -5,6 +5,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .derivatives import flat_where_singular
 from .registry import Require, operator
 
 
@@ -15,6 +16,8 @@ def add(a: Array, b: Array) -> Array:
 
 @operator("ADD_N")
 def add_n(*terms: Array) -> Array:
+    if len({term.shape for term in terms}) > 1:
+        raise ValueError("its inputs must have one shape")
     return reduce(jnp.add, terms)
 
 
@@ -31,7 +34,7 @@ def mul(a: Array, b: Array) -> Array:
 @operator("DIV", weights=(0, 1))
 def div(a: Array, b: Array, *, require: Require) -> Array:
     if not _is_integer(a):
-        return exact_quotient(a, b)
+        return flat_where_singular(exact_quotient)(a, b)
     require(b != 0, "division by zero")
     return lax.div(*jnp.broadcast_arrays(a, b))
 
@@ -67,7 +70,7 @@ def floor_mod(a: Array, b: Array, *, require: Require) -> Array:
 def power(base: Array, exponent: Array, *, require: Require) -> Array:
     if _is_integer(base):
         require(exponent >= 0, "an integer is raised to a negative power")
-    return jnp.power(base, exponent)
+    return flat_where_singular(jnp.power)(base, exponent)
 
 
 @operator("SQUARED_DIFFERENCE")
@@ -87,7 +90,7 @@ def minimum(a: Array, b: Array) -> Array:
 
 @operator("ATAN2")
 def atan2(y: Array, x: Array) -> Array:
-    return jnp.arctan2(y, x)
+    return flat_where_singular(jnp.arctan2)(y, x)
 
 
 @operator("BITWISE_XOR")

@@ -5,14 +5,20 @@ from contextlib import suppress
 from ..errors import ModelError, UnsupportedError
 from ..graph import Usage
 from .binding import Call, plain_call
+from .checks import check_inputs
 from .node import Node
 from .quantized.forms import EXACT, NoIntegerForm
 from .quantized.via_float import is_real, via_float
+from .refusals import with_refusals
 from .registry import Kernel, kernel_of
 
 
 def bind(node: Node) -> Call:
     """An UnsupportedError's message completes the operator's label in a list: "ADD on string tensors"."""
+    return with_refusals(node, _form(node))
+
+
+def _form(node: Node) -> Call:
     label = node.operator.label
     kernel = kernel_of(node.operator)
     if kernel is None:
@@ -23,6 +29,7 @@ def bind(node: Node) -> Call:
             raise UnsupportedError(f"on {tensor.type} tensors")
         if tensor.compression:
             raise UnsupportedError("on compressed tensors")
+    check_inputs(kernel, node)
 
     real = sorted(filter(is_real, tensors), key=lambda tensor: tensor.usage is Usage.CONSTANT)
     # ONE's quantizer leaves no float on either side of a CAST, so this one is meant for the stored integers.

@@ -1,7 +1,7 @@
 """Gathers and scatters.
 
-An index out of range is refused. Under a caller's own jit nothing can be raised, so it is never clamped
-or wrapped: a gather of floats gives NaN for it, and a scatter drops it.
+An index out of range is refused. Until that can be raised it is never clamped or wrapped: a gather of
+floats gives NaN for it, and a scatter drops it.
 """
 
 import math
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .checks import check_size
 from .operands import as_indices, indices_below, one_axis, one_size, sizes
 from .registry import Require, operator
 
@@ -62,6 +63,8 @@ def sparse_to_dense(
     """Of several values for one place the last stays, which XLA's own scatter does not promise."""
     dense = sizes(shape)
     count = math.prod(indices.shape[:1])
+    if values.shape not in ((), (count,)):
+        raise ValueError(f"it has {count} indices, so its values must be a scalar or as many")
     places = _coordinates(indices.reshape(count, len(dense)), dense, require)
     numbers = np.arange(1, count + 1, dtype=np.int32)
     chosen = jnp.zeros(dense, np.int32).at[places].max(numbers, mode="drop", wrap_negative_indices=False)
@@ -71,7 +74,8 @@ def sparse_to_dense(
 @operator("ONE_HOT", host=(1,))
 def one_hot(indices: Array, depth: np.ndarray, on: Array, off: Array, *, axis: int = 0) -> Array:
     """By definition, an index out of range turns nothing on."""
-    hot = as_indices(indices)[..., None] == np.arange(one_size(depth), dtype=np.int32)
+    check_size((*indices.shape, one_size(depth)), np.int32, "its result")
+    hot = as_indices(indices)[..., None] == jnp.arange(one_size(depth), dtype=np.int32)
     return jnp.where(jnp.moveaxis(hot, -1, axis), on.reshape(()), off.reshape(()))
 
 

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..errors import ModelError
+from .node import Node
 from .operands import as_indices, axis_set, integers, one_axis, sizes
 from .registry import Require, operator
 
@@ -31,13 +33,21 @@ def pack(*parts: Array, axis: int = 0) -> Array:
 
 
 @operator("UNPACK")
-def unpack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+def unpack(x: Array, *, axis: int = 0, node: Node) -> tuple[Array, ...]:
+    _check_parts(x.shape[one_axis(axis, x.ndim)], node)
     return jnp.unstack(x, axis=axis)
 
 
 @operator("SPLIT", host=(0,))
-def split(axis: np.ndarray, x: Array, *, num_splits: int = 0) -> list[Array]:
+def split(axis: np.ndarray, x: Array, *, num_splits: int = 0, node: Node) -> list[Array]:
+    _check_parts(num_splits, node)
     return jnp.split(x, num_splits, one_axis(axis, x.ndim))
+
+
+def _check_parts(count: int, node: Node) -> None:
+    """Before they are traced one by one, which a damaged count would make endless."""
+    if count != len(node.outputs):
+        raise ModelError(f"it lists {len(node.outputs)} outputs, but computes {count}")
 
 
 @operator("SPLIT_V", "CUSTOM:SplitV", host=(1, 2))

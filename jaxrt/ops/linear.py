@@ -16,7 +16,7 @@ Matrix = TypeVar("Matrix", Array, np.ndarray)
 def add_bias(y: Array, bias: Array | None) -> Array:
     if bias is None or bias.size == 0:
         return y
-    if bias.size not in (1, y.shape[-1]):
+    if bias.size != y.shape[-1]:
         raise ModelError(f"its bias has shape {list(bias.shape)}, expected [{y.shape[-1]}]")
     return y + lax.expand_dims(bias.reshape(-1), range(y.ndim - 1))
 

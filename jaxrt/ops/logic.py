@@ -49,6 +49,12 @@ def logical_or(a: Array, b: Array) -> Array:
 @operator("SELECT")
 def select(condition: Array, a: Array, b: Array) -> Array:
     """A vector of conditions chooses along the first axis, where broadcasting would take the last."""
+    if a.size == b.size == condition.size == 1:
+        return jnp.where(condition.reshape(()), a, b)
+    if a.shape != b.shape or (condition.size != 1 and condition.shape not in (a.shape, a.shape[:1])):
+        raise ValueError(
+            "it does not broadcast, except that its condition may be a scalar or one for each row"
+        )
     if condition.size == 1:
         condition = condition.reshape(())
     elif condition.ndim == 1:

@@ -120,6 +120,13 @@ def _layer(
         gates = gates[1:]
     if any(gate.weights is None or gate.recurrent is None or gate.bias is None for gate in gates):
         raise ModelError("one of its gates lacks input weights, recurrent weights or a bias")
+    cells = gates[-1].weights.shape[0]
+    for gate in gates:
+        for tensor in vars(gate).values():
+            if tensor is not None and tensor.shape[:1] != (cells,):
+                raise ModelError(
+                    f"it has {cells} cells, but a gate has weights of shape {list(tensor.shape)}"
+                )
     return _Layer(gates, w[15], w[16])
 
 

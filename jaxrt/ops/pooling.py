@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import UnsupportedError
+from .checks import check_size
 from .reductions import limits, without_nan
 from .registry import operator
 from .windows import pads
@@ -26,7 +27,8 @@ def max_pool_2d(
     stride_w: int = 0,
 ) -> Array:
     x = without_nan(x, limits(x.dtype)[0])
-    return _reduce(x, _lowest(x), lax.max, padding, (filter_height, filter_width), (stride_h, stride_w))
+    window, strides = (filter_height, filter_width), (stride_h, stride_w)
+    return reduce_windows(x, _lowest(x), lax.max, padding, window, strides)
 
 
 @operator("AVERAGE_POOL_2D")
@@ -40,7 +42,7 @@ def average_pool_2d(
     stride_w: int = 0,
 ) -> Array:
     window, strides = (filter_height, filter_width), (stride_h, stride_w)
-    sums = _reduce(x, 0, lax.add, padding, window, strides)
+    sums = reduce_windows(x, 0, lax.add, padding, window, strides)
     rows, columns = cell_counts(x.shape, padding, window, strides)
     return sums / (jnp.asarray(rows)[:, None] * columns[None]).astype(x.dtype)[None, :, :, None]
 
@@ -78,6 +80,7 @@ def max_pool_with_argmax(
         )
     batch, height, width, channels = x.shape
     starts = _starts(x.shape, padding, ksize[1:3], strides[1:3])
+    check_size((batch, *map(len, starts), *ksize[1:3], channels), x.dtype, "its table of windows")
     # A cell in the padding stands for the nearest one inside, which its window holds anyway.
     rows = jnp.clip(starts[0][:, None] + np.arange(ksize[1], dtype=np.int32), 0, height - 1)
     columns = jnp.clip(starts[1][:, None] + np.arange(ksize[2], dtype=np.int32), 0, width - 1)
@@ -113,8 +116,15 @@ def _lowest(x: Array) -> float:
     return jnp.iinfo(x.dtype).min if jnp.issubdtype(x.dtype, jnp.integer) else -np.inf
 
 
-def _reduce(
+def reduce_windows(
     x: Array, start: float, combine: Callable[..., Any], padding: str, window: Pair, strides: Pair
 ) -> Array:
-    margins = ((0, 0), *pads(padding, x.shape[1:-1], window, strides), (0, 0))
-    return lax.reduce_window(x, np.array(start, x.dtype), combine, (1, *window, 1), (1, *strides, 1), margins)
+    spans, margins = [], []
+    axes = zip(x.shape[1:-1], window, pads(padding, x.shape[1:-1], window, strides), strict=True)
+    for size, span, margin in axes:
+        # Padding wider than the image is in every window alike, and would only cost time.
+        kept = min(margin[0], size), min(margin[1], size)
+        spans.append(span - sum(margin) + sum(kept))
+        margins.append(kept)
+    first = np.array(start, x.dtype)
+    return lax.reduce_window(x, first, combine, (1, *spans, 1), (1, *strides, 1), ((0, 0), *margins, (0, 0)))

@@ -76,6 +76,9 @@ def _rnn(
     drive: Array, recurrent: Array, state: Array, activation: str, time_major: bool, reverse: bool = False
 ) -> tuple[Array, Array]:
     """`drive` is what the inputs and the bias add to each step."""
+    units = drive.shape[-1]
+    if recurrent.shape != (units, units):
+        raise ModelError(f"its recurrent weights have shape {list(recurrent.shape)}, expected {[units] * 2}")
 
     def cell(hidden: Array, step: Array) -> tuple[Array, Array]:
         hidden = activate(step + project(hidden, recurrent), activation)
@@ -104,6 +107,9 @@ def gru(
     if (weights.shape[1], recurrent.shape[1]) == (width, x.shape[-1]) and width != x.shape[-1]:
         # The schema's names for the two pairs say the opposite of ONE's kernels, and some files follow them.
         weights, bias, recurrent, recurrent_bias = recurrent, recurrent_bias, weights, bias
+    if recurrent.shape != (3 * width, width) or len(weights) != 3 * width:
+        found = f"{list(weights.shape)} and {list(recurrent.shape)}"
+        raise ModelError(f"its weights have shapes {found}, expected three rows for each unit")
     # ONE writes [T, 1, I] with `time_major` unset, so the option counts only where the state agrees with it.
     time_major = time_major or (x.shape[1] == 1 and state.size == width)
 

@@ -43,6 +43,7 @@ class Kernel:
     mutated_by  picks those of `mutates` that hold for one operator, where its options decide
     dynamic     the output's shape depends on values: the kernel is NumPy, and runs between jitted parts
     raw_types   16-bit floats reach the kernel as they are, not widened to float32
+    is_users    from `custom_operator`, so nothing says that JAX can differentiate it
     """
 
     function: Callable[..., Any]
@@ -53,6 +54,7 @@ class Kernel:
     mutated_by: Callable[[Operator], tuple[int, ...]] | None = None
     dynamic: bool = False
     raw_types: bool = False
+    is_users: bool = False
 
 
 KERNELS: dict[str, Kernel] = {}
@@ -91,4 +93,4 @@ def custom_operator(
         raise JaxrtError(
             f"custom_operator needs the operator's name, as in custom_operator({quoted('Swish')})"
         )
-    return operator(f"CUSTOM:{name}", host=host, weights=weights)
+    return operator(f"CUSTOM:{name}", host=host, weights=weights, is_users=True)

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from ..errors import ModelError
+from .checks import check_size
 from .registry import operator
 
 _HALF = np.float32(0.5)
@@ -57,6 +58,7 @@ def new_sizes(x: Array, size: np.ndarray) -> list[tuple[int, int]]:
     if size.size != 2 or size.min() < 1:
         raise ModelError(f"its new size is {size.tolist()}, expected a positive height and width")
     height, width = size.reshape(-1).tolist()
+    check_size((x.shape[0], height, width, x.shape[3]), x.dtype, "its result")
     return [(2, width), (1, height)]
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .checks import check_size
 from .operands import as_indices, one_size, sizes
 from .reductions import limits, without_nan
 from .registry import Require, operator
@@ -27,7 +28,8 @@ def unsorted_segment_sum(x: Array, ids: Array, count: np.ndarray, *, require: Re
 @operator("UNSORTED_SEGMENT_PROD", host=(2,))
 def unsorted_segment_prod(x: Array, ids: Array, count: np.ndarray, *, require: Require) -> Array:
     # A scatter would do, but JAX cannot differentiate one that multiplies into a place twice.
-    segments = np.arange(one_size(count), dtype=np.int32)
+    check_size((one_size(count), *x.shape), x.dtype, "its table of factors")
+    segments = jnp.arange(one_size(count), dtype=np.int32)
     rows = _checked(ids, x, segments.size, require).reshape(-1, *[1] * (x.ndim - ids.ndim))
     belongs = segments.reshape(-1, *[1] * rows.ndim) == rows
     return jnp.where(belongs, x.reshape(ids.size, *x.shape[ids.ndim :]), 1).prod(1, x.dtype)

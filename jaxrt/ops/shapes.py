@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .checks import check_size
 from .node import Node
 from .operands import axis_set, integers, one_axis, sizes
 from .registry import operator
@@ -66,13 +67,16 @@ def fill(shape: np.ndarray, value: Array) -> Array:
 
 
 @operator("RANGE", host=(0, 1, 2))
-def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> np.ndarray:
+def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> Array | np.ndarray:
     first, end, step = (value.reshape(())[()] for value in (start, limit, delta))
     if not ((step > 0 and first <= end) or (step < 0 and first >= end)):
         raise ValueError(f"steps of {step} do not lead from {first} to {end}")
-    if start.dtype.kind != "f":
-        return np.arange(int(first), int(end), int(step), dtype=start.dtype)
+    is_float = start.dtype.kind == "f"
+    count = math.ceil((end - first) / step) if is_float else -((int(first) - int(end)) // int(step))
+    check_size((count,), start.dtype, "its result")
+    if not is_float:
+        return jnp.arange(count, dtype=start.dtype) * step + first
     # The reference adds step after step, and its rounding errors add up too.
-    steps = np.full(math.ceil((end - first) / step), step)
+    steps = np.full(count, step)
     steps[:1] = first
     return np.cumsum(steps)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .derivatives import flat_where_singular
 from .registry import operator
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -13,18 +14,18 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "COMPLEX_ABS": jnp.abs,
     "COS": jnp.cos,
     "CUSTOM:Erf": lax.erf,
-    "EXP": jnp.exp,
+    "EXP": flat_where_singular(jnp.exp),
     "FLOOR": jnp.floor,
     "IMAG": jnp.imag,
-    "LOG": jnp.log,
+    "LOG": flat_where_singular(jnp.log),
     "LOGICAL_NOT": jnp.logical_not,
     "NEG": jnp.negative,
     "REAL": jnp.real,
     "ROUND": jnp.rint,  # ties go to even here, unlike in quantization
-    "RSQRT": lax.rsqrt,
+    "RSQRT": flat_where_singular(lax.rsqrt),
     "SIGN": jnp.sign,
     "SIN": jnp.sin,
-    "SQRT": jnp.sqrt,
+    "SQRT": flat_where_singular(jnp.sqrt),
     "SQUARE": jnp.square,
     "ZEROS_LIKE": jnp.zeros_like,
 }

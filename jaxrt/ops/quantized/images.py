@@ -8,9 +8,8 @@ from jax import Array, lax
 
 from ..binding import Call
 from ..node import Node
-from ..pooling import cell_counts, max_pool_2d
+from ..pooling import cell_counts, max_pool_2d, reduce_windows
 from ..resize import new_sizes, scaled_cells
-from ..windows import pads
 from .fixed_point import divide_rounding, shift_right, single, wide
 from .forms import INT8, UINT8, exact, integer_call
 from .grid import activated, grids, shared_grid, symmetric
@@ -35,10 +34,7 @@ def pool(node: Node) -> Call:
     def average(x: Array) -> Array:
         """The stored values are averaged, so ties go away from stored zero, not from the zero point."""
         dtype = sum_type(height * width << 8 * x.dtype.itemsize)
-        margins = ((0, 0), *pads(padding, x.shape[1:-1], window, strides), (0, 0))
-        total = lax.reduce_window(
-            x.astype(dtype), dtype(0), lax.add, (1, *window, 1), (1, *strides, 1), margins
-        )
+        total = reduce_windows(x.astype(dtype), 0, lax.add, padding, window, strides)
         rows, columns = cell_counts(x.shape, padding, window, strides)
         counts = _outer(rows, columns).astype(dtype)
         return output.store(divide_rounding(total, counts) - output.zero_point)
