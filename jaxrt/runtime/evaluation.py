@@ -1,14 +1,17 @@
 """The one evaluation loop: run each step, and pass each new tensor through the hook."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import JaxrtError, ModelError
-from ..ops.registry import NeedsValues
+from ..errors import JaxrtError, ModelError, quoted
+from ..graph import Graph
+from ..ops.checks import MISFITS, check_size, check_window
+from ..ops.registry import NeedsValues, Require
 from . import control, resources
 from .frame import Arguments, Frame, Hook, Result
 from .program import CONTROL_KINDS, Program, Slot, Step
@@ -81,23 +84,30 @@ def _compute(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
     try:
         with jax.named_scope(f"op_{node.position}"):
             if step.function is not None:
-                return _run_kernel(frame, step, operands)
-            if step.kind in CONTROL_KINDS:
-                return control.run_traced(frame, node, operands, run_subgraph)
-            return resources.run(frame, node, operands)
+                results = _run_kernel(frame, step, operands)
+            elif step.kind in CONTROL_KINDS:
+                results = control.run_traced(frame, node, operands, run_subgraph)
+            else:
+                results = resources.run(frame, node, operands)
+        if (count := len(results) - len(step.mutates)) != len(step.outputs):
+            raise ModelError(f"it lists {len(step.outputs)} outputs, but computes {count}")
+        return results
     except NeedsValues:
         wanted = [(step.inputs[p], operands[p]) for p in step.host + step.known if p < len(operands)]
         raise Blocked(step, [slot for slot, v in wanted if slot and not isinstance(v, np.ndarray)]) from None
     except JaxrtError as error:
         raise type(error)(f"{node.describe()}: {error}") from error
-    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
-        found = ", ".join(_describe(operand) for operand in operands)
+    except MISFITS as error:
+        found = ", ".join(map(partial(_describe, node.graph), step.inputs, operands))
         reason = str(error).partition("\n")[0]
         raise ModelError(f"{node.describe()} cannot run on ({found}): {reason}") from error
 
 
-def _describe(operand: Any) -> str:
-    return f"{operand.dtype}{list(operand.shape)}" if hasattr(operand, "dtype") else "nothing"
+def _describe(graph: Graph, slot: Slot | None, operand: Any) -> str:
+    if slot is None or not hasattr(operand, "dtype"):
+        return "nothing"
+    name = f"{quoted(graph.subgraphs[slot[0]].tensors[slot[1]].name)} " if slot[1] >= 0 else ""
+    return f"{name}{operand.dtype}{list(operand.shape)}"
 
 
 def _run_kernel(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
@@ -113,13 +123,23 @@ def _run_kernel(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
         elif not np.all(holds):
             frame.absorb({}, {(node.subgraph, node.position, message): np.True_})
 
-    def call() -> tuple[Any, ...]:
+    def call(require: Require) -> tuple[Any, ...]:
         kept = step.host + step.known
         arrays = [v if v is None or p in kept else jnp.asarray(v) for p, v in enumerate(operands)]
         return function(*arrays, require=require)
 
+    if not step.lays_out:
+        check_window(node, operands)
     if not (step.folds and all(is_known)):
-        return call()
+        return _sized(call(require))
+    if not step.dynamic:  # what follows allocates at once
+        _sized(jax.eval_shape(lambda: call(lambda holds, message: None)))
     with jax.ensure_compile_time_eval():
-        results = call()
+        results = call(require)
     return [value if isinstance(value, jax.core.Tracer) else np.asarray(value) for value in results]
+
+
+def _sized(results: tuple[Any, ...]) -> tuple[Any, ...]:
+    for value in results:
+        check_size(value.shape, value.dtype, "its result")
+    return results

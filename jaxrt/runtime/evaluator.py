@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 
+from .. import limits
 from ..ops.registry import NeedsValues
 from .evaluation import evaluate
 from .frame import Arguments, Frame, Hook, Result
 from .program import Program
 from .staging import Staged
+
+_LIMITS = jax.make_user_context()  # they are compiled in, so other limits must not find that code cached
 
 
 def numerics(program: Program) -> AbstractContextManager[Any]:
@@ -20,6 +23,7 @@ def numerics(program: Program) -> AbstractContextManager[Any]:
     stack.enter_context(jax.numpy_rank_promotion("allow"))
     stack.enter_context(jax.numpy_dtype_promotion("standard"))
     stack.enter_context(jax.default_matmul_precision(program.precision))
+    stack.enter_context(_LIMITS(limits.current()))
     if program.needs_x64:
         stack.enter_context(jax.enable_x64(True))
     return stack

@@ -1,20 +1,29 @@
 """All that a Model holds besides its weights. Models that differ only in weights share one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from ..graph import Graph, Subgraph
+from ..errors import DataError, quoted
+from ..graph import Graph, Subgraph, Tensor
+from ..graph.cutting import cut_graph
 from ..graph.names import Place, unique_names
+from ..ops.registry import KERNELS, Kernel
 from .evaluator import Evaluator
 from .frame import Arguments, Hook
+from .lazy import lazy
 from .params import learnable_places
 from .passes import optimize
+from .patching import with_pauses
 from .program import Program, Slot, lower
+from .staging import Staged
+from .structure import pack_structure, structure_digest, unpack_structure
+
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True)
@@ -26,23 +35,37 @@ class _Capture(Hook):
 
 
 class Executable:
-    """Everything is worked out on first use, so a model that cannot run still loads and saves."""
+    """Everything is worked out on first use, so a model that cannot run still loads and saves.
 
-    def __init__(self, graph: Graph, entry: int) -> None:
-        self.graph, self.entry = graph, entry
+    `learnable` names the weights, for a model that is derived from another and takes over its params.
+    """
+
+    def __init__(
+        self, graph: Graph, entry: int, loop_bound: int | None = None, learnable: Iterable[str] | None = None
+    ) -> None:
+        self.graph, self.entry, self.loop_bound = graph, entry, loop_bound
+        self._learnable = None if learnable is None else frozenset(learnable)
+        self._lowered_with: list[Kernel | None] | None = None
         self.cache: dict[Any, Any] = {}  # compiled functions that other layers keep with the model
 
     @property
     def subgraph(self) -> Subgraph:
         return self.graph.subgraphs[self.entry]
 
-    @cached_property
+    @lazy
     def names(self) -> dict[Place, str]:
         return unique_names(self.graph)
 
-    @cached_property
+    @lazy
     def param_places(self) -> dict[str, Place]:
-        return {self.names[place]: place for place in learnable_places(self.graph, self.entry)}
+        if self._learnable is None:
+            return {self.names[place]: place for place in learnable_places(self.graph, self.entry)}
+        constants = {
+            n: (s, i)
+            for (s, i), n in self.names.items()
+            if self.graph.subgraphs[s].tensors[i].raw is not None
+        }
+        return {name: place for name, place in constants.items() if name in self._learnable}
 
     def stored_params(self) -> dict[str, np.ndarray]:
         return {
@@ -50,18 +73,63 @@ class Executable:
             for name, (s, index) in self.param_places.items()
         }
 
-    @cached_property
+    @lazy
     def program(self) -> Program:
         """The plain program, with no rewrite for speed."""
-        return lower(self.graph, self.entry, frozenset(self.param_places.values()))
+        program = lower(self.graph, self.entry, frozenset(self.param_places.values()))
+        self._lowered_with = self._custom_kernels()
+        return replace(program, loop_bound=self.loop_bound)
 
-    @cached_property
+    @lazy
     def plain(self) -> Evaluator:
         return Evaluator(optimize(self.program, jax.default_backend()), Hook())
 
-    @cached_property
+    @lazy
     def capturing(self) -> Evaluator:
         return Evaluator(self.plain.program, _Capture(self.entry))
+
+    def pausing(self, slots: frozenset[Slot]) -> Staged:
+        def make() -> Staged:
+            # Every reader must see the new value, so no pass may go around a tensor.
+            return Staged(with_pauses(optimize(self.program, jax.default_backend()), slots), Hook())
+
+        return self._kept(("pausing", slots), make)
+
+    def bounded(self, loop_bound: int) -> "Executable":
+        return self._kept(
+            ("bounded", loop_bound), lambda: Executable(self.graph, self.entry, loop_bound, self.param_places)
+        )
+
+    def cut(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Executable":
+        def make() -> Executable:
+            graph = cut_graph(self.graph, self.entry, inputs, outputs)
+            return Executable(graph, 0, self.loop_bound, self.param_places)
+
+        return self._kept(("cut", inputs, outputs), make)
+
+    def _kept(self, key: Any, make: Callable[[], Kept]) -> Kept:
+        return self.cache[key] if key in self.cache else self.cache.setdefault(key, make())
+
+    def tensor_named(self, name: str) -> Tensor:
+        """One of the subgraph that the model runs, by its unique name."""
+        if not isinstance(name, str):
+            raise DataError(f"expected the name of a tensor, not {type(name).__name__}")
+        if name in self._tensors:
+            return self._tensors[name]
+        if inner := [s for (s, _), other in self.names.items() if other == name]:
+            raise DataError(
+                f"tensor {quoted(name)} is in subgraph {inner[0]}, and the model runs subgraph {self.entry}. "
+                f"`jaxrt.load(..., subgraph={inner[0]})` gives that one as a model of its own."
+            )
+        near = get_close_matches(name, self._tensors) or [
+            n for n in self._tensors if name.lower() in n.lower()
+        ]
+        advice = f"did you mean {', '.join(map(quoted, near[:3]))}?" if near else "`model.graph` lists them."
+        raise DataError(f"the model has no tensor {quoted(name)}; {advice}")
+
+    @lazy
+    def _tensors(self) -> dict[str, Tensor]:
+        return {self.names[self.entry, tensor.index]: tensor for tensor in self.subgraph.tensors}
 
     def constants(self, params: Mapping[str, Any]) -> dict[Slot, Any]:
         return {**self.program.frozen, **{place: params[name] for name, place in self.param_places.items()}}
@@ -69,9 +137,47 @@ class Executable:
     def arguments(self, params: Mapping[str, Any]) -> Arguments:
         return Arguments(self.constants(params) | self._frozen_on_device)
 
-    @cached_property
+    @lazy
     def _frozen_on_device(self) -> dict[Slot, Any]:
         return on_device(dict(self.program.frozen))
+
+    # As the static part of a pytree, which JAX compares, hashes, prints in its errors and exports.
+
+    @lazy
+    def _digest(self) -> str:
+        return structure_digest(self.graph, self.param_places.values())
+
+    def _custom_kernels(self) -> list[Kernel | None]:
+        """A notebook may register a custom operator anew, and then load the file again."""
+        if self._lowered_with is not None:
+            return self._lowered_with
+        return [KERNELS.get(op.label) for s in self.graph.subgraphs for op in s.operators if op.custom_code]
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.entry, self.loop_bound, self._digest, [*self.param_places], self._custom_kernels()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Executable) and self._identity() == other._identity())
+
+    def __hash__(self) -> int:
+        return hash((self.entry, self.loop_bound, len(self.subgraph.operators)))
+
+    def __repr__(self) -> str:
+        bound = f", loop bound {self.loop_bound}" if self.loop_bound else ""
+        return f"<graph {self._digest[:8]} of {len(self.subgraph.operators)} operators{bound}>"
+
+    def to_bytes(self) -> bytes:
+        facts = {"entry": self.entry, "loop_bound": self.loop_bound, "digest": self._digest}
+        return pack_structure(
+            self.graph, self.param_places.values(), facts | {"params": [*self.param_places]}
+        )
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> "Executable":
+        graph, facts = unpack_structure(packed)
+        executable = cls(graph, facts["entry"], facts["loop_bound"], facts["params"])
+        vars(executable)["_digest"] = facts["digest"]  # saving may turn an empty vector into an absent one
+        return executable
 
 
 def on_device(tree: Any) -> Any:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..errors import DataError
 from ..graph.names import Place
@@ -96,3 +98,25 @@ def raise_faults(program: Program, faults: Mapping[Check, Any], record: int | No
     for check, failed in faults.items():
         if not isinstance(failed, jax.core.Tracer) and failed:
             raise fault_error(program, check, record)
+
+
+def any_fault(faults: Mapping[Check, Any]) -> Any:
+    return reduce(jnp.logical_or, faults.values(), np.False_)
+
+
+def spoiled(result: Result) -> Result:
+    """For faults that cannot be raised: where there is one, no value or gradient may look like an answer."""
+    hidden = {check: failed for check, failed in result.faults.items() if isinstance(failed, jax.core.Tracer)}
+    if not hidden:
+        return result
+    failed = any_fault(hidden)
+
+    def spoil(value: Any) -> Any:
+        kind = value.dtype.type
+        if jnp.issubdtype(kind, jnp.inexact):
+            return value * jnp.where(failed, kind(np.nan), kind(1))
+        # What JAX itself gives for an index out of range.
+        mark = True if kind is np.bool_ else jnp.iinfo(kind).min or jnp.iinfo(kind).max
+        return jnp.where(failed, kind(mark), value)
+
+    return Result._make((*jax.tree.map(spoil, result[:3]), result.faults))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import DataError, quoted
 from ..graph import Graph, Tensor
+from ..ops.refusals import TWIN_ADVICE
 
 
 def input_positions(graph: Graph, entry: int) -> dict[str, int]:
@@ -42,26 +43,42 @@ def match_inputs(graph: Graph, entry: int, positional: Sequence[Any], named: Map
 
 
 def _fit(value: Any, tensor: Tensor) -> Any:
-    if not isinstance(value, jax.Array):
-        is_literal = not hasattr(value, "dtype")
-        try:
-            value = np.asarray(value)
-        except ValueError as error:
-            raise DataError(f"input {tensor.describe()} got something that is no array ({error})") from error
-        if is_literal and tensor.type.is_float and value.dtype.kind == "i":
-            value = value.astype(tensor.dtype)
+    what = f"input {tensor.describe()}"
+    value = as_array(value, tensor, what)
     if not tensor.accepts_shape(value.shape):
-        raise DataError(f"input {tensor.describe()} got shape {list(value.shape)}")
+        raise DataError(f"{what} got shape {list(value.shape)}")
+    return converted(value, tensor, what)
+
+
+def as_array(value: Any, tensor: Tensor, what: str) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    is_literal = not hasattr(value, "dtype")
+    try:
+        value = np.asarray(value)
+    except ValueError as error:
+        raise DataError(f"{what} got something that is no array ({error})") from error
+    return (
+        value.astype(tensor.dtype)
+        if is_literal and tensor.type.is_float and value.dtype.kind == "i"
+        else value
+    )
+
+
+def converted(value: Any, tensor: Tensor, what: str) -> Any:
+    """In the tensor's type, if that changes no meaning."""
     if value.dtype == tensor.dtype:
         return value
     if tensor.type.is_integer and jnp.issubdtype(value.dtype, jnp.integer):
         if not _in_range(value, tensor):
-            raise DataError(f"input {tensor.describe()} got {value.dtype} values that may not fit its type")
+            raise DataError(f"{what} got {value.dtype} values that may not fit its type")
     elif not any(
         jnp.issubdtype(value.dtype, kind) and jnp.issubdtype(tensor.dtype, kind)
         for kind in (jnp.floating, jnp.complexfloating, jnp.bool_)
     ):
-        raise DataError(f"input {tensor.describe()} got {value.dtype}; convert the values first")
+        may_want_gradient = tensor.is_quantized and isinstance(value, jax.core.Tracer)
+        advice = f". Quantized values have no gradient. {TWIN_ADVICE}" if may_want_gradient else ""
+        raise DataError(f"{what} got {value.dtype}; convert the values first{advice}")
     return value.astype(tensor.dtype)
 
 

@@ -1,6 +1,6 @@
 """A Circle or TFLite model as a JAX function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +11,14 @@ from ..circle import read_graph, write_graph
 from ..circle.sources import Source
 from ..errors import DataError, ModelError, quoted
 from ..files import PathLike
-from ..graph import Graph, Signature, Tensor
-from .evaluator import Evaluator, numerics
+from ..graph import Graph, Signature, Tensor, Usage
+from .display import model_html
+from .evaluator import numerics
 from .executable import Executable, on_device
-from .frame import Result, raise_faults
+from .frame import Arguments, Result, raise_faults, spoiled
 from .inputs import match_inputs
+from .patching import replacement
+from .program import Slot
 
 
 def load(source: Source, *, signature: str | None = None, subgraph: int | None = None) -> "Model":
@@ -66,6 +69,63 @@ class Model:
         places = [(executable.entry, index) for index in (*executable.subgraph.inputs, *written)]
         return {executable.names[place]: notes[place] for place in places if place in notes}
 
+    def patch(self, replacements: Mapping[str, Any], /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
+        """Run with the named activations replaced, and return the outputs.
+
+        A replacement is a value that broadcasts to the tensor's shape, or a function of the computed
+        value. Either may be traced, so this also gives the gradient with respect to an activation.
+
+            model.patch({"pool": 0.0}, x)
+            model.patch({"conv2": lambda h: h.at[..., 3].set(0)}, x)
+        """
+        if not isinstance(replacements, Mapping):
+            raise DataError("`patch` takes {tensor name: value or function}, and then the model's inputs")
+        executable, patches = self._executable, {}
+        for name, patch in replacements.items():
+            tensor = executable.tensor_named(name)
+            if tensor.usage not in (Usage.INPUT, Usage.OUTPUT) or not tensor.type.is_numeric:
+                advice = "`with_params` replaces weights, and `step` takes state"
+                raise DataError(f"tensor {quoted(name)} is no activation ({tensor.usage.value}); {advice}")
+            patches[executable.entry, tensor.index] = patch
+
+        def at_pause(slot: Slot, computed: Any) -> Any:
+            return replacement(patches[slot], computed, executable.subgraph.tensors[slot[1]])
+
+        def evaluate(arguments: Arguments, inputs: Sequence[Any], state: dict[str, Any]) -> Result:
+            result, _ = executable.pausing(frozenset(patches))(arguments, inputs, state, at_pause)
+            return result._replace(outputs=tuple(map(jnp.asarray, result.outputs)))
+
+        return self._run(evaluate, inputs, named, {}).outputs
+
+    def cut(
+        self, *, inputs: str | Iterable[str] | None = None, outputs: str | Iterable[str] | None = None
+    ) -> "Model":
+        """The part of the model from the tensors named `inputs` to those named `outputs`, with these weights.
+
+        Either defaults to the model's own. What the outputs do not need is left out, so this is also the
+        cheap way to read a few activations: `model.cut(outputs=["conv1", "pool"])(x)`.
+        """
+        executable = self._executable
+
+        def indices(names: str | Iterable[str] | None, own: tuple[int, ...]) -> tuple[int, ...]:
+            if names is None:
+                return own
+            listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+            return tuple(executable.tensor_named(name).index for name in listed)
+
+        ends = indices(inputs, executable.subgraph.inputs), indices(outputs, executable.subgraph.outputs)
+        return self._derived(executable.cut(*ends))
+
+    def with_loop_bound(self, iterations: int) -> "Model":
+        """A model whose gradients pass through WHILE loops that each run at most `iterations` times.
+
+        Values do not depend on the bound. Differentiating a longer loop is an error, or NaN under `jit`.
+        A gradient's time and memory grow with the bound, not with the iterations that ran.
+        """
+        if isinstance(iterations, bool) or not isinstance(iterations, int | np.integer) or iterations < 1:
+            raise DataError(f"the loop bound is {iterations!r}, expected a whole number of at least 1")
+        return self._derived(self._executable.bounded(int(iterations)))
+
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self._executable.subgraph.input_tensors
@@ -77,9 +137,9 @@ class Model:
     @property
     def params(self) -> dict[str, jax.Array]:
         """The learnable weights by tensor name: float32, in the file's axis order."""
-        if self._params is None:
+        if self._params is None:  # threads that race here store equal arrays
             self._params = on_device(self._executable.stored_params())
-        return dict(self._params)
+        return {name: self._params[name] for name in self._executable.param_places}
 
     def with_params(self, params: Mapping[str, Any]) -> "Model":
         """A model with these weights in place of its own. Those left out stay as they are."""
@@ -102,7 +162,7 @@ class Model:
             stored, params, changed = self._executable.graph, self.params, {}
             for name, (s, index) in self._executable.param_places.items():
                 tensor = stored.subgraphs[s].tensors[index]
-                values = np.asarray(params[name]).astype(tensor.dtype)
+                values = _as_stored(params[name], tensor)
                 if not np.array_equal(values, tensor.data):
                     changed[s, index] = tensor.with_data(values)
             self._graph = stored.with_tensors(changed)
@@ -115,6 +175,9 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(t.describe() for t in side) for side in (self.inputs, self.outputs))
         return f"<Model ({inputs}) -> ({outputs}), {len(self._executable.subgraph.operators)} operators>"
+
+    def _repr_html_(self) -> str:
+        return model_html(self._executable.graph, self._executable.entry)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Executable]:
         params = self.params
@@ -129,15 +192,35 @@ class Model:
         model._params = dict(zip(executable.param_places, leaves, strict=True))
         return model
 
+    def _derived(self, executable: Executable) -> "Model":
+        """The same weights, or those of them that are left, in another graph."""
+        params = self._params
+        model = self.tree_unflatten(executable, [params and params[name] for name in executable.param_places])
+        if params is None:
+            model._params, model._graph = None, executable.graph
+        return model
+
     def _run(
-        self, evaluator: Evaluator, positional: Sequence[Any], named: Mapping[str, Any], state: dict[str, Any]
+        self,
+        evaluator: Callable[[Arguments, Sequence[Any], dict[str, Any]], Result],
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+        state: dict[str, Any],
     ) -> Result:
         executable = self._executable
-        with numerics(evaluator.program):
+        with numerics(executable.program):
             inputs = match_inputs(executable.graph, executable.entry, positional, named)
             result = evaluator(executable.arguments(self.params), inputs, state)
-        raise_faults(evaluator.program, result.faults)
-        return result
+            raise_faults(executable.program, result.faults)
+            return spoiled(result)
+
+
+jax.export.register_pytree_node_serialization(
+    Model,
+    serialized_name="jaxrt.Model",
+    serialize_auxdata=Executable.to_bytes,
+    deserialize_auxdata=Executable.from_bytes,
+)
 
 
 # The functions below serve jaxrt's other layers, and are no part of the public surface.
@@ -159,6 +242,14 @@ def host_params(model: Model) -> Mapping[str, Any]:
 
 def as_model(model: "Model | Source") -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def _as_stored(param: Any, tensor: Tensor) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = np.asarray(param).astype(tensor.dtype)
+    if values.itemsize < 4 and (np.isinf(values) & np.isfinite(param)).any():
+        raise DataError(f"parameter {tensor.describe()} has values too large for its type")
+    return values
 
 
 def _find_signature(graph: Graph, key: str | None) -> Signature | None:

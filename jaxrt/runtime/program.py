@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import ModelError, UnsupportedError, quoted
 from ..graph import Graph, Tensor, TensorType, Usage
 from ..graph.names import Place, unique_names
+from ..ops.checks import MISFITS
 from ..ops.dispatch import bind
 from ..ops.node import Node
 
@@ -40,6 +41,7 @@ class Step:
     observed: bool = True
     lays_out: bool = False  # only rearranges one weight, and takes a NumPy array as well
     folds: bool = False  # a later step wants the result on the host, so compute it while tracing
+    pauses: bool = False  # with no node: the caller gets the tensor, outside any jit, and gives one back
 
     @property
     def kind(self) -> str:
@@ -68,6 +70,7 @@ class Program:
     fresh_state: Mapping[str, np.ndarray]
     needs_x64: bool
     precision: str = "highest"  # of float32 products; by default a GPU would use TF32
+    loop_bound: int | None = None  # how many iterations of each WHILE a gradient may pass through
 
 
 def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:
@@ -152,7 +155,7 @@ def _body(graph: Graph, s: int, constants: dict[Slot, np.ndarray], unsupported: 
             except UnsupportedError as error:
                 unsupported[f"{op.label} {error}".strip()] += 1
                 continue
-            except ModelError as error:
+            except (ModelError, *MISFITS) as error:
                 raise ModelError(f"{node.describe()}: {error}") from error
             for p, value in call.constants.items():
                 operands[p] = slot = next(spare_slots)

@@ -1,6 +1,6 @@
 """Run a graph whose shapes depend on values: jitted stretches, with the host stepping in between."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,14 @@ from .program import CONTROL_KINDS, Program, Slot, Step
 
 Frozen = tuple[Slot, str, tuple[int, ...], bytes]
 """A small array in hashable form: jit compiles once for each value."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Known:
+    """A shape that a stretch worked out while tracing. As an array, a caller's jit would hide it again."""
+
+    frozen: Frozen
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,11 @@ class Staged:
         self._jitted = jax.jit(self._trace, static_argnums=(0, 1))
 
     def __call__(
-        self, arguments: Arguments, inputs: Sequence[Any], state: dict[str, Any]
+        self,
+        arguments: Arguments,
+        inputs: Sequence[Any],
+        state: dict[str, Any],
+        at_pause: Callable[[Slot, Any], Any] = lambda slot, value: value,
     ) -> tuple[Result, list[dict[Place, Any]]]:
         """The result without notes, and the notes of each stretch in the order that they ran."""
         frame = Frame(self._program, self._hook, arguments, dict(state))
@@ -53,7 +65,10 @@ class Staged:
             position = 0
             while position < len(body.steps):
                 step = body.steps[position]
-                if self._runs_on_host(step):
+                if step.pauses:
+                    values |= {slot: at_pause(slot, values[slot]) for slot in step.outputs}
+                    position += 1
+                elif self._runs_on_host(step):
                     _run_on_host(frame, step, values, run)
                     position += 1
                 else:
@@ -63,7 +78,8 @@ class Staged:
         return frame.result(run(frame, self._program.entry, inputs)), log
 
     def _runs_on_host(self, step: Step) -> bool:
-        return step.dynamic or step in self._on_host or (self._each_execution and step.kind in CONTROL_KINDS)
+        is_control = step.kind in CONTROL_KINDS
+        return step.dynamic or step.pauses or step in self._on_host or (self._each_execution and is_control)
 
     def _advance(
         self, frame: Frame, subgraph: int, start: int, values: Values, log: list[dict[Place, Any]]
@@ -84,7 +100,9 @@ class Staged:
         except Blocked as blocked:
             self._learn(stretch, blocked, available=set(values))
             return start
-        values.update(result.outputs[0])
+        values.update(
+            {s: _thaw(v.frozen) if isinstance(v, _Known) else v for s, v in result.outputs[0].items()}
+        )
         frame.state = result.state
         frame.absorb({}, result.faults)
         log.append(result.notes)
@@ -109,12 +127,14 @@ class Staged:
         body = self._program.bodies[stretch.subgraph]
         steps = body.steps[stretch.start : stretch.end]
         frame = Frame(self._program, self._hook, arguments, dict(state))
-        values = live | {slot: np.frombuffer(raw, dtype).reshape(shape) for slot, dtype, shape, raw in static}
+        values = live | {frozen[0]: _thaw(frozen) for frozen in static}
         run_steps(frame, steps, values)
         needed = {slot for step in body.steps[stretch.end :] for slot in step.inputs}.union(body.outputs)
         written = {slot for step in steps for slot in step.outputs}
         written.update(slot for step in steps for slot in step.mutated)
-        return frame.result(({slot: values[slot] for slot in written & needed if slot in values},))
+        kept = {slot: values[slot] for slot in written & needed if slot in values}
+        known = {s: _Known(_freeze(s, v)) for s, v in kept.items() if isinstance(v, np.ndarray)}
+        return frame.result((kept | known,))
 
 
 def _describe(step: Step) -> str:
@@ -125,11 +145,17 @@ def _freeze(slot: Slot, value: np.ndarray) -> Frozen:
     return slot, value.dtype.name, value.shape, value.tobytes()
 
 
+def _thaw(frozen: Frozen) -> np.ndarray:
+    _, dtype, shape, raw = frozen
+    return np.frombuffer(raw, dtype).reshape(shape)
+
+
 def _fetch(value: Any, step: Step) -> np.ndarray:
     if isinstance(value, jax.core.Tracer):
         raise UnsupportedError(
             f"from {_describe(step)} on, shapes depend on values, which jit, vmap and grad hide. "
-            "Call the model directly: it jits the parts around such operators itself."
+            "Call the model directly: it jits the parts around such operators itself. "
+            "To differentiate what comes before or after, use `model.cut`."
         )
     return np.asarray(value)
 

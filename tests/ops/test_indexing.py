@@ -185,4 +185,4 @@ def test_a_traced_start_is_not_clamped():
 def test_under_a_callers_jit_an_index_out_of_range_gathers_nan():
     builder = Builder()
     model = builder.model(builder.op("GATHER", [np.float32([1, 2, 3]), builder.input([3], np.int32)]))
-    np.testing.assert_array_equal(jax.jit(model)(int32([-1, 1, 3]))[0], [np.nan, 2, np.nan])
+    np.testing.assert_array_equal(jax.jit(model)(int32([-1, 1, 3]))[0], [np.nan] * 3)

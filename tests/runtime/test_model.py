@@ -107,7 +107,7 @@ def test_operands_that_do_not_fit_name_the_operator():
     b = Builder()
     model = b.model(b.op("ADD", [b.input((2,)), np.ones(3, np.float32)], out=b.tensor(name="sum")))
     with pytest.raises(
-        jaxrt.ModelError, match=r"operator 0 \(ADD, output 'sum'\).*float32\[2\], float32\[3\]"
+        jaxrt.ModelError, match=r"operator 0 \(ADD, output 'sum'\).*'t0' float32\[2\], 't2' float32\[3\]"
     ):
         model(np.ones(2))
 
