@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .runtime.model import Model as Model
     from .runtime.model import load as load
     from .tuning.flow import quantize as quantize
+    from .tuning.mixed.flow import mix_precision as mix_precision
     from .tuning.twin import Twin as Twin
 
 # Loaded on first use, so that importing jaxrt, and `jaxrt --help`, need no JAX.
@@ -31,6 +32,7 @@ _MODULE_OF = {
     "quantize": "tuning.flow",
     "custom_operator": "ops.registry",
     "load": "runtime.model",
+    "mix_precision": "tuning.mixed.flow",
     "set_limits": "limits",
 }
 
