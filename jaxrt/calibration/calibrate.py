@@ -11,7 +11,7 @@ from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..data.records import Records, open_records
 from ..errors import DataError, UnsupportedError
-from ..files import PathLike, check_output, command_scope, exclusive
+from ..files import PathLike, check_output, command_scope
 from ..graph import Usage
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.progress import Timing
@@ -92,7 +92,7 @@ def _ledger_at(checkpoint: PathLike | None, inputs: list[Any]) -> Iterator[Ledge
         raise DataError(f"the checkpoint is a {type(checkpoint).__name__}, expected the path of a file")
     with command_scope():
         check_output(checkpoint, inputs)
-        with exclusive(checkpoint), checkpoint_at(checkpoint, True, "Repeat the call to go on.") as ledger:
+        with checkpoint_at(checkpoint, True, "Repeat the call to go on.") as ledger:
             yield ledger
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..data.records import Records
 from ..errors import DataError, JaxrtError, quoted, warn
-from ..files import PathLike, atomic_path, writing
+from ..files import PathLike, atomic_path, exclusive, writing
 from ..signals import STOPS, interruptible, uninterrupted
 from .checkpoint_file import read_checkpoint, write_head, write_piece
 from .ledger import Ledger
@@ -24,11 +24,8 @@ _DISPENSABLE_SECONDS = 60
 
 @contextmanager
 def checkpoint_at(path: PathLike, resume: bool, advice: str) -> Iterator["Checkpoint"]:
-    """If the block fails or is stopped, what is done is saved, and `advice` says how to go on.
-
-    The caller must hold `files.exclusive` on the path, or on the output that it is named after.
-    """
-    with ExitStack() as signals:
+    """If the block fails or is stopped, what is done is saved, and `advice` says how to go on."""
+    with ExitStack() as signals, exclusive(path):
         checkpoint = Checkpoint(path, resume, signals)
         try:
             yield checkpoint
@@ -61,8 +58,9 @@ class Checkpoint(Ledger):
         if before is None:
             return records
         if progress:
-            line = f"resuming from {quoted(self._path)}, after checking its {self.count:,} record(s)"
-            print(line, file=sys.stderr)
+            print(
+                f"checking the {self.count:,} record(s) of {quoted(self._path)}, to resume", file=sys.stderr
+            )
         try:
             check_terms(before, self._terms)
             return records_after(self.pieces, records)
@@ -127,9 +125,10 @@ class Checkpoint(Ledger):
         if saved.is_torn:
             warn(f"the end of {name} is torn, so the records that it was for are measured again")
         if saved.pieces:
-            was_joined = any([self._earlier.add(piece) for piece in saved.pieces])  # noqa: C419 (all are added)
+            for piece in saved.pieces:
+                self._earlier.add(piece)
             self._terms, self._size = saved.terms, saved.size
-            self._written = 0 if was_joined else len(saved.pieces)
+            self._written = len(saved.pieces) if self._earlier.pieces == saved.pieces else 0
             self._started -= saved.seconds
 
     def _write(self) -> None:

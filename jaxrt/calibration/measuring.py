@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import repeat
 
 import jax
 import numpy as np
@@ -78,6 +79,7 @@ def measure(model: Model, records: Records, request: Request, ledger: Ledger, pr
             for attempt, streak in _trusted(quick, partial(runner_for, ()), batches, ledger.carried.streak):
                 is_due, before = ledger.tick(), clerk.tally.stop
                 clerk.enter(attempt, Carried(streak, quick.state))
+                del attempt  # its records would stay in memory while the next batch runs
                 quick.state = dict(clerk.carried.state)
                 check_signals()
                 bar.update(clerk.tally.stop - before)
@@ -108,10 +110,10 @@ def _trusted(
     for attempt in quick.attempts(while_quick_pays()):
         is_doubtful = streak >= _PATIENCE or (attempt.values is not None and attempt.values.doubtful.any())
         streak = min(streak + 1, _PATIENCE) if is_doubtful else 0
-        for trusted in safe().attempts([attempt.batch]) if is_doubtful else [attempt]:
-            yield trusted, streak
+        yield from zip(safe().attempts([attempt.batch]) if is_doubtful else [attempt], repeat(streak))
+        del attempt
     if streak >= _PATIENCE:
-        yield from ((attempt, streak) for attempt in safe().attempts(remaining))
+        yield from zip(safe().attempts(remaining), repeat(streak))
 
 
 class _Clerk:

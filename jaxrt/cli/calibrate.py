@@ -10,7 +10,7 @@ import click
 
 from ..calibration.estimators import Estimator
 from ..errors import quoted, warn
-from ..files import check_output, exclusive, together
+from ..files import check_output, together
 from .data_options import data_options
 from .device_options import device_options, entry_options
 from .estimator_options import dtype_option, estimator_options
@@ -102,15 +102,15 @@ def command(
     """
     if (histograms or channels) and output.lower().endswith(".bin"):
         raise click.UsageError("A .bin file cannot hold histograms or channels. Choose a .h5 name.")
-    if (shard or table_only) and output.lower().endswith(".bin"):
+    if (shard or table_only or skip_bad_records) and output.lower().endswith(".bin"):
         raise click.UsageError(
-            "--shard and --table-only need jaxrt's own table. Choose a .h5 name, not .bin."
+            "--shard, --table-only and --skip-bad-records need jaxrt's own table. Choose a .h5 name."
         )
     if shard and output_model:
         raise click.UsageError(
             "--output-model needs all records, not a shard. Use `jaxrt merge`, then `jaxrt embed`."
         )
-    checkpoint = f"{output}.checkpoint"
+    checkpoint = f"{os.path.realpath(output) if os.path.islink(output) else output}.checkpoint"
     for path in (output, checkpoint):
         check_output(path, [model_path, data])
     if output_model:
@@ -137,7 +137,7 @@ def command(
     prepare = partial(prepare_jax, compile_cache=uses_cache)
     request = Request(settings, histograms or estimator.needs_histograms, channels, prepare_worker=prepare)
     check_splitting(settings, shard, cluster is not None, append)
-    with exclusive(output), checkpoint_at(checkpoint, resume, _ADVICE) as ledger:
+    with checkpoint_at(checkpoint, resume, _ADVICE) as ledger:
         model, earlier = load(model_path, signature=signature, subgraph=subgraph), None
         check_calibratable(model)
         if append and os.path.exists(output):

@@ -53,7 +53,7 @@ def command(
     runner = output_runner(model, Settings(device, batch_size, carry_state))
     records = open_records(data, model, data_options)
     results = runner.stream(records.batches(runner.batch_size))
-    first = next(results)  # with no file to clean up yet, SIGTERM need not wait for the compiler
+    first = iter([next(results)])  # with no file to clean up yet, SIGTERM need not wait for the compiler
     with (
         atomic_path(output) as scratch,
         hdf5_output(scratch, "w") as (file, check),
@@ -61,7 +61,7 @@ def command(
     ):
         file.attrs["jaxrt_outputs_version"] = FORMAT_VERSION
         values = file.create_group("value")
-        for batch, outputs in chain([first], results):
+        for batch, outputs in chain(first, results):
             for row in range(batch.count):
                 group = values.create_group(str(batch.start + row))
                 for position, stacked in enumerate(outputs):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_PATIENCE_SECONDS = 5  # A user's generator may be blocked for good; it must not hold up Ctrl-C.
+_PATIENCE_SECONDS = 2  # A user's generator may be blocked for good; it must not hold up Ctrl-C.
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:

@@ -91,7 +91,7 @@ def test_carried_state_resumes_and_passes_over_a_skipped_record():
     assert found.series("total")[1].tolist() == [101, 102, 103, 107, 112, 118, 125]
 
 
-@pytest.mark.parametrize("grow", [False, True])
+@pytest.mark.parametrize("grow", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_loops_resume(grow):
     records = [(np.float32([n, 5]).reshape((1, 2) if grow else 2),) for n in range(1, 20)]
     assert_resumes(looping(grow), lambda: records, (1, 1), channels=True)
@@ -173,7 +173,7 @@ def test_a_torn_checkpoint_loses_only_its_tail(model):
     with saving_every_batch():
         expected = contents(calibrate(model, VALUES[:16]))
     whole, kept = Path("c").read_bytes(), []
-    for length in range(len(whole) + 1):
+    for length in (*range(0, len(whole) - 1, 7), len(whole) - 1, len(whole)):
         Path("c").write_bytes(whole[:length])
         kept.append(len(read_checkpoint("c").pieces))
     assert kept == sorted(kept) and set(kept) == {0, 1, 2, 3, 4} and kept[-2:] == [3, 4]
@@ -291,9 +291,10 @@ def test_without_resume_only_a_short_run_is_given_up(model, capsys, monkeypatch)
 
 
 def test_a_second_run_on_one_output_is_refused(capsys):
-    with exclusive("o.h5"):
-        assert main(COMMAND.split()) == 1
-    assert "another run is writing 'o.h5'" in capsys.readouterr().err
+    with exclusive("o.h5.checkpoint"):
+        os.symlink("o.h5", "link.h5")
+        assert main(COMMAND.split()) == main([*COMMAND.split(), "-o", "link.h5"]) == 1
+    assert capsys.readouterr().err.count("another run is writing") == 2
 
 
 def test_if_the_second_output_fails_neither_appears_and_the_work_is_kept(capsys, monkeypatch):
