@@ -12,7 +12,7 @@ from matplotlib.patches import FancyBboxPatch, PathPatch
 from shown import chain, looping, report_of
 
 import jaxrt
-import jaxrt.plot as plot
+from jaxrt import plot
 from jaxrt.plot.layout import lay_out
 
 ZOO = Path(__file__).parents[2] / "../shared/data/zoo"

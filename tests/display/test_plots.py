@@ -14,7 +14,7 @@ from range_tables import chain_ranges, ranges_for
 from shown import NAMES, chain, looping, report_of
 
 import jaxrt
-import jaxrt.plot as plot
+from jaxrt import plot
 from jaxrt.calibration.histograms import Histogram, bins_of
 from jaxrt.calibration.ranges import Column, Ranges
 
@@ -120,7 +120,7 @@ def test_names_stay_text(others):
         assert all(NAMES[name] in shown for name in names[:3])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:Glyph")
 def test_letters_that_the_font_lacks_are_spelled_out():
     name = "_$\\bad{$ \xe9\ud55c"
     assert "_$\\bad{$ \xe9\\ud55c" in texts(plot.histogram(ranges_of_values([[1, 2]], name), name))

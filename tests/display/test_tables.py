@@ -3,12 +3,14 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import jax
 import numpy as np
 import pytest
 from builder import Builder
 from range_tables import chain_ranges, mixed_graph, ranges_for
 from shown import NAMES, chain, looping, report_of
 
+import jaxrt
 from jaxrt.calibration.ranges import Column, Ranges
 from jaxrt.graph import Quantization
 from jaxrt.runtime.display import model_html
@@ -40,6 +42,19 @@ def test_a_model_lists_its_ends_and_operators_and_what_keeps_it_from_running():
     assert column(ends, "tensor") == ["x", "right", "best"]
     assert column(operators, "writes") == ["scaled", "left", "right", "best", DASH]
     assert column(operators, "reads") == ["input 0", "0", "", "1", "2"]
+
+
+def test_a_model_shows_while_it_is_traced_and_when_it_contradicts_itself():
+    b, seen = Builder(), []
+    x = b.input((1, 2))
+    model = b.model(b.op("FULLY_CONNECTED", [x, np.ones((3, 2), np.float32), None], "FullyConnectedOptions"))
+    jax.eval_shape(lambda traced: seen.append(traced._repr_html_()), model)
+    assert seen == [model._repr_html_()]
+
+    b = Builder()
+    paragraphs, (_, operators) = read(jaxrt.Model(b.graph(b.op("ADD", [b.input((1,))])))._repr_html_())
+    assert paragraphs[1].startswith("Cannot run: ")
+    assert column(operators, "operator") == ["ADD"]
 
 
 def test_scales_and_recorded_ranges_show_where_there_are_some():
