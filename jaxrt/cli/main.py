@@ -23,6 +23,7 @@ NATIVE = {
     "embed": "jaxrt.cli.embed",
     "merge": "jaxrt.cli.merge",
     "quantize": "jaxrt.cli.quantize",
+    "mix": "jaxrt.cli.mix",
     "compare": "jaxrt.cli.compare",
     "convert": "jaxrt.converters.command",
     "shims": "jaxrt.cli.shims",

@@ -56,15 +56,15 @@ class TensorType(Enum):
             return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(_DECODED_AS.get(self.name, str(self)))
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "FLOAT" in self.name
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.dtype.kind in "iu"
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         """Whether jaxrt can read the values as numbers (booleans count)."""
         return self.dtype != object
