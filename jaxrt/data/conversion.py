@@ -110,8 +110,9 @@ def _quantize(array: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 def _to_whole(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     if array.dtype.kind not in "biu":
-        array = array.astype(np.float64)
-        broken = array[(array != np.trunc(array)) | np.isinf(array)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = array.astype(np.float64)
+            broken = array[(array != np.trunc(array)) | np.isinf(array)]
         if broken.size:
             raise DataError(f"input {tensor.describe()} got {broken[0]}, which is not a whole number")
     lowest, highest = whole_limits(tensor)
@@ -122,7 +123,7 @@ def _to_whole(array: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 
 def _to_float(array: np.ndarray, tensor: Tensor) -> np.ndarray:
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):  # A signalling NaN is a NaN like any other.
         converted = array.astype(tensor.dtype)
     infinite = np.isinf(converted)
     if infinite.any():

@@ -15,6 +15,7 @@ from ..errors import DataError, quoted
 from ..graph import Tensor
 from .hdf5_file import FAILURES, Node, explained, open_root, reading
 from .hdf5_shortcut import Shortcut
+from .hdf5_structures import Listings
 from .inputs import Inputs, Record, located
 from .raw import from_bytes, raw_meaning
 from .reading import naming_mixups
@@ -26,13 +27,14 @@ _RANGES = "it holds recorded ranges, not input records. Are the arguments swappe
 
 
 def open_hdf5(path: Path, inputs: Inputs) -> Indexed:
-    with _open_records(path) as value:
+    listings: Listings = {}
+    with _open_records(path, listings) as value:
         count = len(value.members)
 
     @contextmanager
     def open_reader() -> Iterator[Read]:
         with ExitStack() as stack:
-            value = stack.enter_context(_open_records(path))
+            value = stack.enter_context(_open_records(path, listings))
             with located(quoted(path)), reading():
                 reader = _Reader(value, inputs, _map(path, stack))
             yield reader
@@ -49,11 +51,11 @@ def _map(path: Path, stack: ExitStack) -> mmap.mmap | None:
 
 
 @contextmanager
-def _open_records(path: Path) -> Iterator[Node]:
+def _open_records(path: Path, listings: Listings) -> Iterator[Node]:
     """The group /value, with its members listed."""
     with ExitStack() as stack:
         with located(quoted(path)), naming_mixups(path, mixups.RECORDS):
-            root = stack.enter_context(open_root(path))
+            root = stack.enter_context(open_root(path, listings))
             with reading():
                 value = _value_group(root)
         yield value

@@ -4,11 +4,15 @@ The library gives zeros for a chunk that it cannot find, unpacks one to any size
 that is too short, and loads a plugin for a filter that it does not know. None of that may happen here.
 """
 
+import io
 import math
+import os
 import zlib
-from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import product
+from typing import Any
 
+import h5py
 import numpy as np
 from h5py import h5d, h5s, h5t, h5z
 
@@ -22,40 +26,40 @@ Filters = list[tuple[int, tuple[int, ...]]]
 
 _OURS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
 _BUILT_IN = _OURS | {h5z.FILTER_LZF, h5z.FILTER_SZIP, h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET}
-_CHECKSUM_BYTES = 4
+_CHECKSUM_BYTES, _SCALE_OFFSET_HEAD, _SPARE_BYTES = 4, 21, 64
+_WRONG_SIZE = "a chunk is not of its dataset's size"
 
 
-def read_chunked(dataset: h5d.DatasetID, file_bytes: int) -> np.ndarray:
-    shape, dtype, storage = dataset.shape, dataset.dtype, dataset.get_create_plist()
-    chunk, width = storage.get_chunk(), dataset.get_type().get_size()
+def read_chunked(
+    dataset: h5d.DatasetID, shape: tuple[int, ...], dtype: np.dtype[Any], file_bytes: int
+) -> np.ndarray:
+    type, storage = dataset.get_type(), dataset.get_create_plist()
+    chunk, width = storage.get_chunk(), type.get_size()
     filters = [storage.get_filter(index)[::2] for index in range(storage.get_nfilters())]
     _check_filters(filters, math.prod(chunk), width)
     size, starts = math.prod(chunk) * width, [range(0, *pair) for pair in zip(shape, chunk, strict=True)]
     count = math.prod(map(len, starts))
-    if count > file_bytes or dataset.get_num_chunks() < count:
+    if count > file_bytes or (written := dataset.get_num_chunks()) < count:
         raise never_written()
-    require(dataset.get_num_chunks() == count, "a dataset has chunks outside its shape")
+    require(written == count, "a dataset has chunks outside its shape")
     if not count:
         return np.empty(shape, dtype)
     limits.require_unpacked(count * size, min(dataset.get_storage_size(), file_bytes), "its unpacked size")
 
-    def chunks() -> Iterator[tuple[tuple[int, ...], Filters, bytes]]:
+    codes, values = {code for code, _ in filters}, np.empty(shape, dtype)
+    is_ours = codes <= _OURS and (h5z.FILTER_DEFLATE in codes or h5z.FILTER_FLETCHER32 not in codes)
+    is_ours = is_ours and type == h5t.py_create(dtype, True)
+    with _Unpacker(size, width) as unpacker:
         for start in product(*starts):
             skipped, stored = dataset.read_direct_chunk(start)
-            yield start, [item for bit, item in enumerate(filters) if not skipped >> bit & 1], stored
-
-    codes = {code for code, _ in filters}
-    if h5z.FILTER_DEFLATE in codes and codes <= _OURS and dataset.get_type() == h5t.py_create(dtype, True):
-        values = np.empty(shape, dtype)
-        for start, applied, stored in chunks():
-            part = np.frombuffer(_unpacked(stored, applied, size, width), dtype).reshape(chunk)
-            target = values[tuple(slice(first, first + n) for first, n in zip(start, chunk, strict=True))]
-            target[...] = part[tuple(map(slice, target.shape))]
-        return values
-    for _, applied, stored in chunks():
-        _check_stored(stored, applied, size, width)
-    values = np.empty(shape, dtype)
-    dataset.read(h5s.ALL, h5s.ALL, values)
+            content = unpacker.unpacked(
+                stored, [f for bit, f in enumerate(filters) if not skipped >> bit & 1]
+            )
+            if is_ours:
+                target = values[tuple(slice(first, first + n) for first, n in zip(start, chunk, strict=True))]
+                target[...] = np.frombuffer(content, dtype).reshape(chunk)[tuple(map(slice, target.shape))]
+    if not is_ours:
+        dataset.read(h5s.ALL, h5s.ALL, values)
     return values
 
 
@@ -78,34 +82,55 @@ def _check_filters(filters: Filters, count: int, width: int) -> None:
         require(expected.items() <= dict(enumerate(settings)).items(), "a filter does not fit its dataset")
 
 
-def _unpacked(stored: bytes, applied: Filters, size: int, width: int) -> bytes:
-    """Deflate has a checksum of its own, which makes Fletcher's needless."""
-    for code, _ in reversed(applied):
-        if code == h5z.FILTER_DEFLATE:
-            stored = _inflated(stored, size + _CHECKSUM_BYTES)
-        elif code == h5z.FILTER_FLETCHER32:
-            stored = stored[:-_CHECKSUM_BYTES]
-        else:
-            planes = np.frombuffer(stored, np.uint8, len(stored) // width * width).reshape(width, -1)
-            stored = np.stack(list(planes), axis=1).tobytes() + stored[planes.size :]
-    require(len(stored) == size, "a chunk is not of its dataset's size")
-    return stored
+class _Unpacker(ExitStack):
+    """For the chunks of one dataset, which have `size` bytes of values that are `width` bytes each."""
 
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self._size, self._width = size, width
+        self._trials: dict[int, h5d.DatasetID] = {}
 
-def _inflated(stored: bytes, most_bytes: int) -> bytes:
-    stream = zlib.decompressobj()
-    content = stream.decompress(stored, most_bytes + 1)
-    require(stream.eof, "a chunk is not of its dataset's size")
-    return content
+    def unpacked(self, stored: bytes, applied: Filters) -> bytes:
+        """The values, or nothing once it comes to a filter that only the library can undo.
 
+        Fletcher's checksum is just dropped: either deflate's stands in for it, or the library reads too.
+        """
+        size, width = self._size, self._width
+        codes = [code for code, _ in applied if code != h5z.FILTER_NBIT]  # It is idle with no unused bits.
+        while codes:
+            code = codes.pop()
+            if code == h5z.FILTER_DEFLATE:
+                stream = zlib.decompressobj()
+                stored = stream.decompress(stored, size + _SPARE_BYTES)
+                require(stream.eof, _WRONG_SIZE)
+            elif code == h5z.FILTER_FLETCHER32:
+                require(len(stored) > _CHECKSUM_BYTES, _WRONG_SIZE)
+                stored = stored[:-_CHECKSUM_BYTES]
+            elif code == h5z.FILTER_SHUFFLE:
+                planes = np.frombuffer(stored, np.uint8, len(stored) // width * width).reshape(width, -1)
+                stored = np.stack(list(planes), axis=1).tobytes() + stored[planes.size :]
+            else:
+                if set(codes) <= {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:
+                    inner = size + _CHECKSUM_BYTES * (h5z.FILTER_FLETCHER32 in codes)
+                    require(self._unpacks_to(inner, code, stored), _WRONG_SIZE)
+                return b""
+        require(len(stored) == size, _WRONG_SIZE)
+        return stored
 
-def _check_stored(stored: bytes, applied: Filters, size: int, width: int) -> None:
-    """As far as its size can be told without the library's own filters."""
-    codes = [code for code, _ in applied if code != h5z.FILTER_NBIT]  # With no unused bits, it does nothing.
-    if set(codes) - {h5z.FILTER_SHUFFLE} <= {h5z.FILTER_FLETCHER32}:
-        extra = _CHECKSUM_BYTES * (h5z.FILTER_FLETCHER32 in codes)
-        require(len(stored) == size + extra, "a chunk is not of its dataset's size")
-    elif set(codes) <= _OURS:
-        _unpacked(stored, applied, size, width)
-    else:
-        require(len(stored) > _CHECKSUM_BYTES, "a chunk is not of its dataset's size")
+    def _unpacks_to(self, size: int, code: int, stored: bytes) -> bool:
+        first = int.from_bytes(stored[:4], "little")
+        if code == h5z.FILTER_SZIP:
+            return len(stored) > 4 and first == size
+        if code == h5z.FILTER_SCALEOFFSET:  # It begins with the number of bits for each value.
+            bits = 8 * (len(stored) - _SCALE_OFFSET_HEAD)
+            return first <= 8 * self._width and bits >= first * (size // self._width)
+        # LZF states no size, and walking it in Python is slow. A mark put at its end must come out at `size`.
+        mark = os.urandom(16)
+        found = np.empty(size + len(mark), np.uint8)
+        if size not in self._trials:
+            scratch = self.enter_context(h5py.File(io.BytesIO(), "w"))
+            trial = scratch.create_dataset("trial", found.shape, "u1", chunks=found.shape, compression="lzf")
+            self._trials[size] = trial.id
+        self._trials[size].write_direct_chunk((0,), stored + bytes([len(mark) - 1]) + mark)
+        self._trials[size].read(h5s.ALL, h5s.ALL, found, h5t.NATIVE_UINT8)
+        return found[size:].tobytes() == mark

@@ -18,7 +18,7 @@ from .. import limits
 from ..errors import DataError, UnsupportedError, printable
 from ..files import PathLike
 from .hdf5_chunks import read_chunked
-from .hdf5_structures import OUTWARD_LINK, SOFT_LINK, Checked, Structures
+from .hdf5_structures import OUTWARD_LINK, SOFT_LINK, Checked, Listings, Structures
 from .reading import open_regular
 
 # h5py reports a damaged file as any of these.
@@ -49,11 +49,12 @@ def reading() -> Iterator[None]:
 
 
 @contextmanager
-def open_root(path: PathLike) -> Iterator["Node"]:
+def open_root(path: PathLike, listings: Listings | None = None) -> Iterator["Node"]:
+    """Whoever opens a file several times can keep `listings`, so that its large groups are checked once."""
     with ExitStack() as stack:
         raw = stack.enter_context(open_regular(path))
         with reading():
-            structures = Structures(raw)
+            structures = Structures(raw, {} if listings is None else listings)
             checked = structures.check(structures.root)
             root = Node(h5g.open(stack.enter_context(h5py.File(path, "r")).id, b"/"), checked, structures)
         yield root
@@ -116,7 +117,7 @@ class Node:
             raise DataError("it has something else where a dataset of plain values belongs")
         limits.require("tensor_bytes", math.prod(shape) * dtype.itemsize, "the size of a dataset")
         if self._is_chunked:
-            return read_chunked(self.id, self.structures.end)
+            return read_chunked(self.id, shape, dtype, self.structures.end)
         values = np.empty(shape, dtype)
         self.id.read(h5s.ALL, h5s.ALL, values)
         return values

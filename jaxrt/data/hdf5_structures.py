@@ -23,8 +23,13 @@ _SHARED = 2  # the flag of a message that only points at its content
 _NO_FREE_BLOCK = 1
 _GLOBAL_HEAP = b"GCOL\1"
 _SCAN_BYTES = 1 << 22
+_LARGE_GROUP = 1000
 _MESSAGE = struct.Struct("<HHB3x")  # kind, bytes, flags
 _REPEATABLE = (0, messages.LINK, messages.ATTRIBUTE)
+
+
+Listings = dict[tuple[int, ...], dict[int, dict[bytes, int]]]
+"""For each state of a file, the members of its large groups by the group's address."""
 
 
 class Checked(NamedTuple):
@@ -35,8 +40,12 @@ class Checked(NamedTuple):
 class Structures:
     """Addresses count from `base`, where the superblock is, and lie between `start` and `end`."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, size = file, os.fstat(file.fileno()).st_size
+    def __init__(self, file: BinaryIO, listings: Listings) -> None:
+        status = os.fstat(file.fileno())
+        self._file, size = file, status.st_size
+        self._listings = listings.setdefault(
+            (status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns), {}
+        )
         self.base = 0
         while self._bytes_at(0, len(SIGNATURE)) != SIGNATURE:
             self.base = 2 * self.base or 512
@@ -70,7 +79,12 @@ class Structures:
                 self._check_attribute(Fields(message))
         if messages.SYMBOL_TABLE in found:
             require(messages.LINK_INFO not in found, "a group is of two kinds")
-            return Checked(self._members(Fields(found[messages.SYMBOL_TABLE] or b"")))
+            members = self._listings.get(address) or self._members(
+                Fields(found[messages.SYMBOL_TABLE] or b"")
+            )
+            if len(members) >= _LARGE_GROUP:
+                self._listings[address] = members
+            return Checked(members)
         if messages.DATASPACE in found and messages.DATATYPE in found:
             return Checked(is_chunked=self._check_dataset(found))
         if type := found.get(messages.DATATYPE):
@@ -90,7 +104,8 @@ class Structures:
         return self._file.read(size)
 
     def _require_inside(self, address: int, size: int) -> None:
-        require(self.start <= address <= self.end - size, "an address or a size points outside the file")
+        if not self.start <= address <= self.end - size:
+            raise ValueError("an address or a size points outside the file")
 
     def _read(self, address: int, size: int) -> bytes:
         self._require_inside(address, size)

@@ -131,6 +131,8 @@ def _reading() -> Iterator[None]:
 
 @lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
 def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if b"\\" in header[4:]:  # No array of numbers has one, and Python would warn of what follows it.
+        raise ValueError("its header is garbled")
     try:
         shape, is_fortran, dtype = read(io.BytesIO(header))
     except Exception as error:  # It is Python text, and Python's parser fails in any number of ways.

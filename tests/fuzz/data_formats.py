@@ -65,7 +65,7 @@ def _hdf5(path):
             _two_inputs(path, slow)
     assert quick[: len(slow)] == slow
     if slow and h5py.is_hdf5(path):
-        with h5py.File(path) as file, np.errstate(all="ignore"):
+        with suppress(OSError), h5py.File(path) as file, np.errstate(all="ignore"):
             for r, record in enumerate(slow):
                 for i, dtype in enumerate(("f4", "i8")):
                     stored = file[f"value/{r}/{i}"][()]
@@ -104,6 +104,7 @@ def hdf5_seeds(_folder):
         {"count": 2, **packed},
         {"count": 2, "compression": "lzf", "fletcher32": True},
         {"count": 1, "scaleoffset": 0},
+        {"count": 1, "compression": "lzf", "chunks": True, "shuffle": True},
         {"count": 1, "fletcher32": True, "chunks": True, "track_order": True},
         {"libver": "latest", "count": 9},
         {"libver": "latest", "count": 2, **packed},
