@@ -1,5 +1,6 @@
 """onert's raw dump, minmax.bin: a header, then for each run its operators' and its inputs' ranges."""
 
+import os
 import struct
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _LAST_INDEX = 999_999_999  # as in the names of the HDF5 file
 
 
 def is_dump(path: PathLike) -> bool:
+    if os.path.isdir(path):
+        return False
     with open_regular(path) as file:
         return file.read(4) in _BYTE_ORDERS
 

@@ -23,7 +23,7 @@ _RUN = re.compile(f"(?:run_)?{_NUMBER}".encode())
 _ENTRY = re.compile(f"model_{_NUMBER}/subg_{_NUMBER}/(op|input)_{_NUMBER}")
 _EARLY_ENTRY = re.compile(f"{_NUMBER}/{_NUMBER}/(){_NUMBER}")  # onert of early 2023
 _HARMLESS_PATHS = 10_000
-_PATH_BYTES = 1000  # a few times what a group or a range takes, as each path costs a library call
+_PATH_BYTES = 1000  # so that the default limit allows a path for every 5 bytes; a range takes 170
 
 
 @dataclass(frozen=True)

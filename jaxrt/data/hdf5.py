@@ -23,6 +23,7 @@ from .shapes import record_shape
 from .sources import Indexed, Read
 from .text import excerpt
 
+_OUTPUTS = "jaxrt_outputs_version"  # What `jaxrt run` writes can feed another model.
 _RANGES = "it holds recorded ranges, not input records. Are the arguments swapped?"
 
 
@@ -62,6 +63,11 @@ def _open_records(path: Path, listings: Listings) -> Iterator[Node]:
 
 
 def _value_group(root: Node) -> Node:
+    if root.has_attribute(_OUTPUTS.encode()) and (version := root.attributes().get(_OUTPUTS)) != 1:
+        raise DataError(
+            f"it holds outputs of format version {version!r:.20}, and this jaxrt reads version 1. "
+            "Upgrade jaxrt."
+        )
     value = root.get(b"value")
     if value is None or not value.is_group:
         raise DataError(

@@ -118,6 +118,11 @@ def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) 
     with within_limits():
         limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
     with _reading():
+        # A checksum fails only at the end of its array, which would blame and skip just the last records.
+        for member in chosen if inputs.skips_bad else ():
+            with archive.open(member) as stream:
+                while stream.read(1 << 20):
+                    pass
         return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
 
 

@@ -52,7 +52,7 @@ def naming_mixups(path: PathLike, expected: str) -> Iterator[None]:
     """If the file is refused and is of another kind altogether, say that instead."""
     try:
         yield
-    except (DataError, IsADirectoryError) as error:
+    except DataError as error:
         if mixup := mixups.explain(path, expected):
             raise DataError(mixup) from error
         raise

@@ -1,6 +1,7 @@
 """Damaged files, made from sound ones by seeded mutations, and what reading one may end in."""
 
 import random
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -98,9 +99,15 @@ def outcome(format, content, folder):
         except JaxrtError as error:
             messages, cause = [str(error)], error
             while cause := cause.__cause__ or cause.__context__:
-                assert not isinstance(cause, MemoryError), f"it was refused only once memory ran out: {error}"
+                assert not _is_out_of_memory(cause), f"it was refused only once memory ran out: {error}"
     for message in [*messages, *(str(warning.message) for warning in caught)]:
         assert message.replace("\n", "").isprintable(), f"a control character is in {message[:300]!r}"
     for warning in caught:
         assert warning.category is not RuntimeWarning, f"NumPy met a value that it should not have: {warning}"
     return "refused" if messages else "read"
+
+
+def _is_out_of_memory(error):
+    """Python's parser, which NumPy uses for headers, also raises MemoryError for deep nesting."""
+    frames = traceback.extract_tb(error.__traceback__) if isinstance(error, MemoryError) else []
+    return bool(frames) and not frames[-1].filename.endswith("ast.py")

@@ -2,9 +2,12 @@
 
 import io
 import json
+import struct
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import click
@@ -20,6 +23,7 @@ from range_tables import mixed_graph, ranges_for, write_plainly
 
 from jaxrt import DataError, DataOptions, Ranges
 from jaxrt.analysis.labels import read_labels
+from jaxrt.calibration import checkpoint_file
 from jaxrt.calibration.channels import Channels
 from jaxrt.calibration.embedding import embed_graph
 from jaxrt.calibration.estimators import Estimator
@@ -257,6 +261,23 @@ def _ini(path):
         one_quantize._steps(options, path.parent)
 
 
+def _checkpoint_seeds(_folder):
+    return [(Path(__file__).parents[1] / "fixtures" / "calibration-v1.checkpoint").read_bytes()]
+
+
+def _change_frame(content, rng):
+    """Another value in a frame's JSON, under a checksum that is right."""
+    start, frames = len(checkpoint_file.MAGIC) + 4, []
+    head, content = content[:start], content[start:]
+    while content:
+        text, arrays, _ = struct.unpack_from("<QQI", content)
+        frames.append([content[20 : 20 + text], content[20 + text : 20 + text + arrays]])
+        content = content[20 + text + arrays :]
+    frame = rng.choice(frames)
+    frame[0] = change_json(frame[0], rng)
+    return head + b"".join(struct.pack("<QQI", len(t), len(a), zlib.crc32(t + a)) + t + a for t, a in frames)
+
+
 FORMATS = [
     Format("hdf5", ".h5", hdf5_seeds, _hdf5, hdf5_mutations.MUTATIONS, share=2),
     Format("minmax-hdf5", ".h5", minmax_seeds, _ranges, hdf5_mutations.MUTATIONS, share=1.5),
@@ -268,5 +289,6 @@ FORMATS = [
     Format("image", ".png", _image_seeds, _image),
     Format("labels", ".txt", _label_seeds, read_labels, [change_npy], share=0.5),
     Format("json", ".json", _json_seeds, lambda path: read_config(path).layers_for(_GRAPH), [change_json]),
+    Format("checkpoint", ".bin", _checkpoint_seeds, checkpoint_file.read_checkpoint, [_change_frame], 0.5),
     Format("ini", ".cfg", _ini_seeds, _ini, TEXT),
 ]
