@@ -101,7 +101,7 @@ def raise_faults(program: Program, faults: Mapping[Check, Any], record: int | No
 
 
 def any_fault(faults: Mapping[Check, Any]) -> Any:
-    return reduce(jnp.logical_or, faults.values(), np.False_)
+    return reduce(lambda first, second: first | second, faults.values(), np.False_)
 
 
 def spoiled(result: Result) -> Result:

@@ -194,11 +194,13 @@ class Model:
 
     def _derived(self, executable: Executable) -> "Model":
         """The same weights, or those of them that are left, in another graph."""
+        if (key := (Executable, id(executable))) in self._cache:  # its weights may be on the device by now
+            return self._cache[key]
         params = self._params
         model = self.tree_unflatten(executable, [params and params[name] for name in executable.param_places])
         if params is None:
             model._params, model._graph = None, executable.graph
-        return model
+        return self._cache.setdefault(key, model)
 
     def _run(
         self,

@@ -11,7 +11,7 @@ from ..errors import ModelError, UnsupportedError
 from ..graph.names import Place
 from . import control
 from .evaluation import Blocked, Values, read, run_steps
-from .frame import Arguments, Frame, Hook, Result
+from .frame import Arguments, Frame, Hook, Result, raise_faults
 from .program import CONTROL_KINDS, Program, Slot, Step
 
 Frozen = tuple[Slot, str, tuple[int, ...], bytes]
@@ -33,7 +33,7 @@ class Stretch:
     subgraph: int
     start: int
     end: int
-    static: tuple[Slot, ...] = ()
+    static: tuple[tuple[Slot, Step], ...] = ()  # each with the step that needs it
 
 
 class Staged:
@@ -75,7 +75,13 @@ class Staged:
                     position = self._advance(frame, subgraph, position, values, log)
             return tuple(read(frame, values, slot) for slot in body.outputs)
 
-        return frame.result(run(frame, self._program.entry, inputs)), log
+        try:
+            return frame.result(run(frame, self._program.entry, inputs)), log
+        except ModelError:
+            raise_faults(
+                self._program, frame.faults
+            )  # the cause, if a bad index or a stopped loop came first
+            raise
 
     def _runs_on_host(self, step: Step) -> bool:
         is_control = step.kind in CONTROL_KINDS
@@ -91,10 +97,11 @@ class Staged:
             end = next((i for i in range(start, len(steps)) if self._runs_on_host(steps[i])), len(steps))
             stretch = self._stretches[subgraph, start] = Stretch(subgraph, start, end)
         static = tuple(
-            _freeze(slot, _fetch(read(frame, values, slot), steps[start])) for slot in stretch.static
+            _freeze(slot, _fetch(read(frame, values, slot), step)) for slot, step in stretch.static
         )
         reads = {slot for step in steps[start : stretch.end] for slot in step.inputs}
-        live = {slot: value for slot, value in values.items() if slot in reads and slot not in stretch.static}
+        reads.difference_update(slot for slot, _ in stretch.static)
+        live = {slot: value for slot, value in values.items() if slot in reads}
         try:
             result = self._jitted(stretch, static, frame.arguments, live, frame.state)
         except Blocked as blocked:
@@ -112,7 +119,7 @@ class Staged:
         subgraph, start = stretch.subgraph, stretch.start
         position = self._program.bodies[subgraph].steps.index(blocked.step)
         if blocked.slots and (position == start or available.issuperset(blocked.slots)):
-            static = (*stretch.static, *blocked.slots)
+            static = (*stretch.static, *((slot, blocked.step) for slot in blocked.slots))
             self._stretches[subgraph, start] = Stretch(subgraph, start, stretch.end, static)
         elif position > start:
             self._stretches[subgraph, start] = Stretch(subgraph, start, position, stretch.static)

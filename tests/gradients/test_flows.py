@@ -129,6 +129,14 @@ def test_operators_without_a_gradient_are_named(kind, types):
         slope(b.model(b.op("CAST", [first], out=b.tensor((2,)))))(X)
 
 
+def test_an_operator_that_needs_a_float_on_the_host_is_named():
+    b = Builder()
+    x = b.input(())
+    y = b.op("RANGE", [np.float32(0), x, np.float32(1)], out=b.tensor((-1,)))
+    with pytest.raises(jaxrt.UnsupportedError, match=r"operator 0 \(RANGE.*model.cut"):
+        slope(b.model(y))(np.float32(3))
+
+
 def test_a_custom_operator_without_a_rule_is_named(monkeypatch):
     def on_the_host(x):
         return jax.pure_callback(np.sin, x, x)

@@ -47,6 +47,21 @@ def test_gradients_agree_with_central_differences(family):
         assert error < 2e-3 * np.abs(np.asarray(gradient)).sum() + 2e-4, label
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_forward_mode_agrees_with_central_differences(family):
+    net = built(family)
+    directions = [net.rng.choice(F32([-1, 1]), value.shape) for value in net.values]
+    run = jax.jit(lambda values: jax.jvp(float_outputs(net), [values], [directions]))
+    step = STEP / 8  # every input moves at once
+    above, below = (
+        jax.device_get(run([x + h * d for x, d in zip(net.values, directions, strict=True)])[0])
+        for h in (step, -step)
+    )
+    for n, (tangent, a, b) in enumerate(zip(run(net.values)[1], above, below, strict=True)):
+        np.testing.assert_allclose(tangent, (a - b) / (2 * step), rtol=1e-2, atol=5e-3, err_msg=f"output {n}")
+
+
 def test_awkward_points_have_finite_gradients_in_both_modes():
     net, expected = Layers(), []
     op, float32 = net.builder.op, lambda: net.builder.tensor()

@@ -96,7 +96,7 @@ def test_a_window_far_wider_than_the_image_sees_all_of_it():
 
 @pytest.mark.parametrize("kind", ["GATHER", "GATHER_ND", "EMBEDDING_LOOKUP"])
 @pytest.mark.parametrize("result", [np.int8, np.float32], ids=["integer", "hybrid"])
-def test_an_index_outside_a_quantized_table_names_its_record(kind, result):
+def test_an_index_outside_a_quantized_table_is_refused(kind, result):
     b, grid = Builder(), Quantization((0.5,), (0,))
     table, ids = b.constant(np.ones((3, 2), np.int8), quantization=grid), b.input((1,), np.int32)
     operands = [ids, table] if kind == "EMBEDDING_LOOKUP" else [table, ids]
