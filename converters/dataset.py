@@ -22,7 +22,7 @@ from jaxrt.data.reading import content_of
 from jaxrt.data.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.records import open_records
 from jaxrt.errors import DataError, quoted
-from jaxrt.files import PathLike, atomic_path, check_output
+from jaxrt.files import PathLike, atomic_path, check_output, command_scope
 from jaxrt.graph import Tensor, TensorType
 from jaxrt.graph.storage import encode
 from jaxrt.hdf5_output import hdf5_output
@@ -32,6 +32,7 @@ from jaxrt.runtime.model import Model, as_model
 _TYPED_IN_ONE = (TensorType.FLOAT32, TensorType.INT32, TensorType.INT64, TensorType.BOOL)
 
 
+@command_scope()
 def convert_dataset(
     source: Any,
     target: PathLike,
