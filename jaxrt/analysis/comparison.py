@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -111,8 +112,8 @@ def run_comparison(
 def _pair(first: Model, second: Model, outputs_only: bool) -> _Pair:
     """Kept with the second model, so that comparing them again compiles nothing."""
     key = _Pair, outputs_only
-    if (known := cache_of(second).get(key)) and known.models[0] is first:
-        return known
+    if (known := cache_of(second).get(key)) and known[0]() is first:
+        return _Pair((first, second), *known[1:])
     for side, model in zip(_SIDES, (first, second), strict=True):
         try:
             executable_of(model).program  # noqa: B018 (so that errors name this model's own operators)
@@ -122,8 +123,9 @@ def _pair(first: Model, second: Model, outputs_only: bool) -> _Pair:
     joint = join(first.graph, executable_of(first).entry, second.graph, executable_of(second).entry, matching)
     spans = tuple(grids.covered(theirs) for _, theirs in matching.real_layers)
     measurer = Measurer(joint, spans)
-    cache_of(second)[key] = pair = _Pair((first, second), matching, Model(joint.graph), measurer)
-    return pair
+    parts = matching, Model(joint.graph), measurer
+    cache_of(second)[key] = weakref.ref(first), *parts  # neither model, or they would outlive their last use
+    return _Pair((first, second), *parts)
 
 
 def _main(model: Model) -> Subgraph:

@@ -1,7 +1,6 @@
 """Whether a run is the one that a checkpoint was made for: by its terms, and by its records' values."""
 
 import math
-import platform
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
@@ -12,7 +11,8 @@ import numpy as np
 from ..data.records import Records
 from ..errors import DataError, printable, warn
 from ..runtime.batch import Shapes
-from ..runtime.devices import describe_device, find_devices
+from ..runtime.devices import core_count, describe_device, find_devices
+from ..runtime.processor import processor_digest
 from .pieces import UNREAD, Piece, checksums_of
 
 _CHECKED_VALUES = 1 << 20  # in one batch
@@ -37,7 +37,9 @@ def machine_terms(device: str | None, has_executor: bool) -> dict[str, Any]:
     if has_executor:
         return {"workers": True, "device": device, "machine": software}
     found = find_devices(device)[0]
-    machine = f"{software}, {platform.machine()}, {describe_device(found)}"
+    machine = f"{software}, {describe_device(found)}"
+    if found.platform == "cpu":  # XLA splits long sums by the number of cores
+        machine += f" {processor_digest()} with {core_count()} core(s)"
     return {"workers": False, "device": found.platform, "machine": machine}
 
 

@@ -1,14 +1,13 @@
 """JAX's global settings, which the command line may change and the library must not."""
 
-import hashlib
 import os
-import platform
 import re
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import quoted, warn
+from ..runtime.processor import processor_digest
 
 CACHE_VARIABLE = "JAXRT_CACHE"
 _CACHE_BYTES = 1 << 30
@@ -48,7 +47,7 @@ def _cache_folder() -> Path | None:
         return None
     try:
         root = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrt")
-        folder = root / f"compiled-{_processor()}"
+        folder = root / f"compiled-{processor_digest()}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.lstat()
     except (OSError, RuntimeError):  # no home, or a read-only one
@@ -57,13 +56,6 @@ def _cache_folder() -> Path | None:
         warn(f"compiling without a cache, because {quoted(folder)} is not private to you. Delete it.")
         return None
     return folder
-
-
-def _processor() -> str:
-    features = platform.processor()
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), features)
-    return hashlib.sha256(f"{platform.machine()} {features}".encode()).hexdigest()[:12]
 
 
 def _trim(folder: Path) -> None:

@@ -148,6 +148,13 @@ def test_another_run_is_refused_and_the_checkpoint_kept(model, change, message):
     assert Path("c").read_bytes() == before
 
 
+def test_another_number_of_cores_is_worth_a_warning(model, monkeypatch):
+    stop(2, model, VALUES, device="cpu")
+    monkeypatch.setattr("jaxrt.calibration.resuming.core_count", lambda: 999)
+    with pytest.warns(jaxrt.JaxrtWarning, match="999 core.*may round differently"):
+        assert len(calibrate(model, VALUES, device="cpu").records) == 40
+
+
 def test_an_iterator_that_now_ends_early_is_refused(model):
     stop(2, model, iter(VALUES))
     with pytest.raises(jaxrt.DataError, match="8 records were measured, but the data now ends after 5"):

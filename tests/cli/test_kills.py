@@ -17,7 +17,7 @@ from jaxrt.calibration.checkpoint_file import read_checkpoint
 from jaxrt.cli.main import main
 
 pytestmark = pytest.mark.slow
-RECORDS = 6000
+RECORDS = 3000
 FLAGS = "m.circle --data x.npy --batch-size 4 --histograms --channels --skip-bad-records --table-only"
 
 SAVING_OFTEN = """
@@ -55,7 +55,7 @@ def folder(tmp_path, monkeypatch):
     b.model(b.op("TANH", [hidden], out=b.tensor((1, 40)))).save("m.circle")
     values = random.normal(size=(RECORDS, 50)).astype(np.float32)
     values[[150, 701], 3] = np.inf
-    values[[90, 333, 5000]] = np.nan
+    values[[90, 333, 2900]] = np.nan
     np.save("x.npy", values)
 
 

@@ -96,6 +96,7 @@ def test_a_model_is_freed_when_it_is_dropped_without_waiting_for_the_collector(t
     try:
         model(VALUES[0])
         jaxrt.calibrate(model, VALUES, channels=True, checkpoint=tmp_path / "c")
+        jaxrt.compare(model, model, VALUES, outputs_only=True)
         del model
         assert [reference() for reference in held] == [None] * 4
     finally:
