@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from ..errors import ModelError, UnsupportedError
 from ..graph import Usage
 from .binding import Call, plain_call
@@ -37,7 +39,8 @@ def _form(node: Node) -> Call:
     if casts_stored_values or label == "DENSIFY":
         return plain_call(kernel, node)
     if real and (prepare := EXACT.get((label, real[0].type))) and node.inputs and node.outputs:
-        with suppress(NoIntegerForm):
+        # Nor is there an integer form for scales so far apart that their ratio overflows.
+        with suppress(NoIntegerForm, FloatingPointError), np.errstate(over="raise"):
             return prepare(node)
     _check_weights_have_scales(kernel, node)
     return via_float(kernel, node) if real else plain_call(kernel, node)

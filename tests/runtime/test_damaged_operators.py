@@ -107,6 +107,15 @@ def test_an_index_outside_a_quantized_table_is_refused(kind, result):
             model(np.int32([wrong]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_scales_whose_ratio_overflows_run_via_float():
+    b = Builder()
+    x = b.input((3,), np.uint8, quantization=Quantization((1e30,), (5,)))
+    y = b.tensor((3,), np.uint8, quantization=Quantization((1e-30,), (9,)))
+    model = b.model(b.op("CONCATENATION", [x], "ConcatenationOptions", out=y))
+    assert model(np.uint8([4, 5, 6]))[0].tolist() == [0, 9, 255]
+
+
 ENDLESS = [(np.float32([1, 4]),), (np.float32([0, 0]),)]
 
 
