@@ -93,12 +93,16 @@ def stand_in(
             with failing_with(FAILURE):
                 return function(**options)
 
-        return _Unparsed(tool, callback=run, help=about, add_help_option=False)
+        command = _Unparsed(tool, callback=run, help=about, add_help_option=False)
+        command.flags = flags
+        return command
 
     return decorate
 
 
 class _Unparsed(click.Command):
+    flags: Sequence[Flag]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.params["words"] = list(args)
         return []
