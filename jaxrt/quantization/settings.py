@@ -4,17 +4,18 @@ import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from ..errors import DataError, UnsupportedError, printable, quoted
 from ..files import PathLike
 from ..graph import Graph, TensorType
+from ..mixups import explain
 
 DTYPES = ("uint8", "int16", "int8")
 WEIGHT_DTYPES = ("int4", "int8", "int16")
 GRANULARITIES = ("layer", "channel")
 BOUNDARY_TYPES = ("uint8", "int16", "int8", "float32", "int32", "int64", "bool")
+_MOST_CONFIG_BYTES = 32 << 20
 _CANNOT_BE_NAMED = ("IF", "WHILE", "CUSTOM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 
 
@@ -126,11 +127,16 @@ def read_config(source: PathLike | Mapping[str, Any] | None) -> Config:
     if source is None or isinstance(source, Mapping):
         return _config(source or {})
     try:
-        return _config(json.loads(Path(source).read_bytes()))
+        with open(source, "rb") as file:
+            content = file.read(_MOST_CONFIG_BYTES + 1)  # It may be a device, or a model given by mistake.
+        if len(content) > _MOST_CONFIG_BYTES:
+            raise ValueError(f"it has over {_MOST_CONFIG_BYTES:,} bytes, which no configuration needs")
+        return _config(json.loads(content))
     except OSError as error:
         raise DataError(f"Cannot open config file. {quoted(source)}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise DataError(f"Cannot parse config file (json format). {quoted(source)}: {error}") from error
+        problem = explain(source, "a JSON configuration") or error
+        raise DataError(f"Cannot parse config file (json format). {quoted(source)}: {problem}") from error
     except (DataError, UnsupportedError) as error:
         raise type(error)(f"{quoted(source)}: {error}") from None
 
@@ -161,5 +167,5 @@ def _config(root: Any) -> Config:
 
 def _layers(names: Any, precision: Precision) -> Layers:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise DataError(f"layer names should be a list of strings, not {quoted(repr(names))}")
+        raise DataError(f"layer names should be a list of strings, not {quoted(repr(names)[:200])}")
     return tuple((name, precision) for name in names)
