@@ -1,6 +1,6 @@
 """Top-1 accuracy of quantized models, run in exact integers.
 
-usage: python benchmarks/accuracy.py ZOO
+usage: python benchmarks/accuracy.py ZOO [--seed N] [--models NAME ...] [--only-tuned]
 
 ZOO has a folder for each model, with model.circle and labelled.npz (`x`, `y`, and if `x` is stored
 quantized, `scale` and `zero_point`). Every fourth record calibrates, and the others are scored.
@@ -8,6 +8,8 @@ quantized, `scale` and `zero_point`). Every fourth record calibrates, and the ot
 
 import argparse
 import sys
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,11 @@ COLUMNS = {
     "uint8, channel": {"dtype": "uint8"},
     "int16, channel": {"dtype": "int16"},
     "int8, channel": {"dtype": "int8"},
+}
+# The options, the points of top-1 that the tuned model may lose, and its least agreement with float.
+TUNED = {
+    "int4 weights only": ({"weights_only": "int4"}, 2.34, 0),
+    "uint8, layer": (FLOAT_ENDS | COLUMNS["uint8, layer"], 1, 97),
 }
 
 
@@ -50,11 +57,16 @@ def litert_outputs(model: jaxrt.Model, x: np.ndarray) -> np.ndarray:
     return np.concatenate(results)
 
 
-def row(folder: Path) -> tuple[list[str], bool]:
-    """The table's cells, and whether all is within a point of float and LiteRT agrees."""
+def split(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The calibration records; the scored ones, and their labels."""
     x, y = labelled(folder)
     calibrates = np.arange(len(x)) % 4 == 0
-    calibration, x, y = x[calibrates], x[~calibrates], y[~calibrates]
+    return x[calibrates], x[~calibrates], y[~calibrates]
+
+
+def untuned_row(folder: Path) -> tuple[list[str], bool]:
+    """The table's cells, and whether all is within a point of float and LiteRT agrees."""
+    calibration, x, y = split(folder)
     model = jaxrt.load(folder / "model.circle")
     models = {"float": model}
     models |= {name: jaxrt.quantize(model, calibration, **FLOAT_ENDS, **how) for name, how in COLUMNS.items()}
@@ -66,18 +78,51 @@ def row(folder: Path) -> tuple[list[str], bool]:
     return [folder.name, *(f"{score:.1f}" for score in top1.values()), f"{agreeing} of {len(x)}"], holds
 
 
+def tuned_row(folder: Path, seed: int) -> tuple[list[str], bool]:
+    """Each cell has the top-1, and in brackets how often the class is the float model's."""
+    calibration, x, y = split(folder)
+    model = jaxrt.load(folder / "model.circle")
+    classes = outputs(model, x).argmax(-1)
+    cells, holds = [folder.name, f"{100 * np.mean(classes == y):.1f}"], True
+    for name, (how, allowed_loss, least_agreement) in TUNED.items():
+        untuned = jaxrt.quantize(model, None if "weights_only" in how else calibration, **how)
+        started, cpu_started = time.perf_counter(), time.process_time()
+        tuned = jaxrt.quantize(model, calibration, **how, tune=True, seed=seed, progress=True)
+        seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+        print(
+            f"{folder.name}, {name}: tuned in {seconds:.0f} s ({cpu_seconds:.0f} s of CPU)", file=sys.stderr
+        )
+        for candidate in (untuned, tuned):
+            found = outputs(candidate, x).argmax(-1)
+            top1, agreement = 100 * np.mean(found == y), 100 * np.mean(found == classes)
+            cells.append(f"{top1:.1f} ({agreement:.1f})")
+        holds &= top1 >= 100 * np.mean(classes == y) - allowed_loss and agreement >= least_agreement
+    return cells, holds
+
+
+def print_table(header: list[str], rows: Iterable[tuple[list[str], bool]]) -> bool:
+    print(f"| {' | '.join(['Model', 'float', *header])} |\n|{'---|' * (2 + len(header))}")
+    all_hold = True
+    for cells, holds in rows:
+        print(f"| {' | '.join(cells)} |", flush=True)
+        all_hold &= holds
+    print()
+    return all_hold
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("zoo", type=Path)
-    zoo = parser.parse_args().zoo
-    header = ["Model", "float", *COLUMNS, "int4 weights only", "int8 equal in LiteRT"]
-    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    status = 0
-    for name in MODELS:
-        cells, holds = row(zoo / name)
-        print(f"| {' | '.join(cells)} |", flush=True)
-        status |= not holds
-    return status
+    parser.add_argument("--seed", type=int, default=0, help="for tuning")
+    parser.add_argument("--models", nargs="+", default=MODELS, metavar="NAME")
+    parser.add_argument("--only-tuned", action="store_true", help="leave out the first table")
+    arguments = parser.parse_args()
+    folders = [arguments.zoo / name for name in arguments.models]
+    header = [*COLUMNS, "int4 weights only", "int8 equal in LiteRT"]
+    holds = arguments.only_tuned or print_table(header, map(untuned_row, folders))
+    header = [title for name in TUNED for title in (name, f"{name}, tuned")]
+    holds &= print_table(header, (tuned_row(folder, arguments.seed) for folder in folders))
+    return int(not holds)
 
 
 if __name__ == "__main__":

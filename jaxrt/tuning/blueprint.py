@@ -1,6 +1,6 @@
 """All that a twin holds besides its parameters, and what those mean for each tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -29,14 +29,18 @@ _LOG_REACH = 20  # a product of two scales stays a positive float32
 
 
 class Blueprint:
-    """`graph` is the integer model, and `executable` runs the same operators on real numbers."""
+    """`graph` is the integer model, and `executable` runs the same operators on real numbers.
 
-    def __init__(self, graph: Graph, entry: int) -> None:
+    The entry subgraph's tensors at the indices `kept` keep their tables.
+    """
+
+    def __init__(self, graph: Graph, entry: int, kept: Iterable[int], loop_bound: int | None = None) -> None:
         self.graph, self.entry = graph, entry
         self.tensors = quantized_tensors(graph, entry)
-        self.executable = executable = Executable(unquantized(graph, entry, self.tensors), entry)
+        self.executable = executable = Executable(unquantized(graph, entry, self.tensors), entry, loop_bound)
         self.weight_places = executable.param_places
-        self.ties = find_ties(graph, entry, self.tensors, set(self.weight_places.values()), executable.names)
+        weights, places = set(self.weight_places.values()), [(entry, index) for index in kept]
+        self.ties = find_ties(graph, entry, self.tensors, weights, executable.names, places)
         self.rounded = frozenset(place for place in self.ties.grid_of if self._is_rounded(place))
 
     def tensor(self, place: Place) -> Tensor:

@@ -15,7 +15,6 @@ from .blueprint import Blueprint
 from .ties import Grid
 
 _SHRINKING = np.linspace(1, 0.4, 13, dtype=np.float32)
-_FINE = 255  # a grid with more steps than this has nothing to gain
 _UNDECIDED, _DECIDED = 0.1, 0.85  # shares of the steps: the penalty starts, and every weight is rounded
 _FIRST_PULL, _LAST_PULL = 0.01, 0.3  # beside the step that Adam takes for a gradient without noise
 
@@ -35,7 +34,7 @@ def starts(
         place = blueprint.weight_places[name]
         grid = blueprint.ties.grid_of.get(place)
         # A gain with a scale for each value is exact already.
-        if grid and place[0] in subgraphs and grid.high - grid.low <= _FINE and grid.scale.size < values.size:
+        if grid and place[0] in subgraphs and not grid.is_fine and grid.scale.size < values.size:
             low, high = (np.float32(end) - grid.zero_point for end in (grid.low, grid.high))
             steps = values / np.where(grid.scale > 0, grid.scale, np.float32(np.inf))
             factor = _best_shrinking(steps, low, high) if has_own_scale(grid) else np.ones_like(grid.scale)

@@ -33,6 +33,11 @@ class Grid:
     is_fixed: bool
     is_symmetric: bool
 
+    @property
+    def is_fine(self) -> bool:
+        """Of more than 8 bits, where rounding costs little beside clipping."""
+        return self.high - self.low > 255
+
 
 @dataclass(frozen=True, eq=False)
 class Ties:
@@ -49,8 +54,9 @@ def find_ties(
     tensors: Mapping[Place, Tensor],
     weights: Collection[Place],
     names: Mapping[Place, str],
+    kept: Collection[Place],
 ) -> Ties:
-    """For the quantized `tensors`, of whose constants only the `weights` may change."""
+    """For the quantized `tensors`, of whose constants only the `weights` may change. `kept` tables stay."""
     nodes = nodes_of(graph, entry)
     factors: dict[Place, list[tuple[Place, Place]]] = defaultdict(list)
     for node in nodes:
@@ -59,9 +65,9 @@ def find_ties(
             factors[bias].append((data, filter))
     group_of = _groups(nodes, {place: tensor for place, tensor in tensors.items() if place not in factors})
 
-    fixed = {place for node in nodes for place in _fixed_by(node)}
+    fixed = {*kept, *(place for node in nodes for place in _fixed_by(node))}
     fixed |= {place for place, tensor in tensors.items() if _is_fixed(tensor, place in weights)}
-    for s in graph.reachable(entry):  # callers count on these, be they applications or other subgraphs
+    for s in graph.reachable(entry)[1:]:  # nothing rescales a tensor on its way into or out of a subgraph
         fixed |= {(s, index) for index in (*graph.subgraphs[s].inputs, *graph.subgraphs[s].outputs)}
     biases = {}
     for bias, pairs in factors.items():

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..data.records import Records
 from ..errors import JaxrtError, warn
-from ..graph import Graph
+from ..graph import Graph, Subgraph
 from ..ops.registry import NeedsValues
 from ..quantization.rules import FILTERED
 from ..runtime.batch import Batch
@@ -61,8 +61,10 @@ def best_model(
     sample = draw_sample(records, model, random, tuning.progress)
     judge = Judge(model, sample.held_out, tuning.settings)
     graphs = dict(quantized)
+    start = [*graphs.values()][-1]
+    blueprint = Blueprint(start, entry, _rounded_inputs(start.subgraphs[entry]))
     try:
-        graphs.update(_improved(source, Blueprint([*graphs.values()][-1], entry), sample, random, tuning))
+        graphs.update(_improved(source, blueprint, sample, random, tuning))
     except NeedsValues:
         warn("the model has shapes that depend on its inputs' values, so no gradient can tune it")
     errors = {name: judge.error(Model(graph, subgraph=entry)) for name, graph in graphs.items()}
@@ -71,12 +73,18 @@ def best_model(
     found = ", ".join(f"{name} {100 * error:.3g}%" for name, error in errors.items())
     found = f"the outputs' error on {count} held-out record{'s' * (count != 1)}: {found}"
     if best == UNTUNED:
-        warn(
-            f"tuning gained nothing, so the model is untuned. More records may help. It found {found}"
-        )
+        warn(f"tuning gained nothing, so the model is untuned. More records may help. It found {found}")
     elif tuning.progress:
         print(f"{found}. Kept the {best} model.", file=sys.stderr)
     return graphs[best]
+
+
+def _rounded_inputs(subgraph: Subgraph) -> list[int]:
+    """These keep their ranges. Pixels lie on their grid exactly, and no gradient would find it again."""
+    conversions = [
+        op for op in subgraph.operators if op.kind == "QUANTIZE" and op.inputs[0] in subgraph.inputs
+    ]
+    return [*subgraph.inputs, *(op.outputs[0] for op in conversions)]
 
 
 def _improved(
@@ -93,11 +101,14 @@ def _improved(
         if tuning.steps:
             from .fitting import Fitting  # needs optax
 
-            fitting = Fitting(blueprint, teacher, survey, originals, tuning.steps)
+            fitting = Fitting(blueprint, teacher, survey, originals)
+            count = sum(batch.count for batch in sample.fitted)
             with tqdm(
                 total=tuning.steps, unit=" steps", leave=False, disable=None if tuning.progress else True
             ) as bar:
-                found["fitted"] = fitting.run(minibatches(sample.fitted, size, random), bar)
+                found["fitted"] = fitting.run(
+                    minibatches(sample.fitted, size, random), count, tuning.steps, bar
+                )
     yield from ((name, integer_graph(blueprint, params)) for name, params in found.items())
 
 

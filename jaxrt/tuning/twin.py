@@ -14,7 +14,7 @@ from ..quantization.passes import quantize_graph
 from ..quantization.settings import Precision, Settings
 from ..runtime.evaluator import Evaluator, numerics
 from ..runtime.executable import on_device
-from ..runtime.frame import Result, raise_faults
+from ..runtime.frame import Result, raise_faults, spoiled
 from ..runtime.inputs import input_positions, match_inputs
 from ..runtime.model import Model, as_model, executable_of
 from .blueprint import KINDS, WEIGHTS, Blueprint, Params
@@ -49,7 +49,8 @@ class Twin:
                 )
             original = model if original is None else original
             graph = quantize_graph(graph, Settings(Precision.named("uint8", "channel")), entry)
-        self._blueprint = Blueprint(graph, entry)
+        interface = graph.subgraphs[entry].inputs + graph.subgraphs[entry].outputs  # applications count on it
+        self._blueprint = Blueprint(graph, entry, interface, executable_of(model).loop_bound)
         params = self._blueprint.stored_params()
         if original is not None:
             params[WEIGHTS] |= unrounded_start(self._blueprint, as_model(original).graph)
@@ -115,15 +116,17 @@ class Twin:
         positions = input_positions(graph, entry)
         with numerics(evaluator.program):
             positional = [self._real(value, position) for position, value in enumerate(positional)]
-            named = {name: self._real(value, positions.get(name)) for name, value in named.items()}
+            named = {name: self._real(value, positions.get(name, -1)) for name, value in named.items()}
             inputs = match_inputs(graph, entry, positional, named)
             result = evaluator(blueprint.jitted_arguments(self._params), inputs, {})
-        raise_faults(evaluator.program, result.faults)
-        return result
+            raise_faults(evaluator.program, result.faults)
+            return spoiled(result)
 
-    def _real(self, value: Any, position: int | None) -> Any:
-        entry = self._blueprint.entry
-        index = dict(enumerate(self._blueprint.executable.subgraph.inputs)).get(position, -1)  # type: ignore[arg-type]
-        tensor = self._blueprint.tensors.get((entry, index))
-        is_stored = tensor is not None and getattr(value, "dtype", None) == tensor.dtype
-        return dequantize(value, tensor) if tensor and is_stored else value
+    def _real(self, value: Any, position: int) -> Any:
+        """Whatever is no stored value of an input passes, for `match_inputs` to judge."""
+        blueprint = self._blueprint
+        index = dict(enumerate(blueprint.executable.subgraph.inputs)).get(position, -1)
+        tensor = blueprint.tensors.get((blueprint.entry, index))
+        if tensor is None or not hasattr(value, "dtype") or value.dtype != tensor.dtype:
+            return value
+        return dequantize(value, tensor)
