@@ -91,11 +91,12 @@ def _listing(folder: str) -> tuple[list[str], list[str], list[str]]:
 
 
 def _walk(folder: str, seen: set[str], hidden: list[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real not in seen:
-        seen.add(real)
-        files, folders, more_hidden = _listing(folder)
-        hidden += more_hidden
-        yield from files
-        for inner in folders:
-            yield from _walk(inner, seen, hidden)
+    waiting = [folder]  # No recursion: folders can be nested more deeply than Python's calls.
+    while waiting:
+        real = os.path.realpath(folder := waiting.pop())
+        if real not in seen:
+            seen.add(real)
+            files, folders, more_hidden = _listing(folder)
+            hidden += more_hidden
+            yield from files
+            waiting += reversed(folders)

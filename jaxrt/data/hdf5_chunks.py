@@ -80,6 +80,8 @@ def _check_filters(filters: Filters, count: int, width: int) -> None:
             h5z.FILTER_SCALEOFFSET: {2: count, 4: width},
         }.get(code, {})
         require(expected.items() <= dict(enumerate(settings)).items(), "a filter does not fit its dataset")
+        if code == h5z.FILTER_SZIP:  # It divides by the values in a block and in a line.
+            require(settings[1] in range(2, 33, 2) and 0 < settings[3] <= 4096, "szip's settings are garbled")
 
 
 class _Unpacker(ExitStack):

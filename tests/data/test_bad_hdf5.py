@@ -93,6 +93,18 @@ def test_a_file_cut_short_says_by_how_much(model_of, read, write_hdf5):
         read("data.h5", model_of([1, 64]))
 
 
+@pytest.mark.skipif("szip" not in h5py.filters.encode, reason="this h5py has no szip")
+def test_szip_never_divides_by_zero(model_of, read, write_hdf5):
+    assert read(write_hdf5([[VALUES]], compression="szip"), model_of([1, 64])) == [[VALUES.tolist()]]
+    whole = Path("data.h5").read_bytes()
+    for settings in ((0, 32, 64), (8, 32, 0)):
+        Path("data.h5").write_bytes(
+            whole.replace(struct.pack("<3I", 8, 32, 64), struct.pack("<3I", *settings))
+        )
+        with pytest.raises(DataError, match="settings are garbled"):
+            read("data.h5", model_of([1, 64]))
+
+
 def with_chunk(stored, **storage):
     def make(file, name, shape):
         dataset = file.create_dataset(name, shape, "f", chunks=shape, **storage)

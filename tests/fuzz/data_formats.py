@@ -100,6 +100,19 @@ def _write_hdf5(image, raw=False, libver=None, count=4, **storage):
             file["value/0"].attrs["desc"] = "first"
 
 
+def _write_rarities(image):
+    """Soft links, a shared type, and links that are messages of a header without a checksum."""
+    with h5py.File(image, "w", userblock_size=512) as file:
+        file["type"] = np.dtype("f4")
+        file.create_dataset("value/0/0", data=_VALUES.reshape(-1, 3), dtype=file["type"])
+        file["value/0/1"] = _IDS[0]
+        file["value/1/0"] = _VALUES[1]
+        file["value/1/1"], file["value/2"] = h5py.SoftLink("/value/0/1"), h5py.SoftLink("0")
+        for group in ("value", "value/1"):
+            file[f"{group}/gone"] = h5py.ExternalLink("absent.h5", "/")
+            del file[f"{group}/gone"]
+
+
 def hdf5_seeds(_folder):
     packed = {"compression": "gzip", "shuffle": True}
     kinds = [
@@ -113,7 +126,7 @@ def hdf5_seeds(_folder):
         {"libver": "latest", "count": 9},
         {"libver": "latest", "count": 2, **packed},
     ]
-    return [_saved(_write_hdf5, **kind) for kind in kinds]
+    return [_saved(_write_rarities), *(_saved(_write_hdf5, **kind) for kind in kinds)]
 
 
 def _numpy_seeds(_folder):
