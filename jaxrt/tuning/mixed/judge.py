@@ -8,10 +8,11 @@ import numpy as np
 
 from ...analysis.measures import Fence
 from ...calibration.shortcuts import BOUND
+from ...data.conversion import for_input
 from ...data.records import Records
 from ...errors import DataError, JaxrtError, UnsupportedError, quoted, warn
 from ...graph import Tensor
-from ...ops.quantized.values import dequantize, quantize
+from ...ops.quantized.values import dequantize
 from ...runtime.batch import Batch
 from ...runtime.model import Model
 from ...runtime.runner import Runner, Settings, output_runner
@@ -43,7 +44,7 @@ def judged_outputs(model: Model, wanted: Outputs) -> list[int]:
 
 class Judge:
     def __init__(self, model: Model, records: Records, positions: Sequence[int], settings: Settings) -> None:
-        self._positions, self.settings = positions, settings
+        self._inputs, self._positions, self.settings = model.inputs, positions, settings
         runner = output_runner(model, settings)
         self._batches: list[Batch] = []
         self._expected: dict[int, list[np.ndarray]] = {}
@@ -69,7 +70,7 @@ class Judge:
     def real(self, quantized: Model) -> Score:
         """Of the integer model, run in its own arithmetic."""
         batches = [
-            replace(batch, inputs=tuple(map(_stored, batch.inputs, quantized.inputs)))
+            replace(batch, inputs=tuple(map(for_input, batch.inputs, self._inputs, quantized.inputs)))
             for batch in self._batches
         ]
         return self._score(Runner(quantized, Fence(), outputs_of, self.settings), batches, quantized.outputs)
@@ -97,10 +98,6 @@ class Judge:
 def _first(batches: Sequence[Batch], count: int) -> list[Batch]:
     stop = batches[0].start + count
     return [batch.split(stop - batch.start)[0] for batch in batches if batch.start < stop]
-
-
-def _stored(values: np.ndarray, tensor: Tensor) -> np.ndarray:
-    return quantize(values, tensor) if values.dtype.kind == "f" and tensor.is_quantized else values
 
 
 def _real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
