@@ -9,7 +9,6 @@ import jaxrt
 from jaxrt.circle import serialize_graph
 from jaxrt.ops.quantized.values import dequantize, quantize
 from jaxrt.quantization.settings import Precision, Settings
-from jaxrt.tuning.mixed.flow import mix_precision
 from jaxrt.tuning.mixed.judge import Judge
 from jaxrt.tuning.mixed.layers import find_choices
 from jaxrt.tuning.mixed.planning import Planner
@@ -34,7 +33,7 @@ def figures(model, integer, x):
 
 
 def test_the_one_sensitive_layer_is_promoted_alone(model):
-    found = mix_precision(model, iter(RECORDS[:, None]), cosine=0.999)
+    found = jaxrt.mix_precision(model, iter(RECORDS[:, None]), cosine=0.999)
     assert promoted(found.config) == ["c"] and (found.promoted, found.layers) == (1, 5)
     written = serialize_graph(found.model.graph)
     cosine, mae = figures(model, jaxrt.load(written), RECORDS)
@@ -46,7 +45,7 @@ def test_a_budget_out_of_reach_says_what_can_be_reached(model, ranges):
     everything = {"layers": [{"names": list("abcde"), "dtype": "int16"}]}
     reachable = figures(model, jaxrt.quantize(model, ranges, config=everything), RECORDS)[0]
     with pytest.raises(jaxrt.JaxrtError, match=r"out of reach.*int16 too") as error:
-        mix_precision(model, ranges, validation=RECORDS, cosine=1)
+        jaxrt.mix_precision(model, ranges, validation=RECORDS, cosine=1)
     assert float(str(error.value).split("reaches ")[1].split()[0]) == pytest.approx(reachable, abs=2e-6)
 
 
@@ -60,14 +59,14 @@ def test_the_integer_model_has_the_last_word(model, ranges, monkeypatch):
 
     monkeypatch.setattr(Judge, "simulated", hopeful)
     validation = np.tile(RECORDS[::2], (6, 1))  # enough for the ranking to take only a part
-    found = mix_precision(model, ranges, validation=validation, cosine=0.999)
+    found = jaxrt.mix_precision(model, ranges, validation=validation, cosine=0.999)
     assert promoted(found.config) == ["c"] and figures(model, found.model, RECORDS[::2])[0] >= 0.999
 
 
 def test_layers_of_one_name_go_together():
     model = chain(["a", "", "", "d"])
     with pytest.warns(jaxrt.JaxrtWarning, match="2 layers share their names"):
-        found = mix_precision(model, RECORDS, cosine=0.999)
+        found = jaxrt.mix_precision(model, RECORDS, cosine=0.999)
     assert promoted(found.config) == [""] and (found.promoted, found.layers) == (2, 4)
     assert found.cosine >= 0.999
 
@@ -83,7 +82,7 @@ def test_a_layer_in_a_branch_is_found():
     out = net.tensor((1, WIDTH), name="y")
     net.op("IF", [flag, x], "IfOptions", out=out, then_subgraph_index=1, else_subgraph_index=2)
     model = net.model(out, others=(branch(1), branch(9)))
-    found = mix_precision(model, (RECORDS, np.arange(len(RECORDS)) % 2 == 0), cosine=0.999)
+    found = jaxrt.mix_precision(model, (RECORDS, np.arange(len(RECORDS)) % 2 == 0), cosine=0.999)
     assert promoted(found.config) == ["q1"] and found.layers == 4
 
 
@@ -114,4 +113,4 @@ def test_a_name_that_the_configuration_refuses_is_left_out():
 )
 def test_mistakes(model, options, message):
     with pytest.raises(jaxrt.JaxrtError, match=message):
-        mix_precision(model, **{"data": RECORDS} | options)
+        jaxrt.mix_precision(model, **{"data": RECORDS} | options)

@@ -55,11 +55,15 @@ class Search:
         return self._best_of(self._explore, limit, keep_back)
 
     def repaired(self, missing: Chosen, limit: float) -> Chosen:
-        """The same for a tighter limit, starting from an earlier answer."""
+        """A set within a tighter limit, from an earlier answer.
+
+        Only the choices that join it are pruned. Long pruning also selects for lucky rounding, which is what
+        makes an answer look better than it is.
+        """
 
         def repair(limit: float) -> None:
             self._cut(self.everything, limit, missing)
-            self._prune(limit)
+            self._prune(limit, spared=missing)
 
         return self._best_of(repair, limit)
 
@@ -134,12 +138,12 @@ class Search:
                 too_few = count
         return base.union(*groups[:enough])
 
-    def _prune(self, limit: float) -> None:
+    def _prune(self, limit: float, spared: Chosen = frozenset()) -> None:
         """Drop what can be dropped, least missed first, until a whole round drops nothing."""
         before = None
         while (chosen := self._best(limit)) != before:
             before = chosen
-            for choice in reversed(self._ranked(self._losses, chosen)):
+            for choice in reversed(self._ranked(self._losses, chosen - spared)):
                 if self.error(chosen - {choice}) <= limit:
                     chosen -= {choice}
 
