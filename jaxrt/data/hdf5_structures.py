@@ -6,6 +6,7 @@ here just before the library opens it. What does have a checksum (the indexes of
 new-style chunks, and shared messages) is left to the library. Damage raises ValueError.
 """
 
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -178,9 +179,8 @@ class Structures:
         is_chunked = layout.kind == messages.CHUNKED
         require(all(layout.chunk) and is_chunked == (len(layout.chunk) > 1), "a chunk has no shape")
         if is_chunked and layout.address is not None and layout.address != self._undefined:
-            for level, keys, children in self._tree(layout.address, _CHUNK_TREE, 8 + 8 * len(layout.chunk)):
-                for key, address in () if level else zip(keys, children, strict=False):
-                    self._require_inside(address, int.from_bytes(key[:4], "little"))
+            filters = found.get(messages.FILTERS, bytes(2))
+            self._check_chunks(layout.address, layout.chunk, is_filtered=filters is None or any(filters[1:2]))
         type, space = found[messages.DATATYPE], found[messages.DATASPACE]
         if type is None or space is None:
             return is_chunked
@@ -197,6 +197,13 @@ class Structures:
                 raise never_written()
             self._require_inside(layout.address or 0, count * size)
         return is_chunked
+
+    def _check_chunks(self, tree: int, chunk: tuple[int, ...], is_filtered: bool) -> None:
+        for level, keys, children in self._tree(tree, _CHUNK_TREE, 8 + 8 * len(chunk)):
+            for key, address in () if level else zip(keys, children, strict=False):
+                self._require_inside(address, size := int.from_bytes(key[:4], "little"))
+                # Without filters the library reports the full size, whatever it then reads.
+                require(is_filtered or size == math.prod(chunk), "a packed chunk has lost its filters")
 
     def _tree(self, root: int, kind: int, key_size: int) -> Iterator[tuple[int, list[bytes], list[int]]]:
         """The level, keys and children of each node of a version 1 B-tree. Keys flank each child."""

@@ -93,6 +93,15 @@ def test_a_file_cut_short_says_by_how_much(model_of, read, write_hdf5):
         read("data.h5", model_of([1, 64]))
 
 
+@pytest.mark.parametrize("offset", [0, 9])  # the message's kind, and its number of filters
+def test_a_packed_chunk_is_not_taken_for_values(model_of, read, write_hdf5, offset):
+    content = bytearray(Path(write_hdf5([[VALUES]], compression="gzip")).read_bytes())
+    put(content, content.index(b"deflate") - 24 + offset, 0, 1)
+    Path("data.h5").write_bytes(content)
+    with pytest.raises(DataError, match="lost its filters"):
+        read("data.h5", model_of([1, 64]))
+
+
 @pytest.mark.skipif("szip" not in h5py.filters.encode, reason="this h5py has no szip")
 def test_szip_never_divides_by_zero(model_of, read, write_hdf5):
     assert read(write_hdf5([[VALUES]], compression="szip"), model_of([1, 64])) == [[VALUES.tolist()]]
