@@ -116,6 +116,11 @@ def exclusive(path: PathLike) -> Iterator[None]:
         yield
 
 
+def checkpoint_of(output: PathLike) -> str:
+    """Where a command keeps its work until `output` is written."""
+    return f"{os.path.realpath(output) if os.path.islink(output) else os.fspath(output)}.checkpoint"
+
+
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     """Unlike `tempfile`'s, one that a kill leaves behind is removed by the next."""

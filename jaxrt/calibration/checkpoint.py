@@ -19,6 +19,7 @@ from .resuming import check_terms, records_after
 
 INTERVAL_SECONDS = 10.0
 WORK_PER_SAVE = 100  # on a slow disk, the interval grows to so many times what a save takes
+_LONGEST_INTERVAL_SECONDS = 600  # lest one stall of a file server leave hours unsaved
 _DISPENSABLE_SECONDS = 60
 
 
@@ -66,7 +67,8 @@ class Checkpoint(Ledger):
             return records_after(self.pieces, records)
         except DataError as error:
             raise DataError(
-                f"cannot resume from {quoted(self._path)}: {error}. Delete it to start afresh."
+                f"cannot resume from {quoted(self._path)}: {error}. "
+                "Repeat the run as it was, or delete that file to start afresh."
             ) from error
 
     def tick(self) -> bool:
@@ -96,7 +98,9 @@ class Checkpoint(Ledger):
                 self._has_warned = True
                 warn(f"{error}. The latest work is not in the checkpoint, and a stop would lose it.")
         now = time.monotonic()
-        self._due = now + max(INTERVAL_SECONDS, WORK_PER_SAVE * (now - started))
+        self._due = now + min(
+            max(INTERVAL_SECONDS, WORK_PER_SAVE * (now - started)), _LONGEST_INTERVAL_SECONDS
+        )
 
     @uninterrupted
     def rescue(self, is_stopped: bool, advice: str) -> None:

@@ -11,6 +11,7 @@ from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place
 from .estimators import Estimator
 from .fit import check_fit, surplus_entries, tensors_of
+from .merging import warn_of_missing_shards
 from .ranges import Column, Ranges, as_ranges, columns_of, measured_columns
 
 if TYPE_CHECKING:
@@ -79,11 +80,7 @@ def embed_graph(
 
 
 def _warn_of_slips(ranges: Ranges, estimator: Estimator) -> None:
-    if ranges.total_records and (held := len(np.unique(ranges.records))) < ranges.total_records:
-        warn(
-            f"these ranges hold only {held} of the data set's {ranges.total_records} records. "
-            "Join all shards with `jaxrt merge` (Ranges.merge) first."
-        )
+    warn_of_missing_shards(ranges)
     if estimator.method.endswith("percentile") and 0 < (estimator.max_percentile or 0) <= 1:
         warn(f"max_percentile is {estimator.max_percentile:g}, but percentiles run to 100. Is it a fraction?")
 

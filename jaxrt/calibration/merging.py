@@ -1,5 +1,6 @@
 """Join ranges that were measured apart."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, quoted, warn
-from ..files import PathLike
+from ..files import PathLike, checkpoint_of
 from . import channels, histograms
 from .ranges import Column, Entry, Ranges, as_ranges
 from .skipping import require_a_record
@@ -24,6 +25,12 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
     labels = [f"part {i}" if isinstance(s, Ranges) else quoted(s) for i, s in enumerate(sources)]
     for part, label in zip(parts[1:], labels[1:], strict=True):
         _check_same_model(parts[0], part, f"{labels[0]} and {label}")
+    for source in sources:
+        if not isinstance(source, Ranges) and os.path.exists(checkpoint := checkpoint_of(source)):
+            warn(
+                f"{quoted(source)} may be out of date: {quoted(checkpoint)} shows a run that has yet to "
+                "write it. Let that run finish, or repeat its command with --resume."
+            )
     skipped = {record: reason for part in parts for record, reason in part.skipped.items()}
     require_a_record(skipped, sum(len(part.records) for part in parts))
     if renumber:
@@ -36,6 +43,14 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
         gaps = _describe(bounds[before] + 1, bounds[before + 1] - 1)
         warn(f"no part holds record {gaps}. Is a shard missing?")
     return merged
+
+
+def warn_of_missing_shards(ranges: Ranges) -> None:
+    if ranges.total_records and (held := len(record_numbers(ranges))) < ranges.total_records:
+        warn(
+            f"these ranges hold only {held} of the data set's {ranges.total_records} records. "
+            "Join all shards with `jaxrt merge` (Ranges.merge) first."
+        )
 
 
 def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:

@@ -28,6 +28,7 @@ _SETTINGS = {
     "workers": "--cluster (or an executor)",
     "device": "--device",
     "records": "the number of records",
+    "first_record": "the shard's first record",
 }
 
 
@@ -60,6 +61,8 @@ def records_after(pieces: Sequence[Piece], records: Records) -> Records:
     """The pieces' records are read again, which costs far less than running them."""
     if not records.skips_bad and any(piece.skipped for piece in pieces):
         raise DataError("it has skipped bad records, and --skip-bad-records is now off")
+    if records.limit is not None and records.limit < pieces[-1].stop:  # of data whose count is not known
+        raise DataError(f"{pieces[-1].stop} records were measured, but the limit is now {records.limit}")
     expected = np.concatenate([piece.checksums for piece in pieces])
     done, rest = records.split(pieces[-1].stop)
     unread: list[int] = []

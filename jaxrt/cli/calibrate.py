@@ -10,7 +10,7 @@ import click
 
 from ..calibration.estimators import Estimator
 from ..errors import quoted, warn
-from ..files import check_output, together
+from ..files import check_output, checkpoint_of, together
 from .data_options import data_options
 from .device_options import device_options, entry_options
 from .estimator_options import dtype_option, estimator_options
@@ -110,7 +110,7 @@ def command(
         raise click.UsageError(
             "--output-model needs all records, not a shard. Use `jaxrt merge`, then `jaxrt embed`."
         )
-    checkpoint = f"{os.path.realpath(output) if os.path.islink(output) else output}.checkpoint"
+    checkpoint = checkpoint_of(output)
     for path in (output, checkpoint):
         check_output(path, [model_path, data])
     if output_model:

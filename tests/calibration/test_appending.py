@@ -1,9 +1,10 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from long_runs import VALUES, contents, ctrl_c_after, scaling
+from long_runs import VALUES, contents, ctrl_c_after, heard, saving_every_batch, scaling
 from range_tables import embedded, read_plainly, write_plainly
 
 import jaxrt
@@ -45,8 +46,45 @@ def test_a_resumed_append_happens_once_however_often_it_is_repeated(output, caps
     for _ in range(2):
         assert run(f"--data b.npy -o {output} --append --resume") == 0
         assert maxima() == VALUES.max(axis=(1, 2)).tolist()
-    assert "already end with these 31 runs" in capsys.readouterr().err
+    assert "already hold these 31 runs" in capsys.readouterr().err
     assert run(f"--data b.npy -o {output} --append") == 0 and len(maxima()) == 71
+    assert "the first 31 of these 31 runs, which now count twice" in capsys.readouterr().err
+
+
+def test_a_script_of_several_appends_may_start_again_from_the_top():
+    for data in "abab":
+        assert run(f"--data {data}.npy -o o.h5 --append --resume") == 0
+    assert jaxrt.Ranges.load("o.h5").series(input=0)[1].tolist() == VALUES.max(axis=(1, 2)).tolist()
+
+
+@pytest.mark.parametrize(("factor", "runs"), [(1 + 1e-6, 9), (1.001, 18)])
+def test_a_repeat_is_known_on_a_machine_that_rounds_differently(model, factor, runs):
+    earlier = jaxrt.calibrate(model, "a.npy")
+    replace(earlier, maxima=earlier.maxima * np.float32([1, factor])).save("o.h5")
+    assert run("--data a.npy -o o.h5 --append --resume") == 0
+    assert len(jaxrt.Ranges.load("o.h5").records) == runs
+
+
+def test_a_kill_between_the_output_and_the_end_of_the_checkpoint_adds_nothing_twice(monkeypatch, capsys):
+    run("--data a.npy -o o.h5")
+    with monkeypatch.context() as patch, saving_every_batch():
+        patch.setattr("jaxrt.calibration.checkpoint.Checkpoint.remove", lambda _: None)
+        run("--data b.npy -o o.h5 --append --resume")
+    assert run("--data b.npy -o o.h5 --append --resume") == 0
+    assert "the checkpoint held every record" in capsys.readouterr().err
+    assert jaxrt.Ranges.load("o.h5").records.tolist() == list(range(40))
+    assert not os.path.exists("o.h5.checkpoint")
+
+
+def test_appending_a_data_set_that_has_grown_is_worth_a_warning(model):
+    earlier = jaxrt.calibrate(model, "a.npy")
+    found, said = heard(jaxrt.calibrate, model, VALUES, append_to=earlier, checkpoint="c")
+    assert len(found.records) == 49 and "the first 9 of these 40 runs, which now count twice" in said[0]
+
+
+def test_appending_to_a_lone_shard_is_worth_a_warning(model):
+    earlier = jaxrt.calibrate(model, "b.npy", shard=(0, 2))
+    assert "only 16 of the data set's 31" in heard(jaxrt.calibrate, model, "a.npy", append_to=earlier)[1][0]
 
 
 def test_runs_are_added_to_a_file_of_ones(capsys):

@@ -4,6 +4,7 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from runtime.test_control_flow import accumulating, looping
 
 import jaxrt
 from jaxrt.calibration import checkpoint, checkpoint_file, measuring
+from jaxrt.calibration.checkpoint import checkpoint_at
 from jaxrt.calibration.checkpoint_file import read_checkpoint
 from jaxrt.cli.main import main
 from jaxrt.files import exclusive
@@ -153,6 +155,35 @@ def test_another_number_of_cores_is_worth_a_warning(model, monkeypatch):
     monkeypatch.setattr("jaxrt.calibration.resuming.core_count", lambda: 999)
     with pytest.warns(jaxrt.JaxrtWarning, match="999 core.*may round differently"):
         assert len(calibrate(model, VALUES, device="cpu").records) == 40
+
+
+def test_a_limit_below_what_an_iterator_has_given_is_refused(model):
+    stop(2, model, iter(VALUES))
+    with pytest.raises(jaxrt.DataError, match="8 records were measured, but the limit is now 5"):
+        calibrate(model, iter(VALUES), data_options=jaxrt.DataOptions(limit=5))
+
+
+def test_a_shard_that_longer_data_has_moved_is_refused(model):
+    stop(1, model, VALUES[:32], shard=(7, 8), batch_size=1)  # record 28, which is then another shard's
+    with pytest.raises(jaxrt.DataError, match="first record was 28 then, and is 29 now"):
+        calibrate(model, VALUES[:33], shard=(7, 8), batch_size=1)
+
+
+def test_one_stalled_save_does_not_put_off_the_next_for_hours(monkeypatch):
+    clock = iter([0, 0, 300, 300 + 601])
+    monkeypatch.setattr("jaxrt.calibration.checkpoint.time", SimpleNamespace(monotonic=clock.__next__))
+    with checkpoint_at("c", True, "") as checkpoint:
+        checkpoint.save()
+        assert checkpoint.tick()
+
+
+def test_merging_warns_of_a_part_whose_run_is_unfinished(capsys):
+    assert main(COMMAND.split()) == main(["merge", "o.h5", "-o", "all.h5"]) == 0
+    assert "out of date" not in capsys.readouterr().err
+    with ctrl_c_after(2):
+        assert main(COMMAND.split()) == 130
+    assert main(["merge", "o.h5", "-o", "all.h5"]) == 0
+    assert "'o.h5' may be out of date" in capsys.readouterr().err
 
 
 def test_an_iterator_that_now_ends_early_is_refused(model):

@@ -142,3 +142,9 @@ def test_the_list_is_saved_and_keeps_its_numbers_when_joined(model, capsys):
     twice = jaxrt.Ranges.merge("o.h5", "o.h5", renumber=True)
     assert twice.records.tolist() == GOOD + [12 + n for n in GOOD]
     assert list(twice.skipped) == [0, 5, 7, 8, 11, 12, 17, 19, 20, 23]
+
+
+def test_a_skipped_record_is_no_missing_shard(model):
+    parts = [calibrate(model, IDS, shard=(i, 2)) for i in range(2)]
+    assert heard(jaxrt.embed, model, jaxrt.Ranges.merge(*parts))[1] == []
+    assert "only 6 of the data set's 12" in heard(jaxrt.embed, model, parts[0])[1][0]
