@@ -10,10 +10,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ..data.records import Records
+from ..data.records import Records, size_within
 from ..data.sources import Held
 from ..errors import JaxrtError, printable, warn
-from ..runtime.batch import Batch, Shapes
+from ..runtime.batch import Batch
 from ..runtime.model import Model
 from ..runtime.progress import progress_bar
 from ..signals import check_signals
@@ -81,9 +81,6 @@ def _tasks(key: str, records: Records, done: int) -> Generator[Task, None, None]
         yield from (Task(key, start, min(start + size, end)) for start in range(records.start, end, size))
         return
 
-    def size_for(shapes: Shapes) -> int:
-        return max(1, min(size, _SENT_VALUES // max(1, sum(map(math.prod, shapes)))))
-
     unread: dict[int, str] = {}
     reached = records.start
 
@@ -91,7 +88,7 @@ def _tasks(key: str, records: Records, done: int) -> Generator[Task, None, None]
         before = {record: unread.pop(record) for record in range(reached, batch.start)}
         return Task(key, reached, batch.start + batch.count, Held(batch, before))
 
-    with closing(records.batches(size_for, unread.__setitem__)) as batches:
+    with closing(records.batches(size_within(_SENT_VALUES, size), unread.__setitem__)) as batches:
         for batch in batches:
             yield task_for(batch)
             reached = batch.start + batch.count

@@ -1,6 +1,5 @@
 """Whether a run is the one that a checkpoint was made for: by its terms, and by its records' values."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
@@ -8,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.records import Records
+from ..data.records import Records, size_within
 from ..errors import DataError, printable, warn
-from ..runtime.batch import Shapes
 from ..runtime.devices import core_count, describe_device, find_devices
 from ..runtime.processor import processor_digest
 from .pieces import UNREAD, Piece, checksums_of
 
-_CHECKED_VALUES = 1 << 20  # in one batch
+_checked_size = size_within(values=1 << 20, records=1024)
 _SETTINGS = {
     "subgraph": "the subgraph",
     "shard": "--shard",
@@ -65,30 +63,31 @@ def records_after(pieces: Sequence[Piece], records: Records) -> Records:
         raise DataError(f"{pieces[-1].stop} records were measured, but the limit is now {records.limit}")
     expected = np.concatenate([piece.checksums for piece in pieces])
     done, rest = records.split(pieces[-1].stop)
-    unread: list[int] = []
+    unread: dict[int, str] = {}
     reached = done.start
 
     def compare(stop: int, checksums: np.ndarray) -> None:
         nonlocal reached
         found = np.concatenate([np.full(stop - reached - len(checksums), UNREAD), checksums])
         for offset in np.flatnonzero(found != expected[reached - done.start : stop - done.start])[:1]:
+            record = f"record {reached + offset} of {records.name}"
+            if found[offset] == UNREAD:  # as when a disk is not mounted yet, which is no reason to start over
+                raise DataError(f"{record} was measured, but cannot be read now ({unread[reached + offset]})")
+            if expected[reached + offset - done.start] == UNREAD:
+                raise DataError(f"{record} could not be read and was skipped, but can be read now")
             raise DataError(
-                f"record {reached + offset} of {records.name} is not the one that was measured. "
+                f"{record} is not the one that was measured. "
                 "The data, its order and the flags that say how to read it must stay the same"
             )
         reached = stop
 
-    with closing(done.batches(_checked_size, lambda record, _: unread.append(record))) as batches:
+    with closing(done.batches(_checked_size, unread.__setitem__)) as batches:
         for batch in batches:
             compare(batch.start + batch.count, checksums_of(batch))
     compare(max(reached, max(unread, default=-1) + 1), expected[:0])
     if reached < rest.start:
         raise DataError(f"{rest.start} records were measured, but {records.name} now ends after {reached}")
     return rest
-
-
-def _checked_size(shapes: Shapes) -> int:
-    return max(1, min(1024, _CHECKED_VALUES // (1 + sum(map(math.prod, shapes)))))
 
 
 def _shown(value: Any) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from ..errors import DataError
-from ..runtime.batch import Shapes
 from ..runtime.model import Model, executable_of
 from .forms import open_source
 from .inputs import Inputs, Record
@@ -75,10 +74,9 @@ class Records:
         with self.replayable() as records:
             if records.count is None:
                 bad: dict[int, str] = {}
-                count = sum(batch.count for batch in records._batches(_spool_size, bad.__setitem__)) + len(
-                    bad
-                )
-                records = replace(records, source=replace(cast(Streamed, records.source), count=count))
+                good = sum(batch.count for batch in records._batches(_spool_size, bad.__setitem__))
+                source = replace(cast(Streamed, records.source), count=good + len(bad))
+                records = replace(records, source=source)
             yield records
 
     def __iter__(self) -> Iterator[Record]:
@@ -184,5 +182,9 @@ def _open(
     return Records(source, name, inputs.options.limit, skips_bad=skips_bad)
 
 
-def _spool_size(shapes: Shapes) -> int:
-    return max(1, _SPOOL_VALUES // (1 + sum(map(math.prod, shapes))))
+def size_within(values: int, records: int) -> SizeFor:
+    """Batches of at most so many values and records, but of one record at least."""
+    return lambda shapes: max(1, min(records, values // max(1, sum(map(math.prod, shapes)))))
+
+
+_spool_size = size_within(_SPOOL_VALUES, _SPOOL_VALUES)

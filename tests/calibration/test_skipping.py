@@ -115,8 +115,17 @@ def test_a_skipped_record_that_was_mended_is_other_data(model):
     calibrate(model, listing(), checkpoint="c")
     IDS[0].tofile("11.bin")
     Path("list.txt").touch()
-    with pytest.raises(jaxrt.DataError, match=r"record 11 of 'list\.txt' is not the one"):
+    with pytest.raises(jaxrt.DataError, match=r"record 11 of 'list\.txt' could not be read and was skipped"):
         calibrate(model, "list.txt", checkpoint="c")
+
+
+def test_a_measured_record_that_is_out_of_reach_for_a_while_costs_no_work(model):
+    expected = contents(calibrate(model, listing(), checkpoint="c"))
+    Path("2.bin").rename("away")
+    with pytest.raises(jaxrt.DataError, match=r"record 2 .* was measured, but cannot be read now .*2\.bin"):
+        calibrate(model, "list.txt", checkpoint="c")
+    Path("away").rename("2.bin")
+    assert contents(calibrate(model, "list.txt", checkpoint="c")) == expected
 
 
 def test_nothing_left_is_an_error(model):
