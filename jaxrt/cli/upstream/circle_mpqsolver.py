@@ -12,7 +12,7 @@ from ...files import together
 from ...quantization.settings import Precision, Settings, boundary_types, read_config
 from ..process import prepare_jax
 from .conventions import Flag, stand_in
-from .record_minmax import _FORMATS
+from .record_minmax import DATA_FORMATS
 
 if TYPE_CHECKING:
     from ...runtime.model import Model
@@ -97,7 +97,7 @@ def _by_search(model: "Model", settings: Settings, flags: dict[str, Any]) -> tup
     from ...tuning.mixed.judge import Judge, judged_outputs
     from ...tuning.mixed.solver import Problem, solve
 
-    records = open_records(flags["data"], model, DataOptions(format=_FORMATS[flags["data_format"]]))
+    records = open_records(flags["data"], model, DataOptions(format=DATA_FORMATS[flags["data_format"]]))
     problem = Problem(
         recorded=model.graph,
         entry=0,

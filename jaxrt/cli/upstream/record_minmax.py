@@ -7,7 +7,7 @@ from ...files import check_output
 from ..process import prepare_jax
 from .conventions import VERBOSE, Flag, stand_in
 
-_FORMATS = {
+DATA_FORMATS = {
     "h5": "hdf5",
     "hdf5": "hdf5",
     "list": "list",
@@ -20,7 +20,7 @@ _FLAGS = [
     Flag("--input_model", "The float model.", required=True),
     Flag("--output_model", "The model to write, with min/max on its tensors.", required=True),
     Flag("--input_data", "The records. Without it, three random ones."),
-    Flag("--input_data_format", f"One of {', '.join(_FORMATS)}.", default="h5"),
+    Flag("--input_data_format", f"One of {', '.join(DATA_FORMATS)}.", default="h5"),
     Flag("--mode", "percentile or moving_average.", default="percentile"),
     Flag("--min_percentile", "Percentile of the minima.", type=float, default=1.0),
     Flag("--max_percentile", "Percentile of the maxima.", type=float, default=99.0),
@@ -61,8 +61,8 @@ def command(
         raise JaxrtError("The number of threads must be greater than zero")
     if mode not in ("percentile", "moving_average"):
         raise JaxrtError(f"Unsupported mode {quoted(mode)}: expected percentile or moving_average")
-    if input_data is not None and input_data_format not in _FORMATS:
-        raise JaxrtError(f"Unsupported input data format (supported formats: {', '.join(_FORMATS)})")
+    if input_data is not None and input_data_format not in DATA_FORMATS:
+        raise JaxrtError(f"Unsupported input data format (supported formats: {', '.join(DATA_FORMATS)})")
     if not (0 <= min_percentile <= 100 and 0 <= max_percentile <= 100):
         raise JaxrtError("Percentile must be ranged from 0 to 100")
     estimator = Estimator(mode, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
@@ -73,7 +73,7 @@ def command(
     if input_data is None:
         records = open_records(None, model, DataOptions(format="random", limit=_RANDOM_RECORDS))
     else:
-        records = open_records(input_data, model, DataOptions(format=_FORMATS[input_data_format]))
+        records = open_records(input_data, model, DataOptions(format=DATA_FORMATS[input_data_format]))
 
     def announce(start: int, count: int) -> None:
         if num_threads == 1:

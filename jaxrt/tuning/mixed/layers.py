@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...analysis import structure
 from ...errors import DataError, quoted, warn
 from ...files import PathLike, atomic_path
-from ...graph import Graph, Subgraph
+from ...graph import Graph
 from ...quantization.settings import Config, Precision
 from .planning import PROMOTED, Planner, edge_name
 
@@ -32,7 +33,8 @@ def find_choices(graph: Graph, planner: Planner) -> list[Choice]:
     depths: dict[str, int] = {}
     for s in planner.graph.reachable(planner.entry):
         subgraph = planner.graph.subgraphs[s]
-        for op, depth in zip(subgraph.operators, _depths(subgraph), strict=True):
+        depth_of = structure.depths(subgraph)
+        for op in subgraph.operators:
             outputs = [subgraph.tensors[index] for index in op.outputs]
             reads_integers = outputs and any(
                 edge_name(outputs[0].name, position) in plan for position in range(len(op.inputs))
@@ -42,7 +44,7 @@ def find_choices(graph: Graph, planner: Planner) -> list[Choice]:
                 reads_integers and not any(t.type.is_float for t in outputs)
             ):
                 names_of[outputs[0].name] = [planner.file_names[tensor.name] for tensor in outputs]
-                depths[outputs[0].name] = depth
+                depths[outputs[0].name] = max(depth_of.get(index, 0) for index in op.outputs)
 
     uses = Counter(name for names in names_of.values() for name in set(names))
     layers_named: dict[str, list[str]] = {}
@@ -59,15 +61,6 @@ def find_choices(graph: Graph, planner: Planner) -> list[Choice]:
             "promoted together. Give each tensor a name of its own."
         )
     return choices
-
-
-def _depths(subgraph: Subgraph) -> list[int]:
-    depths: list[int] = []
-    for op in subgraph.operators:
-        sources = [subgraph.tensors[index] for index in op.inputs if index >= 0]
-        earlier = [depths[t.defined_by] for t in sources if t.defined_by is not None]
-        depths.append(1 + max(earlier, default=0))
-    return depths
 
 
 def _accepted(names: list[str], graph: Graph) -> list[str]:
