@@ -26,12 +26,12 @@ def flat_where_singular(function: Callable[..., Array]) -> Callable[..., Array]:
 
     @partial(guarded.defjvp, symbolic_zeros=True)
     def _(operands: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        y, terms = function(*operands), []
+        y, terms = guarded(*operands), []  # guarded, as is the slope, for derivatives of this derivative
         has_zero = reduce(lax.bitwise_or, [lax.eq(x, lax.full_like(x, 0)) for x in operands])
         is_number = reduce(lax.bitwise_and, [lax.eq(x, x) for x in operands])
         for n, tangent in enumerate(tangents):
             if not isinstance(tangent, SymbolicZero):
-                slope = _slope(function, operands, n)
+                slope = flat_where_singular(partial(_slope, function, n))(*operands)
                 # An infinite slope away from zero has merely overflowed, and must not pass for none.
                 undefined = ~lax.is_finite(y) | lax.ne(slope, slope) | (has_zero & ~lax.is_finite(slope))
                 flat = partial(lax.select, is_number & undefined, lax.full_like(y, 0))
@@ -47,7 +47,7 @@ def flat_where_singular(function: Callable[..., Array]) -> Callable[..., Array]:
     return wrapped
 
 
-def _slope(function: Callable[..., Array], operands: tuple[Array, ...], n: int) -> Array:
+def _slope(function: Callable[..., Array], n: int, *operands: Array) -> Array:
     def along(x: Array) -> Array:
         return function(*operands[:n], x, *operands[n + 1 :])
 
@@ -101,4 +101,5 @@ def with_tangents_of(source: Tree, values: Tree) -> tuple[Tree, Any]:
 
 @partial(with_tangents_of.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    return (primals[1], jnp.asarray(True)), (tangents[0], np.zeros((), jax.dtypes.float0))
+    values, _ = with_tangents_of(*primals)  # a second derivative must find the source again
+    return (values, jnp.asarray(True)), (tangents[0], np.zeros((), jax.dtypes.float0))

@@ -1,5 +1,6 @@
 """All that a Model holds besides its weights. Models that differ only in weights share one."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from ..errors import DataError, quoted
-from ..graph import Graph, Subgraph, Tensor
+from ..graph import Graph, Subgraph, Tensor, Usage
 from ..graph.cutting import cut_graph
 from ..graph.names import Place, unique_names
 from ..ops.registry import KERNELS, Kernel
@@ -45,7 +46,8 @@ class Executable:
     ) -> None:
         self.graph, self.entry, self.loop_bound = graph, entry, loop_bound
         self._learnable = None if learnable is None else frozenset(learnable)
-        self._lowered_with: list[Kernel | None] | None = None
+        self._source: Callable[[], Executable | None] = lambda: None  # what this was derived from
+        self._lowered_with: list[list[Kernel | None]] = []
         self.cache: dict[Any, Any] = {}  # compiled functions that other layers keep with the model
 
     @property
@@ -67,6 +69,16 @@ class Executable:
         }
         return {name: place for name, place in constants.items() if name in self._learnable}
 
+    @lazy
+    def param_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {n: self.graph.subgraphs[s].tensors[i].shape for n, (s, i) in self.param_places.items()}
+
+    @lazy
+    def is_wholly_quantized(self) -> bool:
+        """It has weights, but none that is a parameter."""
+        tensors = [t for s in self.graph.reachable(self.entry) for t in self.graph.subgraphs[s].tensors]
+        return not self.param_places and any(t.is_quantized and t.usage is Usage.CONSTANT for t in tensors)
+
     def stored_params(self) -> dict[str, np.ndarray]:
         return {
             name: self.graph.subgraphs[s].tensors[index].data.astype(np.float32, copy=False)
@@ -77,7 +89,7 @@ class Executable:
     def program(self) -> Program:
         """The plain program, with no rewrite for speed."""
         program = lower(self.graph, self.entry, frozenset(self.param_places.values()))
-        self._lowered_with = self._custom_kernels()
+        self._note_kernels()
         return replace(program, loop_bound=self.loop_bound)
 
     @lazy
@@ -96,16 +108,18 @@ class Executable:
         return self._kept(("pausing", slots), make)
 
     def bounded(self, loop_bound: int) -> "Executable":
-        return self._kept(
-            ("bounded", loop_bound), lambda: Executable(self.graph, self.entry, loop_bound, self.param_places)
-        )
+        return self._kept(("bounded", loop_bound), lambda: self._derived(self.graph, self.entry, loop_bound))
 
     def cut(self, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> "Executable":
         def make() -> Executable:
-            graph = cut_graph(self.graph, self.entry, inputs, outputs)
-            return Executable(graph, 0, self.loop_bound, self.param_places)
+            return self._derived(cut_graph(self.graph, self.entry, inputs, outputs), 0, self.loop_bound)
 
         return self._kept(("cut", inputs, outputs), make)
+
+    def _derived(self, graph: Graph, entry: int, loop_bound: int | None) -> "Executable":
+        derived = Executable(graph, entry, loop_bound, self.param_places)
+        derived._source = weakref.ref(self)  # a cycle would hold the weights until a full collection
+        return derived
 
     def _kept(self, key: Any, make: Callable[[], Kept]) -> Kept:
         return self.cache[key] if key in self.cache else self.cache.setdefault(key, make())
@@ -148,13 +162,21 @@ class Executable:
         return structure_digest(self.graph, self.param_places.values())
 
     def _custom_kernels(self) -> list[Kernel | None]:
-        """A notebook may register a custom operator anew, and then load the file again."""
-        if self._lowered_with is not None:
-            return self._lowered_with
         return [KERNELS.get(op.label) for s in self.graph.subgraphs for op in s.operators if op.custom_code]
 
+    def _note_kernels(self) -> None:
+        """A notebook may register a custom operator anew, and then load the file again.
+
+        A caller's jit knows the model that it was given, although only a cut of that may have run.
+        """
+        if (kernels := self._custom_kernels()) not in self._lowered_with:
+            self._lowered_with.append(kernels)
+        if (source := self._source()) is not None:
+            source._note_kernels()
+
     def _identity(self) -> tuple[Any, ...]:
-        return self.entry, self.loop_bound, self._digest, [*self.param_places], self._custom_kernels()
+        kernels = self._lowered_with or [self._custom_kernels()]
+        return self.entry, self.loop_bound, self._digest, [*self.param_places], kernels
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Executable) and self._identity() == other._identity())
@@ -165,6 +187,10 @@ class Executable:
     def __repr__(self) -> str:
         bound = f", loop bound {self.loop_bound}" if self.loop_bound else ""
         return f"<graph {self._digest[:8]} of {len(self.subgraph.operators)} operators{bound}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled functions cannot be pickled."""
+        return Executable, (self.graph, self.entry, self.loop_bound, self._learnable)
 
     def to_bytes(self) -> bytes:
         facts = {"entry": self.entry, "loop_bound": self.loop_bound, "digest": self._digest}

@@ -9,14 +9,16 @@ import numpy as np
 
 from ..circle import read_graph, write_graph
 from ..circle.sources import Source
-from ..errors import DataError, ModelError, quoted
+from ..errors import DataError, ModelError, quoted, warn
 from ..files import PathLike
 from ..graph import Graph, Signature, Tensor, Usage
+from ..ops.refusals import TWIN_ADVICE
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
 from .frame import Arguments, Result, raise_faults, spoiled
 from .inputs import match_inputs
+from .leaves import as_stored, check_leaf
 from .patching import replacement
 from .program import Slot
 
@@ -35,6 +37,8 @@ class Model:
 
     A Model is a pytree whose leaves are `params`, so `jax.jit`, `vmap` and `grad` apply.
     """
+
+    _is_transformed = False  # whether JAX put it together, as a gradient or the result of `jax.tree.map`
 
     def __init__(self, graph: Graph, *, signature: str | None = None, subgraph: int | None = None) -> None:
         chosen = _find_signature(graph, signature)
@@ -137,32 +141,39 @@ class Model:
     @property
     def params(self) -> dict[str, jax.Array]:
         """The learnable weights by tensor name: float32, in the file's axis order."""
-        if self._params is None:  # threads that race here store equal arrays
-            self._params = on_device(self._executable.stored_params())
-        return {name: self._params[name] for name in self._executable.param_places}
+        if self._is_transformed and self._executable.is_wholly_quantized:
+            warn(f"the model's weights are quantized, so it has no parameters to train. {TWIN_ADVICE}")
+        return self._leaves()
 
     def with_params(self, params: Mapping[str, Any]) -> "Model":
         """A model with these weights in place of its own. Those left out stay as they are."""
-        merged = self.params
+        if not isinstance(params, Mapping):
+            raise DataError("`with_params` takes {tensor name: weights}, such as `other.params`")
+        executable, merged = self._executable, self._leaves()
         for name, value in params.items():
             if name not in merged:
-                raise DataError(f"the model has no parameter {quoted(name)}; see `model.params` for its own")
-            if np.shape(value) != merged[name].shape:
-                expected = list(merged[name].shape)
+                advice = "; see `model.params` for its own"
+                if executable.is_wholly_quantized:
+                    advice = f": its weights are quantized. {TWIN_ADVICE}"
+                raise DataError(f"the model has no parameter {quoted(name)}{advice}")
+            if np.shape(value) != executable.param_shapes[name]:
+                expected = list(executable.param_shapes[name])
                 raise DataError(
                     f"parameter {quoted(name)} got shape {list(np.shape(value))}, expected {expected}"
                 )
-            merged[name] = jnp.asarray(value, jnp.float32)
-        return self.tree_unflatten(self._executable, list(map(merged.get, self._executable.param_places)))
+            # JAX may share the memory of a NumPy array, which its owner is free to change afterwards.
+            own = value.copy() if isinstance(value, np.ndarray) else value
+            merged[name] = jnp.asarray(own, jnp.float32)
+        return self._assembled(executable, list(merged.values()))
 
     @property
     def graph(self) -> Graph:
         """Tensors, operators and their links, with the current weights."""
         if self._graph is None:
-            stored, params, changed = self._executable.graph, self.params, {}
+            stored, params, changed = self._executable.graph, self._weights(), {}
             for name, (s, index) in self._executable.param_places.items():
                 tensor = stored.subgraphs[s].tensors[index]
-                values = _as_stored(params[name], tensor)
+                values = as_stored(params[name], tensor)
                 if not np.array_equal(values, tensor.data):
                     changed[s, index] = tensor.with_data(values)
             self._graph = stored.with_tensors(changed)
@@ -180,24 +191,45 @@ class Model:
         return model_html(self._executable.graph, self._executable.entry)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Executable]:
-        params = self.params
         return [
-            (jax.tree_util.DictKey(n), params[n]) for n in self._executable.param_places
+            (jax.tree_util.DictKey(name), leaf) for name, leaf in self._leaves().items()
         ], self._executable
 
     @classmethod
     def tree_unflatten(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
+        model = cls._assembled(executable, leaves)
+        model._is_transformed = True
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
+    @classmethod
+    def _assembled(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
         model = object.__new__(cls)
         model._executable, model._graph, model._cache = executable, None, {}
         model._params = dict(zip(executable.param_places, leaves, strict=True))
         return model
+
+    def _leaves(self) -> dict[str, Any]:
+        if self._params is None:  # threads that race here store equal arrays
+            self._params = on_device(self._executable.stored_params())
+        return {name: self._params[name] for name in self._executable.param_places}
+
+    def _weights(self) -> dict[str, Any]:
+        """The leaves, if they fit the graph. A tree may hold anything, and a stack would broadcast."""
+        leaves = self._leaves()
+        for name, shape in self._executable.param_shapes.items() if self._is_transformed else ():
+            check_leaf(name, leaves[name], shape)
+        return leaves
 
     def _derived(self, executable: Executable) -> "Model":
         """The same weights, or those of them that are left, in another graph."""
         if (key := (Executable, id(executable))) in self._cache:  # its weights may be on the device by now
             return self._cache[key]
         params = self._params
-        model = self.tree_unflatten(executable, [params and params[name] for name in executable.param_places])
+        model = self._assembled(executable, [params and params[name] for name in executable.param_places])
+        model._is_transformed = self._is_transformed
         if params is None:
             model._params, model._graph = None, executable.graph
         return self._cache.setdefault(key, model)
@@ -209,10 +241,10 @@ class Model:
         named: Mapping[str, Any],
         state: dict[str, Any],
     ) -> Result:
-        executable = self._executable
+        executable, weights = self._executable, self._weights()
         with numerics(executable.program):
             inputs = match_inputs(executable.graph, executable.entry, positional, named)
-            result = evaluator(executable.arguments(self.params), inputs, state)
+            result = evaluator(executable.arguments(weights), inputs, state)
             raise_faults(executable.program, result.faults)
             return spoiled(result)
 
@@ -239,19 +271,11 @@ def cache_of(model: Model) -> dict[Any, Any]:
 
 def host_params(model: Model) -> Mapping[str, Any]:
     """The params, without putting the file's on a device if they are not there yet."""
-    return model._executable.stored_params() if model._params is None else model._params
+    return model._executable.stored_params() if model._params is None else model._weights()
 
 
 def as_model(model: "Model | Source") -> Model:
     return model if isinstance(model, Model) else load(model)
-
-
-def _as_stored(param: Any, tensor: Tensor) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        values = np.asarray(param).astype(tensor.dtype)
-    if values.itemsize < 4 and (np.isinf(values) & np.isfinite(param)).any():
-        raise DataError(f"parameter {tensor.describe()} has values too large for its type")
-    return values
 
 
 def _find_signature(graph: Graph, key: str | None) -> Signature | None:

@@ -31,7 +31,14 @@ def replacement(patch: Any, computed: Any, tensor: Tensor) -> Any:
     """`patch`, or what it makes of the computed value, in that value's shape and type."""
     what = f"the replacement for {tensor.describe()}"
     value = patch(jnp.asarray(computed)) if callable(patch) else patch
-    value = converted(as_array(value, tensor, what), tensor, what)
+    value = as_array(value, tensor, what)
+    if tensor.is_quantized and tensor.quantization and jnp.issubdtype(value.dtype, jnp.floating):
+        zero = next(iter(tensor.quantization.zero_point), 0)
+        raise DataError(
+            f"{what} got {value.dtype}, expected its stored integers, in which a real zero is {zero}. "
+            "Its `quantization` has the scale."
+        )
+    value = converted(value, tensor, what)
     sizes = zip(value.shape[::-1], computed.shape[::-1], strict=False)
     if value.ndim > computed.ndim or any(size not in (1, whole) for size, whole in sizes):
         raise DataError(

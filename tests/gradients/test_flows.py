@@ -158,3 +158,28 @@ def test_a_custom_operator_without_a_rule_is_named(monkeypatch):
     model = model_of(with_rule)
     np.testing.assert_allclose(slope(model)(X), np.cos(X), rtol=1e-6)
     assert jax.tree.structure(model) != jax.tree.structure(model_of(jnp.cos))  # or jit would mix them up
+
+
+def test_second_derivatives_pass_a_bounded_loop():
+    """After one turn, y^2 = x^4 w^2."""
+    model = squaring().with_loop_bound(2)
+    gradient = jax.grad(lambda x: (model(x, np.int32(1))[0] ** 2).sum())
+    found = jax.jit(jax.grad(lambda x: gradient(x).sum()))(X)
+    np.testing.assert_allclose(found, 12 * X**2 * np.float32([3, 5]) ** 2, rtol=1e-6)
+
+
+def test_second_derivatives_are_finite_at_a_pole():
+    b = Builder()
+    x = b.input((3,))
+    model = b.model(b.op("ADD", [b.op("SQRT", [x]), b.op("LOG", [x])]))
+    gradient = jax.grad(lambda x: jnp.where(x > 0, model(x)[0], 0).sum())
+    found = jax.jit(jax.grad(lambda x: gradient(x).sum()))(np.float32([-1, 0, 4]))
+    np.testing.assert_allclose(found, [0, 0, -1 / 32 - 1 / 16], rtol=1e-6)
+
+
+def test_jit_sees_a_custom_operator_registered_anew_though_only_a_cut_ran(monkeypatch):
+    monkeypatch.setitem(KERNELS, "CUSTOM:Mine", None)
+    run = jax.jit(lambda model: model.cut()(X)[0])
+    for function, expected in ((jnp.negative, [-1, -4]), (jnp.square, [1, 16])):
+        jaxrt.custom_operator("Mine")(function)
+        assert run(jaxrt.Model(jaxrt.graph.Graph((unary("CUSTOM:Mine"),)))).tolist() == expected

@@ -10,7 +10,7 @@ from builder import Builder, litert
 from runtime.flows import accumulating, branching, unary
 
 import jaxrt
-from jaxrt.graph import Metadata, Signature, TensorType
+from jaxrt.graph import Metadata, Quantization, Signature, TensorType
 
 FOLDER = Path(__file__).parents[2] / "examples/digits"
 DIGITS, IMAGE = jaxrt.load(FOLDER / "model.circle"), np.load(FOLDER / "images.npy")[:1]
@@ -148,3 +148,12 @@ def test_one_output_of_an_operator_may_be_fed_while_another_is_computed():
     b.op("SPLIT", [np.int32(0), b.input((2,), name="x")], "SplitOptions", out=halves, num_splits=2)
     model = b.model(b.op("SUB", halves, "SubOptions", out=b.tensor((1,))))
     assert litert(model.cut(inputs=["x", "half#1"]).graph, X, np.float32([10]))[0].tolist() == [-9]
+
+
+def test_a_quantized_tensor_is_ablated_by_its_zero_point():
+    b = Builder()
+    stored = b.tensor((2,), np.int8, "stored", quantization=Quantization((0.5,), (-7,)))
+    model = b.model(b.op("DEQUANTIZE", [b.op("QUANTIZE", [b.input((2,))], out=stored)], out=b.tensor((2,))))
+    with pytest.raises(jaxrt.DataError, match="stored integers, in which a real zero is -7"):
+        model.patch({"stored": 0.0}, X)
+    assert model.patch({"stored": lambda h: h.at[0].set(-7)}, X)[0].tolist() == [0, -2]

@@ -1,5 +1,7 @@
 """A Model under JAX's transforms, and under optax."""
 
+import pickle
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from builder import Builder, litert
 
 import jaxrt
+from jaxrt.graph import Quantization
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/model.circle"
 RANDOM = np.random.default_rng(0)
@@ -134,3 +137,57 @@ def test_a_weight_that_outgrows_float16_is_not_saved_as_infinity(tmp_path):
     with pytest.raises(jaxrt.DataError, match=r"'w' float16\[2\] has values too large"):
         b.model(b.op("MUL", [b.input((2,)), w])).with_params({"w": [1, 1e5]}).save(tmp_path / "m.circle")
     assert not list(tmp_path.iterdir())
+
+
+def test_new_weights_are_copied_from_the_callers_array():
+    """JAX shares the memory of an array that happens to be aligned."""
+    memory = np.ones(TABLE.size + 16, np.float32)
+    first = tied()
+    models = [first.with_params({"table": memory[n : n + TABLE.size].reshape(20, 4)}) for n in range(16)]
+    jax.block_until_ready(models)
+    memory[:] = 2
+    assert all((np.asarray(model.params["table"]) == 1).all() for model in models)
+
+
+def test_stacked_weights_run_under_vmap_and_are_refused_outside(tmp_path, expected):
+    stacked = jax.tree.map(lambda w: np.stack([w, 0 * w]), tied())
+    found = jax.jit(jax.vmap(jax.grad(loss), (0, None)))(stacked, GAIN)
+    np.testing.assert_allclose(found.params["table"], [expected[0], 0 * TABLE], atol=1e-6)
+    for use in (lambda: loss(stacked, GAIN), lambda: stacked.save(tmp_path / "m.circle")):
+        with pytest.raises(
+            jaxrt.DataError, match=r"'table' has shape \[2, 20, 4\], expected \[20, 4\].*vmap"
+        ):
+            use()
+    with pytest.raises(jaxrt.DataError, match=r"other.params"):
+        tied().with_params(tied())
+
+
+def test_a_tree_of_labels_says_how_optax_takes_it():
+    def labels(model):
+        return jax.tree.map(lambda w: "frozen", model)
+
+    model, rules = tied(), {"frozen": optax.set_to_zero()}
+    optax.multi_transform(rules, labels).init(model)
+    with pytest.raises(jaxrt.DataError, match=r"'table' is 'frozen'.*lambda model"):
+        optax.multi_transform(rules, labels(model)).init(model)
+
+
+def test_a_model_that_has_run_can_be_pickled():
+    model = tied().with_params({"table": -TABLE}).with_loop_bound(2)
+    before = model(IDS, GAIN)
+    copy = pickle.loads(pickle.dumps(model))
+    assert jax.tree.structure(copy) == jax.tree.structure(model)
+    np.testing.assert_array_equal(copy(IDS, GAIN), before)
+
+
+def test_the_empty_gradient_of_a_quantized_model_points_to_the_twin():
+    b = Builder()
+    w = b.constant(np.int8([[1, -2]]), name="w", quantization=Quantization((0.5,), (0,)))
+    model = b.model(b.op("FULLY_CONNECTED", [b.input((1, 2)), w]))
+    with warnings.catch_warnings(action="error"):
+        assert model.params == {}
+        gradient = jax.grad(lambda m: m(np.float32([[1, 2]]))[0].sum())(model)
+    with pytest.warns(jaxrt.JaxrtWarning, match=r"quantized.*jaxrt.Twin"):
+        assert gradient.params == {}
+    with pytest.raises(jaxrt.DataError, match=r"no parameter 'w'.*jaxrt.Twin"):
+        model.with_params({"w": [[1, 1]]})
