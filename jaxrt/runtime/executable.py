@@ -130,14 +130,17 @@ class Executable:
             raise DataError(f"expected the name of a tensor, not {type(name).__name__}")
         if name in self._tensors:
             return self._tensors[name]
-        if inner := [s for (s, _), other in self.names.items() if other == name]:
+        alike = [unique for unique, tensor in self._tensors.items() if tensor.name == name]
+        if not alike and (inner := [s for (s, _), other in self.names.items() if other == name]):
             raise DataError(
                 f"tensor {quoted(name)} is in subgraph {inner[0]}, and the model runs subgraph {self.entry}. "
                 f"`jaxrt.load(..., subgraph={inner[0]})` gives that one as a model of its own."
             )
-        near = get_close_matches(name, self._tensors) or [
-            n for n in self._tensors if name.lower() in n.lower()
-        ]
+        near = (
+            alike
+            or get_close_matches(name, self._tensors)
+            or [n for n in self._tensors if name.lower() in n.lower()]
+        )
         advice = f"did you mean {', '.join(map(quoted, near[:3]))}?" if near else "`model.graph` lists them."
         raise DataError(f"the model has no tensor {quoted(name)}; {advice}")
 

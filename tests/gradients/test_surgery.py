@@ -157,3 +157,14 @@ def test_a_quantized_tensor_is_ablated_by_its_zero_point():
     with pytest.raises(jaxrt.DataError, match="stored integers, in which a real zero is -7"):
         model.patch({"stored": 0.0}, X)
     assert model.patch({"stored": lambda h: h.at[0].set(-7)}, X)[0].tolist() == [0, -2]
+
+
+def test_a_second_signature_has_names_and_weights_of_its_own(tmp_path):
+    part = residual().graph.subgraphs[0]
+    signatures = tuple(Signature(key, s, (("x", 0),), (("y", 5),)) for s, key in enumerate(("one", "two")))
+    model = jaxrt.Model(jaxrt.graph.Graph((part, part), signatures=signatures), signature="two")
+    with pytest.raises(jaxrt.DataError, match=r"no tensor 'h'; did you mean 'h#1.2'\?"):
+        model.patch({"h": 0}, X)
+    jax.tree.map(lambda w: -w, model).save(tmp_path / "m.circle")
+    assert jaxrt.load(tmp_path / "m.circle", signature="one")(X)[0].tolist() == [6, -6]
+    assert jaxrt.load(tmp_path / "m.circle", signature="two").cut(outputs="h#1.2")(X)[0].tolist() == [-2, 6]
