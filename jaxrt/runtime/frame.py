@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
@@ -101,7 +102,7 @@ def raise_faults(program: Program, faults: Mapping[Check, Any], record: int | No
 
 
 def any_fault(faults: Mapping[Check, Any]) -> Any:
-    return reduce(lambda first, second: first | second, faults.values(), np.False_)
+    return reduce(or_, faults.values(), np.False_)
 
 
 def spoiled(result: Result) -> Result:

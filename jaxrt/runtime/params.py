@@ -15,6 +15,7 @@ _MAY_READ_MASKS = (*_ELEMENTWISE, "GATHER", "EMBEDDING_LOOKUP", "BATCH_MATMUL")
 _CARRIERS = ("DEQUANTIZE", "RESHAPE", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE")
 _MASK_LEVEL = -1e4  # the mildest additive attention mask in common use...
 _TWO_VALUED_MASK_LEVEL = 100  # ...but for those that hold one value besides zero
+_SAMPLED_ABOVE, _RUNS, _RUN = 1 << 22, 32, 1 << 13  # values
 
 
 def learnable_places(graph: Graph, entry: int) -> list[Place]:
@@ -83,6 +84,16 @@ def _is_scale_or_bias(constant: Tensor, subgraph: Subgraph, op: Operator) -> boo
 
 
 def _is_mask(stored: np.ndarray) -> bool:
+    """A sample clears a large embedding table, most of whose pages no record ever reads."""
+    if stored.size > _SAMPLED_ABOVE:
+        flat, starts = stored.reshape(-1), np.linspace(0, stored.size - _RUN, _RUNS, dtype=np.int64)
+        sample = np.concatenate([flat[start : start + _RUN] for start in starts]).astype(np.float32)
+        if ((sample.min() < sample) & (sample < sample.max())).any() and not _has_mask_values(sample):
+            return False
+    return _has_mask_values(stored)
+
+
+def _has_mask_values(stored: np.ndarray) -> bool:
     values = stored.astype(np.float32, copy=False)
     low, high = values.min(), values.max()
     if not (np.isfinite(high) and low > _MASK_LEVEL):

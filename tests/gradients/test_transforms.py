@@ -131,6 +131,17 @@ def test_masks_of_every_kind_stay_fixed():
     assert list(b.model(y).params) == ["bias"]
 
 
+def test_a_sample_clears_a_large_table_but_no_large_mask():
+    b, shape = Builder(), (2100, 2000)
+    ids, varied = b.input((1,), np.int32), np.resize(TABLE, shape)
+    varied[30, 0] = -1e5  # between the sampled runs, so only reading it all would take this for a mask
+    lone = np.zeros(shape, np.float32)
+    lone[30, 0] = -np.inf
+    tables = {"embedding": varied, "lone": lone, "sloped": np.where(np.tri(*shape), varied, -np.inf)}
+    rows = [b.op("GATHER", [b.constant(table, np.float32, name), ids]) for name, table in tables.items()]
+    assert list(jaxrt.Model(b.graph(*rows)).params) == ["embedding"]
+
+
 def test_a_weight_that_outgrows_float16_is_not_saved_as_infinity(tmp_path):
     b = Builder()
     w = b.op("DEQUANTIZE", [b.constant([2, 3], np.float16, "w")], out=b.tensor((2,)))
