@@ -38,7 +38,7 @@ def fake_quantize(x: Array, steps: Steps) -> Array:
 @fake_quantize.defjvp
 def _straight_through(primals: tuple[Array, Steps], tangents: tuple[Array, Steps]) -> tuple[Array, Array]:
     (x, steps), (dx, moved) = primals, tangents
-    exact = _in_steps(x, steps.scale)
+    exact = lax.stop_gradient(_in_steps(x, steps.scale))
     nearest = lax.round(exact)
     held = jnp.clip(nearest, steps.low, steps.high)
     inside = held == nearest
@@ -46,7 +46,7 @@ def _straight_through(primals: tuple[Array, Steps], tangents: tuple[Array, Steps
     slope = (
         jnp.where(inside, dx, steps.scale * moved.low) + (held - jnp.where(inside, exact, 0)) * moved.scale
     )
-    return held * steps.scale, slope
+    return fake_quantize(x, steps), slope  # so that a second derivative passes straight through too
 
 
 @dataclass(frozen=True, eq=False)

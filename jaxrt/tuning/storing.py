@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import DataError, quoted
+from ..errors import DataError, quoted, warn
 from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place
 from ..ops.quantized.values import limits, round_away, table
@@ -14,18 +14,19 @@ from .ties import Grid
 
 def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
     """Whatever has not moved keeps its very bits."""
+    stored = blueprint.stored_params()
     params = {
-        kind: {name: _finite(kind, name, v) for name, v in named.items()} for kind, named in params.items()
+        kind: {name: _checked(kind, name, value, stored[kind][name].shape) for name, value in named.items()}
+        for kind, named in params.items()
     }
     ties = blueprint.ties
     changed: dict[Place, Tensor] = {}
     for grid in ties.grids:
         changed |= {place: _on_grid(blueprint.tensors[place], grid, params) for place in grid.places}
 
-    stored = blueprint.executable.stored_params()
     for name, place in blueprint.weight_places.items():
         tensor, values = blueprint.tensor(place), params[WEIGHTS][name]
-        unmoved = values == stored[name]
+        unmoved = values == stored[WEIGHTS][name]
         if place in ties.grid_of:
             grid = ties.grid_of[place]
             scale, zero_point = table(changed[place], values.ndim)
@@ -35,11 +36,32 @@ def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
             changed[place] = _bias(blueprint, place, changed, values, unmoved)
         elif place not in blueprint.tensors and not unmoved.all():
             changed[place] = tensor.with_data(values.astype(tensor.dtype))
+    if crowded := [place for place in ties.biases if _may_overflow(blueprint, place, changed)]:
+        warn(
+            f"the bias {quoted(changed[crowded[0]].name)} leaves its layer's integer sums no room, so they "
+            f"may overflow on a device ({len(crowded)} such in all). Its input's or filter's scale is tiny "
+            "beside it: raise that scale, or keep the bias as it was."
+        )
     return blueprint.graph.with_tensors(changed)
 
 
-def _finite(kind: str, name: str, value: np.ndarray) -> np.ndarray:
+def _may_overflow(blueprint: Blueprint, place: Place, changed: dict[Place, Tensor]) -> bool:
+    """Whether a value of the bias that has grown could take the sum past the end of its type."""
+    bias, (data, filter) = changed[place], (changed[operand] for operand in blueprint.ties.biases[place])
+    spans = [high - low for low, high in map(limits, (data, filter))]
+    room = limits(bias)[1] - spans[0] * spans[1] * filter.size / bias.size
+    now, before = (abs(tensor.data.astype(np.float64)) for tensor in (bias, blueprint.tensors[place]))
+    # The worst case of a very wide layer is past the end with no bias at all, and never comes about.
+    return bool(((now > before) & (now > max(room, limits(bias)[1] / 2))).any())
+
+
+def _checked(kind: str, name: str, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     value = np.asarray(value, np.float32)
+    if value.shape != shape:
+        raise DataError(
+            f"the twin's {kind} for {quoted(name)} have shape {list(value.shape)}, expected {list(shape)}. "
+            "Of several twins that `vmap` has stacked, pick one."
+        )
     if not np.isfinite(value).all():
         raise DataError(
             f"the twin's {kind} for {quoted(name)} hold NaN or infinity, which no integer stands for. "

@@ -1,14 +1,13 @@
 """Win accuracy back from unlabelled records, and keep whichever model does best on others."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from numbers import Integral
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from ..data.records import Records
 from ..errors import JaxrtError, warn
@@ -19,7 +18,8 @@ from ..runtime.batch import Batch
 from ..runtime.devices import find_devices
 from ..runtime.evaluator import numerics
 from ..runtime.model import Model, executable_of
-from ..runtime.runner import Settings
+from ..runtime.progress import progress_bar
+from ..runtime.runner import Settings, output_runner
 from .bias_correction import corrected
 from .blueprint import Blueprint
 from .judge import Judge
@@ -58,11 +58,13 @@ def best_model(
 ) -> Graph:
     """`quantized` has the `UNTUNED` graph first, and last the one to fit, whose float graph is `source`."""
     entry, random = executable_of(model).entry, np.random.default_rng(tuning.seed)
-    sample = draw_sample(records, model, random, tuning.progress)
-    judge = Judge(model, sample.held_out, tuning.settings)
     graphs = dict(quantized)
     start = [*graphs.values()][-1]
     blueprint = Blueprint(start, entry, _rounded_inputs(start.subgraphs[entry]))
+    if not blueprint.rounded:
+        _check_records(model, records, tuning)
+    sample = draw_sample(records, model, random, tuning.progress)
+    judge = Judge(model, sample.held_out, tuning.settings)
     try:
         graphs.update(_improved(source, blueprint, sample, random, tuning))
     except NeedsValues:
@@ -79,6 +81,14 @@ def best_model(
     return graphs[best]
 
 
+def _check_records(model: Model, records: Records, tuning: Tuning) -> None:
+    """Where no calibration has run them. Fitting would not notice an index out of range, for one."""
+    runner = output_runner(model, tuning.settings)
+    with progress_bar(records.count, tuning.progress) as bar:
+        for batch, _ in runner.stream(records.batches(runner.batch_size)):
+            bar.update(batch.count)
+
+
 def _rounded_inputs(subgraph: Subgraph) -> list[int]:
     """These keep their ranges. Pixels lie on their grid exactly, and no gradient would find it again."""
     conversions = [
@@ -89,12 +99,12 @@ def _rounded_inputs(subgraph: Subgraph) -> list[int]:
 
 def _improved(
     source: Graph, blueprint: Blueprint, sample: Sample, random: np.random.Generator, tuning: Tuning
-) -> Iterator[tuple[str, Graph]]:
+) -> dict[str, Graph]:
     device, plain = find_devices(tuning.settings.device)[0], with_plain_weights(source)
     with jax.default_device(device), numerics(blueprint.executable.program):
         teacher = Teacher(plain, blueprint, device.platform)
         if not (teacher.network.layers or teacher.network.outputs):
-            return
+            return {}
         size = _records_per_step(blueprint, sample.fitted[0])
         survey, originals = teacher.survey(sample.fitted[0], size), original_weights(blueprint, plain)
         found = {"bias-corrected": corrected(blueprint, teacher, survey, originals)}
@@ -102,14 +112,11 @@ def _improved(
             from .fitting import Fitting  # needs optax
 
             fitting = Fitting(blueprint, teacher, survey, originals)
-            count = sum(batch.count for batch in sample.fitted)
-            with tqdm(
-                total=tuning.steps, unit=" steps", leave=False, disable=None if tuning.progress else True
-            ) as bar:
-                found["fitted"] = fitting.run(
-                    minibatches(sample.fitted, size, random), count, tuning.steps, bar
-                )
-    yield from ((name, integer_graph(blueprint, params)) for name, params in found.items())
+            batches, count = minibatches(sample.fitted, size, random), sum(b.count for b in sample.fitted)
+            with progress_bar(tuning.steps, tuning.progress) as bar:
+                bar.unit = " steps"
+                found["fitted"] = fitting.run(batches, count, tuning.steps, bar)
+    return {name: integer_graph(blueprint, params) for name, params in found.items()}
 
 
 def _records_per_step(blueprint: Blueprint, records: Batch) -> int:
@@ -119,7 +126,6 @@ def _records_per_step(blueprint: Blueprint, records: Batch) -> int:
     for op in (op for op in subgraph.operators if op.kind in FILTERED):
         filter, output = subgraph.tensors[op.inputs[1]], subgraph.tensors[op.outputs[0]]
         products += output.size * filter.size / max(*output.shape[-1:], 1)
-    growth = sum(array[0].size for array in records.inputs) / max(
-        1, sum(t.size for t in subgraph.input_tensors)
-    )
+    declared = sum(tensor.size for tensor in subgraph.input_tensors)
+    growth = sum(array[0].size for array in records.inputs) / max(1, declared)
     return int(np.clip(_PRODUCTS_PER_STEP / (products * max(growth, 1)), 1, _MOST_PER_STEP))

@@ -90,7 +90,7 @@ class Twin:
                 if np.shape(value) != merged[kind][name].shape:
                     shapes = f"{list(np.shape(value))}, expected {list(merged[kind][name].shape)}"
                     raise DataError(f"the {kind} for {quoted(name)} got shape {shapes}")
-                merged[kind][name] = jnp.asarray(value, jnp.float32)
+                merged[kind][name] = jnp.array(value, jnp.float32)
         return self.tree_unflatten(self._blueprint, [merged[kind] for kind in KINDS])
 
     def to_model(self) -> Model:

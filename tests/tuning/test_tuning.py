@@ -73,14 +73,14 @@ def test_a_worse_model_is_never_returned(monkeypatch):
 LAYERS = {"layers": [{"name": "left", "dtype": "int16"}, {"name": "right", "dtype": "float32"}]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     [
-        {"granularity": "layer"},
-        pytest.param({"dtype": "int8", "input_type": "float32", "equalize": True}, marks=pytest.mark.slow),
-        pytest.param({"config": LAYERS}, marks=pytest.mark.slow),
+        {"granularity": "layer", "config": LAYERS},
+        {"dtype": "int8", "input_type": "float32", "equalize": True},
     ],
-    ids=["uint8", "int8", "by layer"],
+    ids=["mixed", "int8"],
 )
 @pytest.mark.filterwarnings("ignore:no two layers")
 def test_ranges_that_clip_are_learned(how):
@@ -125,6 +125,30 @@ def test_attention_with_a_mask_and_whole_numbers(how, capsys):
         quantize(attention(), records, **how, tune=True, tune_steps=300, progress=True)
     found = errors_in(capsys.readouterr().err)
     assert found["fitted"] < 0.9 * found["untuned"]
+
+
+def test_a_bad_record_is_named():
+    records = [(np.int64([0, 1, 2, 99 if n == 13 else 3]), np.zeros((1, 4), np.float32)) for n in range(20)]
+    with pytest.raises(jaxrt.DataError, match=r"record 13: .*GATHER"):
+        quantize(attention(), records, **INT4)
+
+
+@pytest.mark.slow
+def test_a_transposed_convolution_has_its_bias_corrected():
+    """One large weight leaves the others few steps, and they all round down."""
+    net, filter = Net(), np.full((2, 2, 2, 3), 0.14, np.float32)
+    filter[0, 0, 0, 0], x = 25.5, net.input((1, 2, 2, 3))
+    operands = [ints(1, 4, 4, 2), filter, x, np.float32([0.1, -0.2])]
+    window = {"padding": "VALID", "stride_w": 2, "stride_h": 2}
+    model = net.model(
+        net.then("TRANSPOSE_CONV", "y", operands, (1, 4, 4, 2), "TransposeConvOptions", **window)
+    )
+    records = np.float32([0.01, 1, 1]) * (1 + 0.05 * random(20, 2, 2, 3))
+    how = {"granularity": "layer", "output_type": "float32"}
+    untuned = quantize(model, records, **how)
+    assert error(quantize(model, records, **how, tune=True, tune_steps=0), model, records) < error(
+        untuned, model, records
+    )
 
 
 @pytest.mark.slow

@@ -93,7 +93,9 @@ def test_ties_hold_after_training(way):
         assert (abs(real(after, f"{layer}_b") - wanted) <= 0.51 * scales[2] + 1e-7).all()
 
 
-@pytest.mark.parametrize("way", ["uint8", "int16", "int8"])
+@pytest.mark.parametrize(
+    "way", ["int8", *(pytest.param(w, marks=pytest.mark.slow) for w in ("uint8", "int16"))]
+)
 def test_a_trained_twin_agrees_with_its_integer_model(way):
     twin = shaken(Twin(quantized(way)))
     model, steps = twin.to_model(), []
@@ -138,12 +140,12 @@ def test_optax_trains_it_and_the_integer_model_gains():
 
 
 def test_every_parameter_has_a_gradient():
-    gradient = jax.jit(jax.grad(lambda twin: jax.vmap(twin)(3 * IMAGES[:, None])[0].sum()))(
-        Twin(quantized("uint8"))
-    )
+    twin, x = Twin(jaxrt.quantize(chain(), **FLOAT_ENDS)), 3 * random(16, 1, 4)
+    gradient = jax.jit(jax.grad(lambda twin: jax.vmap(twin)(x)[0].sum()))(twin).params
+    assert (len(gradient["weights"]), len(gradient["log_scales"])) == (6, 7)
     for kind in ("weights", "log_scales"):
-        assert all(np.isfinite(g).all() and np.any(g) for g in gradient.params[kind].values())
-    assert gradient.params["zero_shifts"]["x_Quantize"] != 0  # these inputs clip
+        assert all(np.isfinite(slope).all() and np.any(slope) for slope in gradient[kind].values())
+    assert gradient["zero_shifts"]["x_Quantize"] != 0  # these inputs clip
 
 
 def test_slopes_of_rounding():
@@ -153,6 +155,7 @@ def test_slopes_of_rounding():
     np.testing.assert_array_equal(slopes[0], [0, 0, 1, 1, 0])
     np.testing.assert_allclose(slopes[1].scale, [-2, -2, 1 - 1.2, 0, 4], atol=1e-6)
     np.testing.assert_array_equal(slopes[1].low + slopes[1].high, [0.5, 0.5, 0, 0, 0.5])
+    assert jax.jit(jax.hessian(lambda x: fake_quantize(x, steps) ** 2))(1.2) == 2
 
 
 def test_the_interface_stays_and_takes_stored_integers():
@@ -191,7 +194,8 @@ def test_extreme_parameters_give_a_valid_model():
         "zero_shifts": {"a": 7, "b": -7},
         "weights": {"a_w": np.full((4, 4), 3e38)},
     }
-    model = jaxrt.load(file_of(twin.with_params(params).to_model()))
+    with pytest.warns(jaxrt.JaxrtWarning, match="the bias 'b_b' leaves its layer's integer sums no room"):
+        model = jaxrt.load(file_of(twin.with_params(params).to_model()))
     assert table(model, "a")[1] > 0 and [table(model, n)[2] for n in "ab"] == [255, 0]
     assert min(named(model, "b_b").quantization.scale) > 0 and (named(model, "a_w").data == 255).all()
 
@@ -207,6 +211,8 @@ def test_mistakes():
             twin.with_params(params)
     with pytest.raises(jaxrt.DataError, match="log_scales for 'a' hold NaN"):
         twin.with_params({"log_scales": {"a": np.nan}}).to_model()
+    with pytest.raises(jaxrt.DataError, match="stacked, pick one"):
+        jax.tree.map(lambda leaf: np.stack([leaf, leaf]), twin).to_model()
     with pytest.raises(jaxrt.ModelError, match="neither quantized tensors nor recorded ranges"):
         Twin(dense())
     with pytest.raises(jaxrt.ModelError, match="no float weights named 'a_w'"):
