@@ -15,7 +15,7 @@ from ..graph import Usage
 from ..runtime.frame import Arguments
 from .bias_correction import own_biases
 from .blueprint import LOG_SCALES, WEIGHTS, ZERO_SHIFTS, Blueprint, Params, scale_of
-from .learned_rounding import Start, advanced, has_own_scale, starts
+from .learned_rounding import Start, advanced, caution, has_own_scale, starts
 from .teacher import Survey, Teacher, holds_loop, tame
 from .ties import Grid
 
@@ -85,6 +85,8 @@ class Fitting:
             ups = {}
             for name, up in variables.up.items():
                 descent = anchor * (shared.starts[name].up - up) - slopes.up[name]
+                # A short budget hastens the penalty alone: longer steps would have no time to settle.
+                descent *= caution(self._blueprint, name) / max(pace, 1)
                 ups[name] = advanced(up, descent, _ROUNDING_RATE * pace, progress)
             # A short warm-up, and a decline over the second half.
             rate = pace * jnp.minimum(jnp.minimum(1, 2 * (1 - progress)), 20 * progress)

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..quantization.rules import FILTERED
 from .blueprint import Blueprint
 from .ties import Grid
 
 _SHRINKING = np.linspace(1, 0.4, 13, dtype=np.float32)
+_WIDE = 576  # weights in one sum: 3 x 3 x 64
 _UNDECIDED, _DECIDED = 0.1, 0.85  # shares of the steps: the penalty starts, and every weight is rounded
 _FIRST_PULL, _LAST_PULL = 0.01, 0.3  # beside the step that Adam takes for a gradient without noise
 
@@ -46,6 +48,22 @@ def starts(
 
 def has_own_scale(grid: Grid) -> bool:
     return len(grid.places) == 1 and not grid.is_fixed
+
+
+def caution(blueprint: Blueprint, name: str) -> float:
+    """The share of Adam's step that these weights take.
+
+    Adam moves all weights alike, and after a ReLU all the same way, so a long sum would overshoot.
+    """
+    place = blueprint.weight_places[name]
+    tensor, operators = blueprint.tensor(place), blueprint.graph.subgraphs[place[0]].operators
+    terms = [_WIDE]
+    for op in (operators[position] for position in tensor.used_by):
+        if op.kind in FILTERED and op.inputs[1] == tensor.index:
+            terms.append(tensor.size // tensor.shape[FILTERED[op.kind].axis])
+        elif op.kind == "BATCH_MATMUL":
+            terms += tensor.shape[-2:]
+    return _WIDE / max(terms)
 
 
 def _best_shrinking(steps: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

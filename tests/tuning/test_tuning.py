@@ -47,6 +47,14 @@ def test_four_bit_weights_gain_and_a_seed_decides_the_file(tmp_path, monkeypatch
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
+def test_a_wide_layer_after_a_relu_does_not_overshoot(capsys):
+    records = np.maximum(random(300, 40) @ random(40, 4608) / 6 + 0.5 * random(300, 4608) + 0.3, 0)
+    quantize(dense((4608, 32, 10)), records, **INT4, tune_steps=200, progress=True)
+    found = errors_in(capsys.readouterr().err)
+    assert found["fitted"] < 0.9 * found["bias-corrected"] < 0.9 * found["untuned"]
+
+
 def test_bias_correction_removes_the_mean_error():
     model, records = dense((12, 6)), RECORDS + 3
     nearest, tuned = quantize(model, weights_only="int4"), quantize(model, records, **INT4, tune_steps=0)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jaxrt.ops.quantized.values import dequantize
 from jaxrt.tuning.rounding import Steps, fake_quantize
 from jaxrt.tuning.twin import Twin
 
+ZOO = Path(__file__).parents[3] / "shared/data/zoo"
 IMAGES = random(16, 4, 4, 2)
 WAYS = {
     "uint8": {},
@@ -224,3 +226,15 @@ def test_mistakes():
     x = net.input((4,), np.int8, quantization=Quantization((0.5,), (3,)))
     with pytest.raises(jaxrt.UnsupportedError, match=r"operator 0 \(CAST.*bare integers"):
         Twin(net.model(net.op("CAST", [x], out=net.tensor((4,)))))
+
+
+@pytest.mark.zoo
+@pytest.mark.filterwarnings("ignore:the bias")  # vww has dead channels
+@pytest.mark.skipif(not ZOO.is_dir(), reason="needs the reference models")
+@pytest.mark.parametrize(
+    "name", ["resnet8_int8", "vww_int8", "mobilenet_v2_int8", "anomaly_int8", "kws_hybrid"]
+)
+def test_models_from_other_quantizers_come_back_the_same(name):
+    model = jaxrt.load(ZOO / name / "model.circle")
+    twin = Twin(model)
+    assert file_of(twin.to_model()) == file_of(model) != file_of(shaken(twin, 1e-3).to_model())
