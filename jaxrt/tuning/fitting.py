@@ -16,6 +16,7 @@ from ..runtime.frame import Arguments
 from .bias_correction import own_biases
 from .blueprint import LOG_SCALES, WEIGHTS, ZERO_SHIFTS, Blueprint, Params, scale_of
 from .learned_rounding import Start, advanced, caution, has_own_scale, starts
+from .sample import FULL_STEP
 from .teacher import Survey, Teacher, holds_loop, tame
 from .ties import Grid
 
@@ -82,14 +83,14 @@ class Fitting:
             # A coarse grid can put a zero under a root or a quotient. Such a slope teaches nothing.
             gradient = jax.tree.map(lambda slope: jnp.where(abs(slope) < 1e18, slope, 0), gradient)
             slopes, state = adam.update(gradient, state)
-            ups = {}
+            ups, fullness = {}, len(batch[0]) / FULL_STEP  # fewer records give a noisier direction
             for name, up in variables.up.items():
                 descent = anchor * (shared.starts[name].up - up) - slopes.up[name]
                 # A short budget hastens the penalty alone: longer steps would have no time to settle.
-                descent *= caution(self._blueprint, name) / max(pace, 1)
+                descent *= fullness * caution(self._blueprint, name) / max(pace, 1)
                 ups[name] = advanced(up, descent, _ROUNDING_RATE * pace, progress)
             # A short warm-up, and a decline over the second half.
-            rate = pace * jnp.minimum(jnp.minimum(1, 2 * (1 - progress)), 20 * progress)
+            rate = fullness * pace * jnp.minimum(jnp.minimum(1, 2 * (1 - progress)), 20 * progress)
             others = jnp.maximum(variables.others - rate * slopes.others, self._floors)
             return Variables(ups, others), state, loss
 

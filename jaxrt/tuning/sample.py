@@ -16,6 +16,7 @@ from ..runtime.progress import progress_bar
 
 MOST_RECORDS = 1280
 MOST_BYTES = 1 << 29
+FULL_STEP = 8  # records; a large model takes fewer
 _MOST_SHAPES = 8  # each is compiled for
 _HELD_OUT = 5  # one record in so many
 

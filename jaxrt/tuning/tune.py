@@ -24,13 +24,12 @@ from .bias_correction import corrected
 from .blueprint import Blueprint
 from .judge import Judge
 from .originals import original_weights, with_plain_weights
-from .sample import Sample, draw_sample, minibatches
+from .sample import FULL_STEP, Sample, draw_sample, minibatches
 from .storing import integer_graph
 from .teacher import Teacher
 
 DEFAULT_STEPS = 2000
 UNTUNED = "untuned"
-_MOST_PER_STEP = 8  # records
 _PRODUCTS_PER_STEP = 4e8
 
 
@@ -128,4 +127,4 @@ def _records_per_step(blueprint: Blueprint, records: Batch) -> int:
         products += output.size * filter.size / max(*output.shape[-1:], 1)
     declared = sum(tensor.size for tensor in subgraph.input_tensors)
     growth = sum(array[0].size for array in records.inputs) / max(1, declared)
-    return int(np.clip(_PRODUCTS_PER_STEP / (products * max(growth, 1)), 1, _MOST_PER_STEP))
+    return int(np.clip(_PRODUCTS_PER_STEP / (products * max(growth, 1)), 1, FULL_STEP))
