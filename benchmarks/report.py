@@ -58,6 +58,12 @@ def _beside_jaxrt(name: str, model: Figures) -> Cells:
     return cells
 
 
+def _gradients(name: str, model: Figures) -> Cells:
+    if not (times := model.get("gradients")):
+        return {}
+    return {"Forward": _ms(times["forward"]), "Gradient": _ms(times["gradient"], times["forward"])}
+
+
 def break_even(process: float, records: int, ours: float, theirs: float) -> int | None:
     """From a whole process over `records`, and each side's seconds a record. None: jaxrt never catches up."""
     return math.floor(max(0.0, process - records * ours) / (theirs - ours)) + 1 if ours < theirs else None
@@ -96,6 +102,7 @@ _TABLES: list[tuple[str, Callable[[str, Figures], Cells]]] = [
         "Milliseconds a record, and in brackets against jaxrt's min/max on one core in the same race.",
         _beside_jaxrt,
     ),
+    ("Milliseconds for a jitted call on one record and one core.", _gradients),
     (
         "The whole `jaxrt calibrate` process on the stored records and one core, and the number of "
         "records from which it beats the estimate for record-minmax, whose own start-up is taken as nothing.",

@@ -116,6 +116,11 @@ def against_minmax(workload: Any, bench: Bench) -> Figures:
     return bench.race(bench.effort.slow_repeats, minmax=minmax, jaxrt=bench.entry(workload))
 
 
+def gradients(bench: Bench) -> Figures:
+    forward, gradient = bench.entry(workloads.forward), bench.entry(workloads.gradient)
+    return bench.race(bench.effort.slow_repeats, forward=forward, gradient=gradient)
+
+
 def start_up(bench: Bench) -> Figures:
     """The whole process on the stored records: with an empty compile cache, then with what that left."""
 
@@ -187,6 +192,7 @@ BY_MODEL = {
     "peers": other_peers,
     "histograms": partial(against_minmax, workloads.histograms),
     "compare": partial(against_minmax, workloads.comparison),
+    "gradients": gradients,
     "start-up": start_up,
     "peak-memory": peak_memory,
 }

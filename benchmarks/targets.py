@@ -181,6 +181,11 @@ _TARGETS = [
         "at most 4x min/max calibration",
         _mean("compare", "jaxrt", "minmax", high=4),
     ),
+    (
+        "A gradient by all weights and inputs",
+        "at most 4 forward passes",
+        _mean("gradients", "gradient", "forward", high=4),
+    ),
 ]
 
 

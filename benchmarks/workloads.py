@@ -49,6 +49,33 @@ def comparison(folder: Path, count: int) -> Work:
     return partial(jaxrt.compare, model, quantized, zoo.arrays(folder, count))
 
 
+def forward(folder: Path, count: int) -> Work:
+    return _for_each_record(_loss, folder, count)
+
+
+def gradient(folder: Path, count: int) -> Work:
+    """By every weight and every float input at once, the forward pass included."""
+    import jax
+
+    return _for_each_record(jax.grad(_loss, (0, 1), allow_int=True), folder, count)
+
+
+def _loss(model: "jaxrt.Model", inputs: Any) -> Any:
+    return sum((output**2).sum() for output in model(*inputs))
+
+
+def _for_each_record(function: Callable[..., Any], folder: Path, count: int) -> Work:
+    import jax
+
+    jitted, model, records = jax.jit(function), model_of(folder), jax.device_put(zoo.records(folder, count))
+
+    def work() -> None:
+        for record in records:
+            jax.block_until_ready(jitted(model, record))
+
+    return work
+
+
 def saving(folder: Path, runs: int, path: Path) -> Work:
     """The model's real ranges, repeated: running that many records would only take longer."""
     ranges = jaxrt.calibrate(model_of(folder), folder / "inputs.h5")

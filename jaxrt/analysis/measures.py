@@ -11,7 +11,7 @@ from ..graph import Tensor
 from ..graph.names import Place
 from ..ops.quantized.values import dequantize
 from ..ops.quantized.via_float import is_real
-from ..runtime.frame import Hook, Result
+from ..runtime.frame import Freedom, Hook, Result
 from .grids import Span
 from .joint import Joint
 from .layer_measures import LayerMeasures, measure_layers
@@ -41,15 +41,14 @@ class Fence(Hook):
     XLA would copy the long integer arithmetic behind one into each of its readers, and compile for minutes.
     """
 
+    @property
+    def freedom(self) -> Freedom:
+        return Freedom.BYPASS
+
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, None]:
         if isinstance(value, np.ndarray) or value.dtype not in (np.int8, np.uint8, np.int16):
             return value, None
-        return lax.platform_dependent(value, cpu=_through_idle_loop, default=lambda same: same), None
-
-
-def _through_idle_loop(value: Any) -> Any:
-    never = lax.optimization_barrier(np.False_)
-    return lax.while_loop(lambda loop: loop[0], lambda loop: (np.False_, ~loop[1]), (never, value))[1]
+        return lax.platform_dependent(value, cpu=lax.optimization_barrier, default=lambda same: same), None
 
 
 @dataclass(frozen=True, eq=False)

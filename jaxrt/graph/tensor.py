@@ -77,6 +77,10 @@ class Tensor:
         return self.type.byte_size(self.size) if self.raw is None else self.raw.size
 
     @property
+    def is_quantized_activation(self) -> bool:
+        return self.is_quantized and self.usage is not Usage.CONSTANT
+
+    @property
     def is_quantized(self) -> bool:
         """Whether the stored integers stand for real numbers. A float tensor's table does not count."""
         table = self.quantization

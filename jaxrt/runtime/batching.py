@@ -19,12 +19,20 @@ PerRecord = Callable[[Any, tuple[Any, ...]], Any]
 """From what all records share, and one record's inputs, to a pytree of arrays."""
 
 _WHOLE, _BY_RECORD = PartitionSpec(), PartitionSpec("records")
+_QUICKER_ON_CPU = {
+    # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class Batched:
     """Compiles once for each tiling and set of input shapes, whatever the number of records in a batch."""
 
-    def __init__(self, function: PerRecord, devices: Sequence[Device]) -> None:
+    def __init__(
+        self, function: PerRecord, devices: Sequence[Device], options: dict[str, Any] | None
+    ) -> None:
+        self._options = options or {}
         self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
         self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
         self._single = jax.device_put(np.int32(0), devices[0]).sharding
@@ -53,7 +61,7 @@ class Batched:
                 )
                 counts = jax.ShapeDtypeStruct((devices,), np.int32, sharding=sharding)
                 lowered = jax.jit(run, keep_unused=True).lower(shared, inputs, counts)
-                self._compiled[key] = _compile(lowered, self._mesh.devices[0].platform)
+                self._compiled[key] = _compile(lowered, self._mesh.devices[0].platform, self._options)
                 self.compile_seconds += time.perf_counter() - start
             return self._compiled[key]
 
@@ -72,15 +80,14 @@ class Batched:
         return NamedSharding(self._mesh, spec)
 
 
-def _compile(lowered: Any, platform: str) -> Any:
+def _compile(lowered: Any, platform: str, options: dict[str, Any]) -> Any:
     if platform == "cpu":
-        # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
         try:
-            return lowered.compile({"xla_cpu_enable_concurrency_optimized_scheduler": False})
+            return lowered.compile(options | _QUICKER_ON_CPU)
         except jax.errors.JaxRuntimeError as error:
             if "No such compile option" not in str(error):  # XLA's options come and go
                 raise
-    return lowered.compile()
+    return lowered.compile(options or None)
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:
@@ -106,7 +113,8 @@ def tiled(function: PerRecord, tiling: Tiling) -> Callable[[Any, tuple[Any, ...]
         once_traced = jax.jit(side_by_side)
 
         def tile(start: Any) -> tuple[Any, ...]:
-            return tuple(lax.dynamic_slice_in_dim(x, start, width) for x in inputs)
+            # Fused into a padding, the slice would keep that from being vectorized.
+            return lax.optimization_barrier(tuple(lax.dynamic_slice_in_dim(x, start, width) for x in inputs))
 
         def advance(index: Any, results: Any) -> Any:
             def store(rows: Any, new: Any) -> Any:

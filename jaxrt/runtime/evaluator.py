@@ -34,7 +34,7 @@ class Evaluator:
 
     def __init__(self, program: Program, hook: Hook) -> None:
         self.program, self.hook = program, hook
-        self._whole = jax.jit(partial(evaluate, program, hook))
+        self._whole = jax.jit(partial(evaluate, program, hook), compiler_options=program.compile_options)
         self._staged: Staged | None = None
 
     def __call__(self, arguments: Arguments, inputs: Sequence[Any], state: dict[str, Any]) -> Result:

@@ -10,13 +10,16 @@ from jax import lax
 
 from ..graph import TensorType, Usage
 from ..ops.binding import plain_call
+from ..ops.fused import CLAMPS
 from ..ops.node import Node
 from ..ops.registry import Kernel
 from . import cpu_forms
-from .cpu_forms import Form
+from .cpu_convolution import convolution
+from .cpu_forms import Allowed, Form
 from .frame import Freedom
 from .program import Program, Slot, Step
-from .transposes import cancel_transposes
+from .rows import KEEP_BARRIERS, by_rows, padded
+from .transposes import ELEMENTWISE, cancel_transposes
 
 _COSTLY = {
     "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "MAX_POOL_2D", "RESIZE_BILINEAR",
@@ -24,19 +27,24 @@ _COSTLY = {
 }  # fmt: skip
 
 
-def optimize(program: Program, platform: str, freedom: Freedom = Freedom.NONE) -> Program:
+def optimize(
+    program: Program, platform: str, freedom: Freedom = Freedom.NONE, *, inference: bool = False
+) -> Program:
+    """`inference` promises that nothing differentiates the result, or calls it under a `jit` of its own."""
+    allowed = Allowed(inference, finite=inference and freedom >= Freedom.ASSUME_FINITE)
     bodies = {}
     for s, body in program.bodies.items():
         lowest = min((slot[1] for step in body.steps for slot in step.inputs if slot), default=0)
         spare_slots = ((s, index) for index in count(min(lowest, 0) - 1, -1))
         steps = list(body.steps)
         if platform == "cpu":  # the plain kernels are already what a GPU wants
-            finite = freedom >= Freedom.ASSUME_FINITE
-            steps = [_computed_once(new) for step in steps for new in _in_cpu_form(step, spare_slots, finite)]
+            steps = [new for step in steps for new in _in_cpu_form(step, spare_slots, allowed)]
+            steps = [_computed_once(_on_rows(step) if inference else step) for step in steps]
         if freedom >= Freedom.BYPASS:
             steps = cancel_transposes(program, steps, spare_slots)
         bodies[s] = replace(body, steps=tuple(steps))
-    return replace(program, bodies=bodies)
+    options = KEEP_BARRIERS if inference and platform == "cpu" else None
+    return replace(program, bodies=bodies, compile_options=options)
 
 
 def _computed_once(step: Step) -> Step:
@@ -51,29 +59,60 @@ def _computed_once(step: Step) -> Step:
     return replace(step, function=kept)
 
 
-def _form(node: Node, finite: bool) -> Form | None:
-    # Constants of other types arrive decoded; a computed tensor is converted by the plain step alone.
+def _on_rows(step: Step) -> Step:
+    node, function = step.node, step.function
+    if node is None or function is None or step.folds or step.lays_out:
+        return step
+    if len(node.outputs) != 1 or not _is_float32(node):
+        return step
+    # A clamp that is only padded goes straight into the padded copy.
+    readers = {node.graph.subgraphs[node.subgraph].operators[p].kind for p in node.outputs[0].used_by}
+    keep = not (step.kind in CLAMPS and readers <= {"DEPTHWISE_CONV_2D", "MAX_POOL_2D", "PAD", "PADV2"})
+
+    def elementwise(*inputs: Any, require: Any) -> tuple[Any]:
+        return (by_rows(lambda *rows: function(*rows, require=require)[0], *inputs, keep=keep),)
+
+    def pad(x: Any, paddings: np.ndarray, *value: Any, require: Any) -> tuple[Any, ...]:
+        (y,) = function(x, paddings, *value, require=require)  # which checks the operands
+        if x.ndim != 4 or paddings[::3].any():
+            return (y,)
+        border = value[0].reshape(()) if value and value[0] is not None else 0
+        return (padded(x, paddings[1:3].tolist(), border, on_rows=True),)
+
+    if step.kind in ELEMENTWISE and None not in step.inputs:
+        return replace(step, function=elementwise)
+    return replace(step, function=pad) if step.kind in ("PAD", "PADV2") else step
+
+
+def _is_float32(node: Node) -> bool:
+    """Constants of other types arrive decoded; a computed tensor is converted by the plain step alone."""
     computed = [t for t in (*node.inputs, *node.outputs) if t and t.usage is not Usage.CONSTANT]
-    if any(tensor.type is not TensorType.FLOAT32 for tensor in computed):
+    return all(tensor.type is TensorType.FLOAT32 for tensor in computed)
+
+
+def _form(node: Node, allowed: Allowed) -> Form | None:
+    if not _is_float32(node):
         return None
     op, (x, filters, *_) = node.operator, (*node.inputs, None, None)
     if op.kind == "MAX_POOL_2D":
-        return cpu_forms.max_pool(op.options)
+        return cpu_forms.max_pool(op.options, allowed)
+    if op.kind == "RESIZE_BILINEAR":
+        return cpu_forms.enlargement(op.options, allowed)
     if not (
         x and filters and filters.type.is_numeric and len(filters.shape) == 4 and min(filters.signature) > 0
     ):
         return None
     if op.kind == "CONV_2D":
-        return cpu_forms.convolution(filters.shape, x.signature, op.options, finite=finite)
+        return convolution(filters.shape, x.signature, op.options, allowed)
     if op.kind == "DEPTHWISE_CONV_2D":
-        return cpu_forms.depthwise_convolution(filters.shape, op.options)
+        return cpu_forms.depthwise_convolution(filters.shape, op.options, allowed)
     if op.kind == "TRANSPOSE_CONV":
         return cpu_forms.transposed_convolution(filters.shape, op.options)
     return None
 
 
-def _in_cpu_form(step: Step, spare_slots: Iterator[Slot], finite: bool) -> list[Step]:
-    form = _form(step.node, finite) if step.node and step.function else None
+def _in_cpu_form(step: Step, spare_slots: Iterator[Slot], allowed: Allowed) -> list[Step]:
+    form = _form(step.node, allowed) if step.node and step.function else None
     if step.node is None or form is None:
         return [step]
     step = replace(step, function=plain_call(Kernel(form.compute), step.node).function)

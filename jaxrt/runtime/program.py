@@ -69,6 +69,7 @@ class Program:
     state_names: Mapping[Slot, str]
     fresh_state: Mapping[str, np.ndarray]
     needs_x64: bool
+    compile_options: dict[str, Any] | None = None  # what its steps need of XLA
     precision: str = "highest"  # of float32 products; by default a GPU would use TF32
     loop_bound: int | None = None  # how many iterations of each WHILE a gradient may pass through
 
@@ -123,8 +124,7 @@ def unsupported_operators(graph: Graph) -> list[str]:
 
 def _is_wide(tensor: Tensor) -> bool:
     """Quantized activations count too, since fixed-point arithmetic takes 64-bit products."""
-    quantized_activation = tensor.is_quantized and tensor.usage is not Usage.CONSTANT
-    return quantized_activation or tensor.type.name.endswith(("INT64", "FLOAT64", "COMPLEX128"))
+    return tensor.is_quantized_activation or tensor.type.name.endswith(("INT64", "FLOAT64", "COMPLEX128"))
 
 
 def _fresh_value(tensor: Tensor) -> np.ndarray:

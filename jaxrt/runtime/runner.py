@@ -14,7 +14,6 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
-from ..graph import Usage
 from ..ops.registry import NeedsValues
 from ..signals import STOPS
 from .batch import Batch, Shapes
@@ -59,7 +58,7 @@ class Settings:
 
 def _at_precision(program: Program, precision: str) -> Program:
     tensors = (tensor for s in program.bodies for tensor in program.graph.subgraphs[s].tensors)
-    if precision != "float32" and any(t.is_quantized and t.usage is not Usage.CONSTANT for t in tensors):
+    if precision != "float32" and any(tensor.is_quantized_activation for tensor in tensors):
         raise UnsupportedError(f"the precision {precision} would spoil this model's exact integer sums")
     return replace(program, precision=PRECISIONS[precision])
 
@@ -82,7 +81,7 @@ class _Compiled:
             return conclude(evaluate(rest, hook, shared[0], inputs, {}), shared[1])
 
         self.conclude = jax.jit(conclude)
-        self.batched = Batched(per_record, devices)
+        self.batched = Batched(per_record, devices, program.compile_options)
 
 
 class Runner:
@@ -101,7 +100,7 @@ class Runner:
         if key not in executable.cache:
             program = _at_precision(executable.program, settings.precision)
             if not settings.plain:
-                program = optimize(program, self.device.platform, hook.freedom)
+                program = optimize(program, self.device.platform, hook.freedom, inference=True)
             executable.cache[key] = _Compiled(program, hook, finish, self._devices)
         self._compiled: _Compiled = executable.cache[key]
         self._compile_seconds = -self._compiled.batched.compile_seconds

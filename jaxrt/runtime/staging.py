@@ -46,7 +46,7 @@ class Staged:
         self._program, self._hook, self._each_execution = program, hook, each_execution
         self._stretches: dict[tuple[int, int], Stretch] = {}
         self._on_host: set[Step] = set()
-        self._jitted = jax.jit(self._trace, static_argnums=(0, 1))
+        self._jitted = jax.jit(self._trace, static_argnums=(0, 1), compiler_options=program.compile_options)
 
     def __call__(
         self,

@@ -13,7 +13,7 @@ _CPU_LAST_CACHE_BYTES = 1 << 24
 _CPU_CALL_BYTES = 1 << 30  # activations per call: enough work to hide the cost of its fresh memory
 _CPU_MAX_WIDTH = 16
 _MAX_BATCH = 256
-_MAX_INPUT_BYTES = 1 << 24
+_MAX_INPUT_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,9 @@ def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | 
     weights = sum(t.byte_size or 0 for t in subgraph.tensors if t.usage is Usage.CONSTANT)
     if weights > _CPU_LAST_CACHE_BYTES:  # reading them from memory for each record costs more
         width = max(width, _power_of_two(min(4, _CPU_LAST_CACHE_BYTES / max(sizes))))
+    import os
+
+    width = max(1, int(width * float(os.environ.get("WIDEN", 1))))
     if size is None:
         fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
         size = max(width, _power_of_two(fitting))

@@ -15,7 +15,7 @@ from ..graph import TensorType, Usage
 from .program import Program, Slot, Step
 
 Axes = tuple[int, ...]
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "RELU", "RELU6", "LEAKY_RELU", "LOGISTIC",
     "TANH", "GELU", "HARD_SWISH", "ELU",
 }  # fmt: skip
@@ -90,7 +90,7 @@ def _before_transposing(
     def rearrange(constant: Any, *, require: Any) -> tuple[Any]:
         return (constant.reshape((1,) * (len(axes) - constant.ndim) + constant.shape).transpose(inverse),)
 
-    if step.kind not in _ELEMENTWISE:
+    if step.kind not in ELEMENTWISE:
         return None
     prepared, inputs = [], []
     for slot, tensor in zip(step.inputs, step.node.inputs, strict=True):

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..ops.windows import Pads
+from .rows import padded
 
 # The paper's B^T, G and A^T, by m.
 _INPUT = {
@@ -38,20 +40,46 @@ def transform_filters(filters: Any, m: int) -> Any:
 
 
 def convolve(x: Array, matrices: Array, margins: Pads, m: int) -> Array:
-    batch, side = len(x), m + 2
+    @jax.custom_batching.custom_vmap
+    def run(x: Array, matrices: Array) -> Array:
+        return _convolve(x, matrices, margins, m)
+
+    @run.def_vmap
+    def side_by_side(count: int, is_batched: list[bool], x: Array, matrices: Array) -> tuple[Array, bool]:
+        """Records join the image's own batch. Left to itself, vmap would transpose around the products."""
+        if is_batched[1]:
+            axes = 0 if is_batched[0] else None, 0
+            return jax.vmap(lambda x, matrices: _convolve(x, matrices, margins, m), axes)(x, matrices), True
+        y = run(x.reshape(-1, *x.shape[2:]), matrices)
+        return y.reshape(count, x.shape[1], *y.shape[1:]), True
+
+    return run(x, matrices)
+
+
+def _convolve(x: Array, matrices: Array, margins: Pads, m: int) -> Array:
+    batch, side, depth, outputs = len(x), m + 2, *matrices.shape[1:]
     height, width = (size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], margins, strict=True))
     rows, columns = -(-height // m), -(-width // m)
     (top, bottom), (left, right) = margins
-    border = (0, 0), (top, bottom + rows * m - height), (left, right + columns * m - width), (0, 0)
+    border = (top, bottom + rows * m - height), (left, right + columns * m - width)
     # Each barrier keeps XLA from computing a stage anew for every term of the next.
-    x = lax.optimization_barrier(jnp.pad(x, border))
+    x = padded(x, border, on_rows=True)
+    x = lax.optimization_barrier(x.reshape(*x.shape[:2], -1))
     x = lax.optimization_barrier(_mix(_INPUT[m], _spaced(x, 1, side, m), 0))
-    x = lax.optimization_barrier(_mix(_INPUT[m], _spaced(x, 3, side, m), 1))
-    y = lax.optimization_barrier(x.reshape(side * side, -1, x.shape[-1]) @ matrices)
-    y = y.reshape(side, side, batch, rows, columns, -1)
-    y = lax.optimization_barrier(_mix(_OUTPUT[m], jnp.unstack(y, axis=1), 4))
-    y = _mix(_OUTPUT[m], jnp.unstack(y.reshape(side, batch, rows, columns * m, -1)), 2)
-    return y.reshape(batch, rows * m, columns * m, -1)[:, :height, :width]
+    x = x.reshape(side, batch, rows, -1, depth)
+    across = _mix_densely if depth <= 32 else _mix
+    x = lax.optimization_barrier(across(_INPUT[m], _spaced(x, 3, side, m), 1))
+    y = lax.optimization_barrier(x.reshape(side * side, -1, depth) @ matrices)
+    y = y.reshape(side, side, batch, rows, columns, outputs)
+    y = lax.optimization_barrier(across(_OUTPUT[m], jnp.unstack(y, axis=1), 4))
+    y = _mix(_OUTPUT[m], jnp.unstack(y.reshape(side, batch, rows, -1)), 2)
+    return y.reshape(batch, rows * m, -1)[:, :height, : width * outputs].reshape(batch, height, width, -1)
+
+
+def _mix_densely(matrix: list[list[int]], parts: Sequence[Array], axis: int) -> Array:
+    """The same with the zero terms, in one loop whose body is large enough to be vectorized."""
+    factors = np.array(matrix, np.float32).T.reshape(len(parts), len(matrix), *[1] * (parts[0].ndim - axis))
+    return reduce(jnp.add, (jnp.expand_dims(p, axis) * f for f, p in zip(factors, parts, strict=True)))
 
 
 def _spaced(x: Array, axis: int, side: int, m: int) -> list[Array]:

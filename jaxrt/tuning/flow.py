@@ -14,7 +14,7 @@ from ..data.options import DataOptions
 from ..data.records import open_records
 from ..errors import JaxrtError, warn
 from ..files import PathLike
-from ..graph import Graph, TensorType, Usage
+from ..graph import Graph, TensorType
 from ..quantization.equalization import equalized
 from ..quantization.fake import fake_quantize
 from ..quantization.hazards import warn_of_outliers
@@ -163,7 +163,7 @@ def quantize(
 
 def _is_quantized(graph: Graph) -> bool:
     tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
-    return any(tensor.is_quantized and tensor.usage is not Usage.CONSTANT for tensor in tensors)
+    return any(tensor.is_quantized_activation for tensor in tensors)
 
 
 def _warn_if_overridden(config: Config, dtype: str, granularity: str) -> None:

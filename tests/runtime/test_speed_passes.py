@@ -46,15 +46,23 @@ def test_cpu_forms(padding):
     for image, filters, strides in [
         ((1, 9, 11, 32), (40, 3, 3), (1, 1)),  # Winograd, large tiles
         ((2, 5, 7, 136), (128, 3, 3), (1, 1)),  # Winograd, small tiles
-        ((1, 13, 10, 3), (8, 3, 3), (2, 2)),  # few channels
+        ((2, 9, 14, 16), (20, 3, 3), (1, 1)),  # Winograd, thin
+        ((1, 9, 9, 12), (16, 1, 1), (1, 1)),  # spelled out
+        ((1, 13, 10, 3), (8, 3, 3), (2, 2)),
         ((2, 9, 14, 1), (24, 2, 5), (1, 3)),
         ((1, 8, 9, 4), (5, 1, 1), (2, 2)),
-        ((2, 4, 5, 6), (7, 1, 1), (1, 1)),  # pointwise
+        ((2, 8, 5, 6), (7, 1, 1), (1, 1)),  # pointwise
         ((1, 7, 8, 6), (7, 3, 2), (2, 1)),  # direct
     ]:
         window = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1]}
         inputs = [b.input(image), weights(rng, *filters, image[3]), weights(rng, filters[0])]
         results.append(b.op("CONV_2D", inputs, "Conv2DOptions", **window))
+    fed = [
+        b.input((1, 6, 6, 16)),
+        b.input((16, 3, 3, 16)),
+        weights(rng, 16),
+    ]  # each record has its own filters
+    results.append(b.op("CONV_2D", fed, "Conv2DOptions", padding=padding, stride_h=1, stride_w=1))
     x, window = b.input((1, 9, 8, 3)), {"padding": padding, "stride_h": 2, "stride_w": 3}
     inputs = [x, weights(rng, 1, 3, 2, 6), weights(rng, 6)]
     spread = {"depth_multiplier": 2, "dilation_h_factor": 2}
@@ -63,6 +71,22 @@ def test_cpu_forms(padding):
     for size in (1, 18, 24, 5), (1, 17, 22, 5) if padding == "SAME" else (1, 19, 24, 5):
         inputs = [np.int32(size), weights(rng, 5, 2, 3, 3), x]
         results.append(b.op("TRANSPOSE_CONV", inputs, "TransposeConvOptions", out=b.tensor(size), **window))
+    assert_rewrites_agree(b, results, rng)
+
+
+def test_work_on_rows():
+    rng, b = np.random.default_rng(0), Builder()
+    x, gate, by_row = b.input((2, 7, 9, 8)), b.input((2, 1, 1, 8)), b.input((7, 1, 1))
+    results = [
+        b.op("MUL", [x, other], "MulOptions", fused_activation_function="RELU6")
+        for other in (x, gate, by_row, weights(rng, 8), weights(rng, 9, 1), np.float32([3]))
+    ]
+    results.append(b.op("PRELU", [x, weights(rng, 1, 1, 8)]))
+    margins = np.int32([[0, 0], [2, 1], [0, 3], [0, 0]])
+    results.append(b.op("PADV2", [b.op("RELU", [x]), margins, np.float32([-7])]))
+    for size in (14, 18), (7, 27), (14, 20):
+        for rules in {}, {"align_corners": True}, {"half_pixel_centers": True}:
+            results.append(b.op("RESIZE_BILINEAR", [x, np.int32(size)], "ResizeBilinearOptions", **rules))
     assert_rewrites_agree(b, results, rng)
 
 
