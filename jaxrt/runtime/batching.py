@@ -113,8 +113,7 @@ def tiled(function: PerRecord, tiling: Tiling) -> Callable[[Any, tuple[Any, ...]
         once_traced = jax.jit(side_by_side)
 
         def tile(start: Any) -> tuple[Any, ...]:
-            # Fused into a padding, the slice would keep that from being vectorized.
-            return lax.optimization_barrier(tuple(lax.dynamic_slice_in_dim(x, start, width) for x in inputs))
+            return tuple(lax.dynamic_slice_in_dim(x, start, width) for x in inputs)
 
         def advance(index: Any, results: Any) -> Any:
             def store(rows: Any, new: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..ops.convolution import convolve
 from ..ops.fused import activate
@@ -93,6 +93,7 @@ def _spelled_out(window: Window) -> Form:
     """A short sum, term by term. That makes one loop with the bias and the activation, and copies nothing."""
 
     def compute(x: Array, filters: Array) -> Array:
+        x = lax.optimization_barrier(x)  # or its padding takes in the slicing of the batch, and is slow
         cells = (tap[..., c : c + 1] for tap in window.taps(x, on_rows=True) for c in range(x.shape[3]))
         return reduce(jnp.add, (cell * filters[n] for n, cell in enumerate(cells)))
 

@@ -17,7 +17,8 @@ from jax import Array, lax
 from ..ops.windows import Pads
 
 # jaxlib 0.10 would drop barriers before it fuses. Later releases keep them, and ignore the name.
-KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# The other pass makes one kernel of a tiny loop, and fails if that holds a barrier.
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"}
 
 _FEW_CHANNELS = 64
 _FEW_TO_COPY = 112  # a smaller loop body is unrolled further

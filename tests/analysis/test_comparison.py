@@ -78,6 +78,7 @@ def test_a_layer_alone_has_its_own_weights_and_rounding_on_exact_inputs():
     assert (layers["reshaped"].snr_alone, layers["reshaped"].snr) == (200, approx(layer.snr))
 
 
+@pytest.mark.slow
 def test_integer_fake_and_float_ended_twins_agree():
     expected = by_name(jaxrt.compare(classifier(), quantized(), RECORDS))
     for twin in (quantized(fake=True), quantized(input_type="float32", output_type="float32")):

@@ -155,6 +155,7 @@ def test_a_scheduler_that_does_not_answer_is_named():
             cluster_executor(address).__enter__()
 
 
+@pytest.mark.slow
 def test_a_dask_worker_killed_mid_run_changes_nothing(model, stored, tmp_path, capsys):
     distributed = pytest.importorskip("distributed")
     with (

@@ -87,6 +87,7 @@ def test_failures_have_one_message_and_leave_no_file(tmp_path, capsys):
         assert [path.name for path in tmp_path.iterdir()] == ["x.npy"]
 
 
+@pytest.mark.slow
 def test_the_compile_cache_is_private_and_survives_damage(tmp_path):
     script = "from jaxrt.cli import main, process; process._WORTH_CACHING_SECONDS = 0; exit(main.main())"
 

@@ -28,6 +28,7 @@ def litert_digests(models, cases):
 
 @pytest.mark.skipif(not DATA.exists(), reason="needs the shared models")
 @pytest.mark.parametrize("folder", ["conformance", "zoo"])
+@pytest.mark.slow
 def test_litert_gives_the_same_bits_after_the_trip_to_circle_and_back(tmp_path, folder):
     models = sorted((DATA / folder).glob("*/model.tflite"))
     cases = [model.parent for model in models]

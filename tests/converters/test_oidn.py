@@ -101,6 +101,7 @@ def test_other_weights_are_refused(tmp_path, change, message):
 
 
 @pytest.mark.skipif(not OIDN.exists(), reason="needs the shared zoo")
+@pytest.mark.slow
 def test_the_real_weights_give_the_real_librarys_images(tmp_path):
     assert main(["convert", str(OIDN / "rt_ldr.tza"), str(tmp_path / "m.circle")]) == 0
     model = jaxrt.load(tmp_path / "m.circle")

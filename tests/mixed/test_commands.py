@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from builder import Builder
-from mixed.chains import RECORDS, WIDTH, chain, promoted
+from chains import RECORDS, WIDTH, chain, promoted
 from quantization.nets import ints, named
 
 import jaxrt

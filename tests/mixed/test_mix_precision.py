@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from builder import Builder
-from mixed.chains import RECORDS, WIDTH, chain, dense, promoted
+from chains import RECORDS, WIDTH, chain, dense, promoted
 from quantization.nets import random
 
 import jaxrt

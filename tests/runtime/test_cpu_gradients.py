@@ -15,7 +15,7 @@ CASES = [  # image, filter's height and width, strides
 ]
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("padding", ["SAME", pytest.param("VALID", marks=pytest.mark.slow)])
 def test_both_modes_under_vmap(padding):
     rng, b, results, plain = np.random.default_rng(0), Builder(), [], []
 

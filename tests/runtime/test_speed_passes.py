@@ -40,7 +40,7 @@ def weights(rng, *shape):
     return (rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
 
 
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("padding", ["SAME", pytest.param("VALID", marks=pytest.mark.slow)])
 def test_cpu_forms(padding):
     rng, b, results = np.random.default_rng(0), Builder(), []
     for image, filters, strides in [
@@ -88,6 +88,12 @@ def test_work_on_rows():
         for rules in {}, {"align_corners": True}, {"half_pixel_centers": True}:
             results.append(b.op("RESIZE_BILINEAR", [x, np.int32(size)], "ResizeBilinearOptions", **rules))
     assert_rewrites_agree(b, results, rng)
+
+
+def test_a_tiny_model_runs_in_a_loop_over_its_batch():
+    b, records = Builder(), np.linspace(-4, 4, 34, dtype=np.float32)[:, None]
+    ranges = jaxrt.calibrate(b.model(b.op("HARD_SWISH", [b.input((1, 1))])), records, batch_size=34)
+    assert_same(ranges.maxima[:, 1:], records * np.clip(records + 3, 0, 6) / 6)
 
 
 def test_cancelled_transposes():
