@@ -35,7 +35,9 @@ def convolution(shape: Shape, image: Shape, options: Mapping[str, Any], allowed:
     is_first_layer = depth <= 4 and outputs <= 32 and terms <= MAX_TAPS
     if is_plain and min(window.strides) > 0 and outputs % _LANES == 0 and (terms <= _THIN or is_first_layer):
         return _with_bias(_spelled_out(window))
-    is_large = min(depth, outputs) >= _THIN and not any(0 <= size < 4 for size in image[1:3])
+    # Winograd takes long to compile, which a thin layer repays only on a larger image.
+    least_side = 4 if min(depth, outputs) >= 2 * _THIN else 16
+    is_large = min(depth, outputs) >= _THIN and not any(0 <= size < least_side for size in image[1:3])
     if is_pointwise:
         form = Form(jnp.matmul, lambda filters: filters.reshape(outputs, depth).T)
     elif is_plain and allowed.finite and is_large and window.size == (3, 3) and window.strides == (1, 1):

@@ -22,11 +22,11 @@ KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loo
 
 _FEW_CHANNELS = 64
 _FEW_TO_COPY = 112  # a smaller loop body is unrolled further
-_MANY_CELLS = 64  # below that, repeating a row of constants costs more than it saves
+_MANY_VALUES = 4096  # fewer do not repay the kernel that repeats a row of constants, and its compiling
 
 
 def _is_thin(shape: tuple[int, ...], channels: int) -> bool:
-    return len(shape) >= 3 and 0 < shape[-1] <= channels and math.prod(shape[:-1]) >= _MANY_CELLS
+    return len(shape) >= 3 and 0 < shape[-1] <= channels and math.prod(shape) >= _MANY_VALUES
 
 
 def by_rows(function: Callable[..., Array], *operands: Array, keep: bool = True) -> Array:

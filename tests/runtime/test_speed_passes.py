@@ -46,19 +46,19 @@ def test_cpu_forms(padding):
     for image, filters, strides in [
         ((1, 9, 11, 32), (40, 3, 3), (1, 1)),  # Winograd, large tiles
         ((2, 5, 7, 136), (128, 3, 3), (1, 1)),  # Winograd, small tiles
-        ((2, 9, 14, 16), (20, 3, 3), (1, 1)),  # Winograd, thin
+        ((2, 17, 18, 16), (20, 3, 3), (1, 1)),  # Winograd, thin
         ((1, 9, 9, 12), (16, 1, 1), (1, 1)),  # spelled out
         ((1, 13, 10, 3), (8, 3, 3), (2, 2)),
         ((2, 9, 14, 1), (24, 2, 5), (1, 3)),
         ((1, 8, 9, 4), (5, 1, 1), (2, 2)),
-        ((2, 8, 5, 6), (7, 1, 1), (1, 1)),  # pointwise
+        ((2, 20, 15, 6), (7, 1, 1), (1, 1)),  # pointwise
         ((1, 7, 8, 6), (7, 3, 2), (2, 1)),  # direct
     ]:
         window = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1]}
         inputs = [b.input(image), weights(rng, *filters, image[3]), weights(rng, filters[0])]
         results.append(b.op("CONV_2D", inputs, "Conv2DOptions", **window))
     fed = [
-        b.input((1, 6, 6, 16)),
+        b.input((1, 16, 16, 16)),
         b.input((16, 3, 3, 16)),
         weights(rng, 16),
     ]  # each record has its own filters
@@ -76,7 +76,7 @@ def test_cpu_forms(padding):
 
 def test_work_on_rows():
     rng, b = np.random.default_rng(0), Builder()
-    x, gate, by_row = b.input((2, 7, 9, 8)), b.input((2, 1, 1, 8)), b.input((7, 1, 1))
+    x, gate, by_row = b.input((10, 7, 9, 8)), b.input((10, 1, 1, 8)), b.input((7, 1, 1))
     results = [
         b.op("MUL", [x, other], "MulOptions", fused_activation_function="RELU6")
         for other in (x, gate, by_row, weights(rng, 8), weights(rng, 9, 1), np.float32([3]))
