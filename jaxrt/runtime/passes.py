@@ -74,7 +74,7 @@ def _on_rows(step: Step) -> Step:
 
     def pad(x: Any, paddings: np.ndarray, *value: Any, require: Any) -> tuple[Any, ...]:
         (y,) = function(x, paddings, *value, require=require)  # which checks the operands
-        if x.ndim != 4 or paddings[::3].any():
+        if x.ndim != 4 or paddings.shape != (4, 2) or paddings[::3].any():
             return (y,)
         border = value[0].reshape(()) if value and value[0] is not None else 0
         return (padded(x, paddings[1:3].tolist(), border, on_rows=True),)
