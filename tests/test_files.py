@@ -24,12 +24,14 @@ from jaxrt.files import (
 from jaxrt.signals import check_signals, interruptible, uninterrupted
 
 WRITER = """
-import sys
+import select, signal, sys
 from jaxrt.files import atomic_path
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
 with atomic_path(sys.argv[1]) as path:
     path.write_text("half")
     print(flush=True)
-    sys.stdin.read()
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        pass  # Python acts on a signal that comes just before a blocking call only once that returns
 """
 
 FULL_DISK = """
@@ -73,7 +75,7 @@ def writer(path):
 def test_a_signal_leaves_the_earlier_output_and_nothing_else(out, number):
     with writer("out") as process:
         process.send_signal(number)
-        assert process.wait() == -number
+        assert process.wait(60) == -number
     assert os.listdir() == ["out"] and out.read_text() == "earlier"
 
 
