@@ -39,9 +39,6 @@ def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | 
     weights = sum(t.byte_size or 0 for t in subgraph.tensors if t.usage is Usage.CONSTANT)
     if weights > _CPU_LAST_CACHE_BYTES:  # reading them from memory for each record costs more
         width = max(width, _power_of_two(min(4, _CPU_LAST_CACHE_BYTES / max(sizes))))
-    import os
-
-    width = max(1, int(width * float(os.environ.get("WIDEN", 1))))
     if size is None:
         fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
         size = max(width, _power_of_two(fitting))
