@@ -95,7 +95,7 @@ def _binary_format(path: Path) -> str | None:
     if format is None and decode_text(head) is None:
         raise DataError(
             "it is none of HDF5, .npy, .npz, an image, a list file or a CSV. "
-            "If it is one record's raw bytes, name it in a list file"
+            "If it is one record's raw bytes, name it in a list file; if it is text, save it as UTF-8"
         )
     return format
 

@@ -1,13 +1,14 @@
 """Text files as people save them, and the file names inside."""
 
 import csv
-import json
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+import webencodings
 
 from .. import limits
 from ..errors import DataError, quoted, warn
@@ -36,7 +37,7 @@ def text_of(file: BinaryIO) -> str | None:
     blocks: list[bytes] = []
     lines = 0
     while block := file.read(_BLOCK_BYTES):
-        if not blocks and _CONTROL.search(block.decode(json.detect_encoding(block), "replace")):
+        if not blocks and decode_text(block) is None:
             return None
         blocks.append(block)
         lines += block.count(b"\n")
@@ -47,15 +48,12 @@ def text_of(file: BinaryIO) -> str | None:
 
 
 def decode_text(content: bytes) -> str | None:
-    """UTF-8, -16 or -32, or None if it is not text. Other bytes survive, as a file name may hold them."""
-    encoding = json.detect_encoding(content)
+    """UTF-8, or what a byte-order mark says; None if binary. Other bytes survive, for file names."""
     try:
-        text = content.decode(encoding, "surrogateescape")
+        text, _ = webencodings.decode(content, "utf-8", "surrogateescape")
     except UnicodeError:
         return None
-    # With no byte-order mark, floats that begin with a zero byte look like UTF-16 too.
-    is_doubtful = encoding.endswith(("-le", "-be")) and 2 * len(text.encode("ascii", "ignore")) < len(text)
-    return None if is_doubtful or _CONTROL.search(text) else text
+    return None if _CONTROL.search(text) else text
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -145,5 +143,4 @@ def _spellings(name: str) -> Iterator[str]:
     others = [local]
     if not name.isascii():
         others += [unicodedata.normalize("NFC", local), unicodedata.normalize("NFD", local)]
-        others.append(os.fsencode(local).decode("cp1252", "replace"))
     yield from (other for other in dict.fromkeys(others) if other != name)
