@@ -1,7 +1,6 @@
 """ONE's input HDF5: input i of record r is the dataset /value/{r}/{i}."""
 
 import math
-import mmap
 import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from .hdf5_shortcut import Shortcut
 from .hdf5_structures import Listings
 from .inputs import Inputs, Record, located
 from .raw import from_bytes, raw_meaning
-from .reading import naming_mixups
+from .reading import naming_mixups, open_regular
 from .shapes import record_shape
 from .sources import Indexed, Read
 from .text import excerpt
@@ -37,18 +36,10 @@ def open_hdf5(path: Path, inputs: Inputs) -> Indexed:
         with ExitStack() as stack:
             value = stack.enter_context(_open_records(path, listings))
             with located(quoted(path)), reading():
-                reader = _Reader(value, inputs, _map(path, stack))
+                reader = _Reader(value, inputs, stack.enter_context(open_regular(path)).fileno())
             yield reader
 
     return Indexed(count, open_reader, lambda index: f"{quoted(path)}, record {index}")
-
-
-def _map(path: Path, stack: ExitStack) -> mmap.mmap | None:
-    try:
-        with open(path, "rb") as file:
-            return stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError:  # Some file systems cannot map.
-        return None
 
 
 @contextmanager
@@ -104,15 +95,15 @@ def _numbering_error(group: Node, noun: str = "records") -> DataError:
 
 
 class _Reader:
-    def __init__(self, value: Node, inputs: Inputs, memory: mmap.mmap | None) -> None:
+    def __init__(self, value: Node, inputs: Inputs, descriptor: int) -> None:
         self._value, self._is_raw, self._inputs = value, value.has_attribute(b"rawData"), inputs
         self._names = [b"%d" % position for position in range(len(inputs.tensors))]
         # How each input was last stored, if its bytes needed no conversion: HDF5 type and shape.
         self._plain: list[tuple[h5t.TypeID, tuple[int, ...]] | None] = [None] * len(self._names)
         self._addresses, file = _record_addresses(value), value.structures
         self._shortcut = None
-        if memory is not None and file.base == 0 and file.sizes == (8, 8):
-            self._shortcut = Shortcut(memory, self._names, file.start, file.end)
+        if file.base == 0 and file.sizes == (8, 8):
+            self._shortcut = Shortcut(descriptor, self._names, file.start, file.end)
 
     def __call__(self, index: int, slot: Record | None) -> Record:
         shortcut, address = self._shortcut, self._addresses[index]

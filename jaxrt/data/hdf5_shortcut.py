@@ -9,11 +9,11 @@ The structures are those of the HDF5 File Format Specification: version 1 object
 table nodes and local heaps. They are what h5py and the C library write unless told otherwise.
 """
 
-import mmap
+import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
+from functools import lru_cache
+from typing import Any
 
 from .inputs import Record
 
@@ -26,20 +26,21 @@ _SYMBOL = struct.Struct("<QQI20x")  # offset of the name, address of the object,
 _LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x08, 0x10, 0x11
 _ONE_LEAF = b"TREE\0\0\1\0"
 _CONTIGUOUS = b"\3\1"
-_NOT_AS_EXPECTED = (struct.error, ValueError, TypeError, OverflowError)
-_MAPPED_BYTES = 8 << 20
+_NOT_AS_EXPECTED = (struct.error, ValueError, TypeError, OverflowError, OSError)
+_BLOCK, _BLOCKS_KEPT = 4096, 16  # The structures of a record lie close together, so one read gets them all.
 _ATTEMPTS = 4
 
 
 class Shortcut:
-    def __init__(self, memory: mmap.mmap, names: Sequence[bytes], start: int, end: int) -> None:
+    def __init__(self, descriptor: int, names: Sequence[bytes], start: int, end: int) -> None:
         """Values may lie from `start` to before `end`."""
-        self._memory, self._start, self._end = memory, start, end
+        self._descriptor, self._start, self._end = descriptor, start, end
+        self._blocks_from = lru_cache(_BLOCKS_KEPT)(lambda n: os.pread(descriptor, 2 * _BLOCK, n * _BLOCK))
         self._names = [name + b"\0" for name in names]
         self._node = b"SNOD\1\0" + len(names).to_bytes(2, "little")
         # For each input, the header's bytes before and after the address of the values.
         self._templates: list[tuple[bytes, bytes]] | None = None
-        self._attempts, self._mapped = _ATTEMPTS, 0
+        self._attempts = _ATTEMPTS
 
     def forget(self) -> None:
         self._templates = None
@@ -58,68 +59,73 @@ class Shortcut:
         """Fill `slot`, and tell whether that was possible."""
         if self._templates is None:
             return False
-        memory = self._memory
         try:
             for start, (before, after), target in zip(
                 self._datasets(group), self._templates, slot, strict=True
             ):
-                middle = start + len(before)
-                if memory[start:middle] != before or memory[middle + 8 : middle + 8 + len(after)] != after:
+                middle = len(before)
+                header = self._bytes(start, middle + 8 + len(after))
+                if header[:middle] != before or header[middle + 8 :] != after:
                     return False
-                offset = _PAIR.unpack_from(memory, middle)[0]
+                offset = _PAIR.unpack_from(header, middle)[0]
                 if not self._start <= offset <= self._end - target.nbytes:
                     return False
-                target[...] = np.ndarray(target.shape, target.dtype, memory, offset)
-                self._mapped += target.nbytes + 2048
+                if os.preadv(self._descriptor, [target], offset) != target.nbytes:  # type: ignore[list-item]
+                    return False
         except _NOT_AS_EXPECTED:
             return False
         self._attempts = _ATTEMPTS
-        if self._mapped > _MAPPED_BYTES and hasattr(mmap, "MADV_DONTNEED"):
-            memory.madvise(mmap.MADV_DONTNEED)  # Or the whole file would come to count as our memory.
-            self._mapped = 0
         return True
+
+    def _bytes(self, address: int, size: int) -> bytes:
+        if size > _BLOCK:
+            return os.pread(self._descriptor, size, address)
+        start = address % _BLOCK
+        return self._blocks_from(address // _BLOCK)[start : start + size]
+
+    def _fields(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
+        return layout.unpack_from(self._blocks_from(address // _BLOCK), address % _BLOCK)
 
     def _datasets(self, group: int) -> list[int]:
         """The addresses of a group's members, which must be hard links named 0, 1 and so on, and no more."""
-        memory = self._memory
         for kind, position in self._messages(group):
             if kind == _SYMBOL_TABLE:
-                tree, heap = _PAIR.unpack_from(memory, position)
+                tree, heap = self._fields(_PAIR, position)
                 break
         else:
             raise ValueError
-        tree_kind, node = _TREE.unpack_from(memory, tree)
-        heap_kind, names = _HEAP.unpack_from(memory, heap)
-        if tree_kind != _ONE_LEAF or heap_kind != b"HEAP\0\0\0\0" or memory[node : node + 8] != self._node:
+        tree_kind, node = self._fields(_TREE, tree)
+        heap_kind, names = self._fields(_HEAP, heap)
+        if tree_kind != _ONE_LEAF or heap_kind != b"HEAP\0\0\0\0" or self._bytes(node, 8) != self._node:
             raise ValueError
         addresses = []
         for index, name in enumerate(self._names):
-            offset, address, cache = _SYMBOL.unpack_from(memory, node + 8 + index * _SYMBOL.size)
-            if cache or memory[names + offset : names + offset + len(name)] != name:
+            offset, address, cache = self._fields(_SYMBOL, node + 8 + index * _SYMBOL.size)
+            if cache or self._bytes(names + offset, len(name)) != name:
                 raise ValueError
             addresses.append(address)
         return addresses
 
     def _messages(self, header: int) -> Iterator[tuple[int, int]]:
         """The type and position of each message of an object header."""
-        version, count, size = _HEADER.unpack_from(self._memory, header)
+        version, count, size = self._fields(_HEADER, header)
         blocks = [(header + _HEADER.size, size)] if version == 1 else []
         for position, size in blocks:
             end = position + size
             while position < end and count:
-                kind, length = _MESSAGE.unpack_from(self._memory, position)
+                kind, length = self._fields(_MESSAGE, position)
                 position, count = position + _MESSAGE.size, count - 1
                 if kind == _CONTINUATION:
-                    blocks.append(_PAIR.unpack_from(self._memory, position))
+                    blocks.append(self._fields(_PAIR, position))
                 yield kind, position
                 position += length
 
     def _template(self, header: int, offset: int | None) -> tuple[bytes, bytes]:
-        memory, messages = self._memory, dict(self._messages(header))
+        messages = dict(self._messages(header))
         if _LAYOUT not in messages or _CONTINUATION in messages:
             raise ValueError
         middle = messages[_LAYOUT] + len(_CONTIGUOUS)
-        if memory[middle - 2 : middle] != _CONTIGUOUS or _PAIR.unpack_from(memory, middle)[0] != offset:
+        if self._bytes(middle - 2, 2) != _CONTIGUOUS or self._fields(_PAIR, middle)[0] != offset:
             raise ValueError
-        end = header + _HEADER.size + _HEADER.unpack_from(memory, header)[2]
-        return memory[header:middle], memory[middle + 8 : end]
+        whole = self._bytes(header, _HEADER.size + self._fields(_HEADER, header)[2])
+        return whole[: middle - header], whole[middle - header + 8 :]
