@@ -1,7 +1,6 @@
 """TZA, the tensor archive of Open Image Denoise: versions 1 and 2."""
 
 import math
-import mmap
 import struct
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from jaxrt import limits, mixups
 from jaxrt.errors import DataError, JaxrtError, quoted, warn
 from jaxrt.files import PathLike, atomic_path
+from jaxrt.snapshots import snapshot
 
 MAGIC = b"\xd7\x41"
 _ALIGNMENT = 64
@@ -32,7 +32,7 @@ class Stored(NamedTuple):
 
 
 def read_tza(path: PathLike) -> dict[str, np.ndarray]:
-    """The tensors of an archive by name, read-only. Those that are aligned are views of the mapped file."""
+    """The tensors of an archive by name, read-only."""
     return {name: stored.values for name, stored in read_archive(path).items()}
 
 
@@ -54,7 +54,7 @@ def read_archive(path: PathLike) -> dict[str, Stored]:
                     mixups.explain(path, mixups.TZA)
                     or "this is no TZA archive, which begins with the bytes D7 41"
                 )
-            entries = _entries(_Cursor(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            entries = _entries(_Cursor(snapshot(file)))
     except OSError as error:
         raise DataError(f"cannot read {quoted(path)}: {error.strerror}") from error
     except JaxrtError as error:
@@ -68,7 +68,7 @@ def read_archive(path: PathLike) -> dict[str, Stored]:
 
 
 class _Cursor:
-    def __init__(self, contents: mmap.mmap) -> None:
+    def __init__(self, contents: memoryview) -> None:
         self.contents, self.offset = contents, 0
         self.data_bytes = 0
 

@@ -71,10 +71,7 @@ def check_inputs(paths: Iterable[PathLike]) -> None:
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block has ended without an error.
-
-    Replacing, unlike overwriting, also leaves a memory map of the old file intact.
-    """
+    """Yield a scratch path that replaces `path` once the block has ended without an error."""
     target = _usable_target(path)
     with together() as group, writing(path):
         scratch = group.scratches.enter_context(_scratch_for(target))

@@ -54,6 +54,7 @@ def measure_on(
         progress_bar(records.count, progress, done) as bar,
     ):
         for task, outcome in outcomes:
+            records.watch.check()
             if outcome.error:
                 relay(
                     [*(message for piece in ledger.pieces for message in piece.warnings), *outcome.warnings]
@@ -68,6 +69,7 @@ def measure_on(
             workers.add(outcome.worker)
             rows += len(outcome.piece.records)
             bar.update(task.stop - task.start)
+    records.check_files()
     return Spread(rows, len(workers), time.perf_counter() - started)
 
 

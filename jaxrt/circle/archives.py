@@ -20,7 +20,7 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class InMemory(io.RawIOBase):
-    """A file over `contents`. BytesIO would copy a mapped file."""
+    """A file over `contents`. BytesIO would copy a memoryview."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents, self._position = contents, 0

@@ -1,6 +1,5 @@
 """Find a model's bytes: in a file, in memory, or in an nnpackage."""
 
-import mmap
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +9,7 @@ from ..errors import JaxrtError, ModelError, quoted
 from ..files import PathLike
 from ..graph import Graph
 from ..mixups import MANIFEST, MODEL
+from ..snapshots import snapshot
 from .archives import InMemory
 from .packages import model_in_folder, model_in_zip
 from .reader import dialect_of, parse_graph
@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
-    """Read a Circle or TFLite model, or an nnpackage's default model. A file is memory-mapped.
+    """Read a Circle or TFLite model, or an nnpackage's default model. The graph keeps a copy of the file.
 
     `expected` is what the message about a file of another kind says was wanted.
     """
@@ -32,10 +32,10 @@ def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
     path = Path(source)
     try:
         if not path.is_dir():
-            return _model_or_package(_mapped(path), expected)
+            return _model_or_package(_contents(path, expected), expected)
         if not (path / MANIFEST).is_file():
             raise ModelError(mixups.explain(path, MODEL))
-        return _packaged_model(_mapped(model_in_folder(path)))
+        return _packaged_model(_contents(model_in_folder(path), None))
     except OSError as error:
         raise ModelError(
             f"cannot read the model {quoted(error.filename or path)}: {error.strerror}"
@@ -44,11 +44,14 @@ def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
         raise type(error)(f"{quoted(path)}: {error}") from error.__cause__
 
 
-def _mapped(path: Path) -> Contents:
+def _contents(path: Path, expected: str | None) -> Contents:
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size == 0:  # empty, a pipe or a device
             return _streamed(file)
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # A data set in a model's place may be larger than the memory.
+        if expected and not dialect_of(file.read(8)) and (mistake := mixups.explain_file(file, expected)):
+            raise ModelError(mistake)
+        return snapshot(file)
 
 
 def _streamed(file: BinaryIO) -> Contents:

@@ -1,6 +1,5 @@
 """Flatbuffer tables that check what they read. Python's flatbuffers believes every offset and length."""
 
-import mmap
 import struct
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-Contents = bytes | memoryview | mmap.mmap
+Contents = bytes | memoryview
 
 _WORD = 4
 _UNSIGNED, _SIGNED, _SHORT = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<H")

@@ -19,7 +19,7 @@ from .archives import append_archive
 from .dialects import CIRCLE, TFLITE, Dialect
 from .schema_objects import ALIGNMENT, code_number, model_table
 
-_OUTSIDE_ALIGNMENT = 64  # with less, XLA copies a mapped array instead of using it in place
+_OUTSIDE_ALIGNMENT = 64  # with less, XLA copies a loaded array instead of using it in place
 INLINE_LIMIT = 1_900_000_000  # a flatbuffer ends at 2 GiB; more weights than this go behind it
 
 

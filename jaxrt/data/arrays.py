@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+import h5py
 import numpy as np
 
 from ..errors import DataError, quoted
@@ -17,10 +18,23 @@ Layout = tuple[int | None, Shape]
 """The records along an array's leading axis (None if it is one record), and the shape of each."""
 
 
+class _Copying:
+    def __init__(self, array: Any) -> None:
+        self._array, self.shape = array, array.shape
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self._array).copy()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.asarray(self._array[rows]).copy()
+
+
 def open_object(data: Any, inputs: Inputs) -> Source:
     if isinstance(data, tuple | Mapping) or _is_array(data):
         with located("the data"):
             values = [_lazy_array(value, tensor) for value, tensor in _by_input(data, inputs)]
+        # By the time that a batch runs, a reader may have reused its buffer, or a map lost its file.
+        values = [value if type(value) is np.ndarray else _Copying(value) for value in values]
         return open_stacked(lambda: nullcontext(values), inputs, "the data")
     if isinstance(data, list):
         return Streamed(lambda: _chunks(data, inputs), _count_in_list(data, inputs), repeatable=True)
@@ -34,6 +48,16 @@ def open_object(data: Any, inputs: Inputs) -> Source:
         f"the data is of type {type(data).__name__}; give a path, an array of records, "
         "a tuple or dict of such arrays, or an iterable of records"
     )
+
+
+def files_behind(data: Any) -> list[str]:
+    """Those of read-only memory maps and HDF5 datasets. One that is open for writing is the caller's own."""
+    if isinstance(data, h5py.HLObject):
+        return [data.file.filename] if data.file.mode == "r" else []
+    if isinstance(data, np.memmap):
+        return [data.filename] if data.filename and data.mode in ("r", "c") else []
+    values = data.values() if isinstance(data, dict) else data if isinstance(data, tuple) else ()
+    return [path for value in values for path in files_behind(value)]
 
 
 def open_stacked(

@@ -17,16 +17,18 @@ from numpy.lib import format as npy
 from .. import limits, mixups
 from ..errors import DataError, printable, quoted
 from ..files import PathLike, check_inputs
+from ..snapshots import Watch, aligned_empty
 from .arrays import item_layouts, open_stacked, slice_records
 from .inputs import Inputs, Record, located
 from .reading import naming_mixups, open_regular, within_limits
-from .sources import Indexed, Read, Source, aligned_empty
+from .sources import Indexed, Read, Source
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _DAMAGE = (*mixups.ZIP_DAMAGE, zlib.error)
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without any bound
 _LONGEST_HEADER = 1 << 16
+_WINDOW_BYTES = 1 << 28
 _MOST_AXES = 62  # NumPy has 64, and a record may get two more
 
 
@@ -37,7 +39,7 @@ def open_numpy(path: PathLike, inputs: Inputs) -> Source:
 def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
     """Each file holds one record or several, as a loader's batch does."""
     check_inputs(paths)
-    starts = [0]
+    starts, watch = [0], Watch(paths)
     for path in paths:
         if starts[-1] >= (inputs.options.limit or math.inf):
             break
@@ -62,18 +64,20 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
         def read(index: int, _slot: Record | None) -> Record:
             nonlocal current
             number = bisect_right(starts, index) - 1
-            if number != current[0]:
-                stack.close()
-                current = None, (), ()
-                arrays = stack.enter_context(_open_arrays(paths[number], inputs))
-                current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
-            parts = slice_records(current[1], current[2], index - starts[number], index - starts[number] + 1)
+            row = index - starts[number]
+            with watch.reading([paths[number]]):
+                if number != current[0]:
+                    stack.close()
+                    current = None, (), ()
+                    arrays = stack.enter_context(_open_arrays(paths[number], inputs))
+                    current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
+                parts = slice_records(current[1], current[2], row, row + 1)
             return tuple(part[0, ...] for part in map(inputs.convert, parts, inputs.tensors))
 
         with ExitStack() as stack:
             yield read
 
-    return Indexed(starts[-1], open_reader, place)
+    return Indexed(starts[-1], open_reader, place, watch)
 
 
 def parse_npy(content: bytes) -> np.ndarray:
@@ -97,7 +101,7 @@ def _open_arrays(path: PathLike, inputs: Inputs) -> Iterator[list[Any]]:
             elif len(inputs.tensors) != 1:
                 raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
             else:
-                arrays = [_StoredArray(file, size, path)]
+                arrays = [_StoredArray(file, size, seeks=True)]
         yield arrays
 
 
@@ -150,7 +154,7 @@ def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, .
 class _StoredArray:
     """One .npy stream, of which `[start:stop]` reads just those rows."""
 
-    def __init__(self, file: IO[bytes], size: int, path: PathLike | None = None) -> None:
+    def __init__(self, file: IO[bytes], size: int, *, seeks: bool = False) -> None:
         with _reading():
             if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
                 raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
@@ -180,22 +184,36 @@ class _StoredArray:
                 limits.require(
                     "count", math.prod(filter(None, self.shape)), "the product of its lengths but 0"
                 )
-        # In Fortran order a record is spread over the whole file.
-        self._whole: np.ndarray | None = None
-        if is_fortran and path is not None and expected:
-            self._whole = np.memmap(path, self.dtype, "r", self._offset, self.shape, "F")
-        elif is_fortran:
+        self._is_fortran = is_fortran and len(self.shape) > 1 and expected > 0
+        self._window_bytes = _WINDOW_BYTES if seeks else expected  # Seeking in a zip member unpacks it anew.
+        self._window = range(0), np.empty(0)
+        if self._is_fortran and not seeks:
             with within_limits():
                 limits.require("archive_bytes", expected, "the size of its array in Fortran order")
-            self._whole = self._read(0, self.shape[::-1]).T
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self._read(0, self.shape) if self._whole is None else np.array(self._whole, order="C")
+        return self[0 : self.shape[0]] if self._is_fortran else self._read(0, self.shape)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        if self._whole is not None:
-            return np.array(self._whole[rows], order="C")
-        return self._read(rows.start * math.prod(self.shape[1:]), (rows.stop - rows.start, *self.shape[1:]))
+        if not self._is_fortran:
+            first = rows.start * math.prod(self.shape[1:])
+            return self._read(first, (rows.stop - rows.start, *self.shape[1:]))
+        if rows.start not in self._window[0] or rows.stop - 1 not in self._window[0]:
+            self._window = self._fortran_window(rows)
+        held, values = self._window
+        return np.array(values[rows.start - held.start : rows.stop - held.start], order="C")
+
+    def _fortran_window(self, rows: slice) -> tuple[range, np.ndarray]:
+        """In Fortran order a record is spread over the whole file, so many are read in one go."""
+        count, width = self.shape[0], math.prod(self.shape[1:])
+        room = max(rows.stop - rows.start, self._window_bytes // (width * self.dtype.itemsize))
+        if room >= count:
+            return range(count), self._read(0, self.shape[::-1]).T
+        held = range(rows.start, min(rows.start + room, count))
+        values = np.empty((width, len(held)), self.dtype)
+        for column in range(width):
+            values[column] = self._read(column * count + held.start, (len(held),))
+        return held, values.reshape((*self.shape[:0:-1], len(held))).T
 
     def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
         file: Any = self._file

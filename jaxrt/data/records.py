@@ -9,11 +9,13 @@ from typing import Any, cast
 
 from ..errors import DataError
 from ..runtime.model import Model, executable_of
+from ..snapshots import Watch
+from .arrays import files_behind
 from .forms import open_source
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead
-from .sources import Batches, Chunk, SizeFor, Skip, Source, Streamed
+from .sources import Batches, Chunk, Indexed, SizeFor, Skip, Source, Streamed
 from .spool import spooled
 
 _SPOOL_VALUES = 1 << 18
@@ -46,6 +48,7 @@ class Records:
     start: int = field(default=0, kw_only=True)
     origin: Origin | None = field(default=None, kw_only=True)  # None if only this process can read them
     skips_bad: bool = field(default=False, kw_only=True)  # whether `batches` may go on after a bad one
+    watch: Watch = field(default_factory=Watch, kw_only=True)  # on the file that is read again in each pass
 
     @property
     def count(self) -> int | None:
@@ -78,6 +81,12 @@ class Records:
                 source = replace(cast(Streamed, records.source), count=good + len(bad))
                 records = replace(records, source=source)
             yield records
+
+    def check_files(self) -> None:
+        """After other processes have read them, each from whenever it started."""
+        self.watch.check()
+        if isinstance(self.source, Indexed) and self.source.watch:
+            self.source.watch.check()
 
     def __iter__(self) -> Iterator[Record]:
         with closing(self._batches(lambda _: 1)) as batches:
@@ -117,13 +126,18 @@ class Records:
         def pass_over(record: int, reason: str) -> None:
             nonlocal is_empty
             is_empty = False
+            self.watch.check()
             cast(Skip, skip)(record, reason)
 
         on_bad = pass_over if skip and self.skips_bad else None
-        with closing(self.source.batches(size_for, self.start, self._stop, on_bad)) as batches:
+        self.watch.check()
+        batches = self.source.batches(size_for, self.start, self._stop, on_bad)
+        with closing(batches), self.watch.reading():
             for batch in batches:
                 is_empty = False
+                self.watch.check()
                 yield batch
+                self.watch.check()  # A shorter file would end a read from the caller's memory map in SIGBUS.
         if is_empty:
             raise DataError(f"{self.name} holds no records; an iterator can be read only once")
 
@@ -176,10 +190,12 @@ def _open(
 ) -> Records:
     executable = executable_of(model)
     inputs = Inputs(executable.graph, executable.entry, options, working_directory, skips_bad)
-    source, name = open_source(data, inputs)
+    watch = Watch([data] if _is_stored(data) and os.path.isfile(data) else files_behind(data))
+    with watch.reading():
+        source, name = open_source(data, inputs)
     if source.count == 0:
         raise DataError(f"{name} holds no records")
-    return Records(source, name, inputs.options.limit, skips_bad=skips_bad)
+    return Records(source, name, inputs.options.limit, skips_bad=skips_bad, watch=watch)
 
 
 def size_within(values: int, records: int) -> SizeFor:

@@ -1,7 +1,6 @@
 """The ways in which a form of data gives its records, and how each fills batches."""
 
-import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
@@ -10,6 +9,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..runtime.batch import Batch, Shapes
+from ..snapshots import Watch, aligned_empty
 from .inputs import Record, error_at
 
 SizeFor = Callable[[Shapes], int]
@@ -20,8 +20,6 @@ Chunk = tuple[int, tuple[np.ndarray, ...]]
 """A number of records, stacked."""
 Skip = Callable[[int, str], None]
 """Is told the number of a record that cannot be read, and why. Without one, that is an error."""
-
-_ALIGNMENT = 64  # What XLA's CPU client needs to use an array without copying it.
 
 
 class Source(Protocol):
@@ -43,6 +41,7 @@ class Indexed:
     count: int
     open: Callable[[], AbstractContextManager[Read]]
     place: Callable[[int], str]
+    watch: Watch | None = None  # on the files of single records
     repeatable = True
 
     @classmethod
@@ -141,12 +140,6 @@ class Held:
             cast(Skip, skip)(record, reason)
         if self.held.count:
             yield from self.held.split(size_for(self.held.shapes))
-
-
-def aligned_empty(shape: Iterable[int], dtype: np.dtype[Any]) -> np.ndarray:
-    shape = tuple(shape)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % _ALIGNMENT)
 
 
 class _Filler:

@@ -50,12 +50,33 @@ def _fit(value: Any, tensor: Tensor) -> Any:
     return converted(value, tensor, what)
 
 
+def detached(value: Any) -> Any:
+    """`value`, in memory that its owner cannot refill.
+
+    JAX uses a NumPy array's memory in place, and computes after a call has returned.
+    """
+    if not isinstance(value, jax.Array):
+        return np.asarray(value).copy() if hasattr(value, "__array__") else value
+    if isinstance(_wrapped(value), np.ndarray):
+        value = jnp.copy(value)
+        jax.block_until_ready(_wrapped(value))
+    return value
+
+
+def _wrapped(value: Any) -> Any:
+    """Outside a `jit`, the tracers of `vmap` (in `val`) and `grad` (in `primal`) hold the caller's array."""
+    while isinstance(value, jax.core.Tracer):
+        value = getattr(value, "val", getattr(value, "primal", None))
+    return value
+
+
 def as_array(value: Any, tensor: Tensor, what: str) -> Any:
+    """The values as they are at this moment; see `detached`."""
     if isinstance(value, jax.Array):
-        return value
+        return detached(value)
     is_literal = not hasattr(value, "dtype")
     try:
-        value = np.asarray(value)
+        value = np.asarray(value).copy()
     except ValueError as error:
         raise DataError(f"{what} got something that is no array ({error})") from error
     return (

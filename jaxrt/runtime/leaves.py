@@ -1,5 +1,6 @@
 """Whether what a Model's tree holds can stand for the weights of its graph."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,21 @@ def check_leaf(name: str, leaf: Any, shape: tuple[int, ...]) -> None:
             f"parameter {quoted(name)} has shape {list(np.shape(leaf))}, expected {list(shape)}. "
             "Run a stack of models under `jax.vmap`, or pick one with `jax.tree.map(lambda w: w[0], stack)`."
         )
+
+
+def refreshed(copies: Mapping[str, np.ndarray], leaves: Mapping[str, Any]) -> Mapping[str, np.ndarray]:
+    """Read-only copies of the NumPy leaves: `copies` itself, unless one has been edited since."""
+    arrays = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
+    if all(name in copies and _same_bits(leaf, copies[name]) for name, leaf in arrays.items()):
+        return copies
+    fresh = {name: leaf.copy() for name, leaf in arrays.items()}
+    for copy in fresh.values():
+        copy.flags.writeable = False
+    return fresh
+
+
+def _same_bits(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and first.tobytes() == second.tobytes()
 
 
 def as_stored(param: Any, tensor: Tensor) -> np.ndarray:

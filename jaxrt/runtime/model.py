@@ -9,18 +9,24 @@ import numpy as np
 
 from ..circle import read_graph, write_graph
 from ..circle.sources import Source
-from ..errors import DataError, ModelError, quoted, warn
+from ..errors import DataError, ModelError, UnsupportedError, quoted
 from ..files import PathLike
 from ..graph import Graph, Signature, Tensor, Usage
+from ..ops.derivatives import before_derivative
 from ..ops.refusals import TWIN_ADVICE
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
 from .frame import Arguments, Result, raise_faults, spoiled
-from .inputs import match_inputs
-from .leaves import as_stored, check_leaf
+from .inputs import detached, match_inputs
+from .leaves import as_stored, check_leaf, refreshed
 from .patching import replacement
 from .program import Slot
+from .readonly import ReadOnlyParams
+
+_UNTRAINABLE = (
+    f"the model's weights are quantized, so it has no parameters to train or replace. {TWIN_ADVICE}"
+)
 
 
 def load(source: Source, *, signature: str | None = None, subgraph: int | None = None) -> "Model":
@@ -39,6 +45,9 @@ class Model:
     """
 
     _is_transformed = False  # whether JAX put it together, as a gradient or the result of `jax.tree.map`
+    _copies: Mapping[str, np.ndarray] = {}  # of NumPy leaves, as `_graph` and `_cache` know them
+    # The one leaf of a model that is quantized throughout. With none, `grad` would pass it by unnoticed.
+    _stand_in: Any = np.zeros(0, np.float32)
 
     def __init__(self, graph: Graph, *, signature: str | None = None, subgraph: int | None = None) -> None:
         chosen = _find_signature(graph, signature)
@@ -62,7 +71,8 @@ class Model:
 
         A plain call starts from fresh state each time. This carries recurrent and resource variables on.
         """
-        result = self._run(self._executable.plain, inputs, named, dict(state or {}))
+        held = {name: detached(value) for name, value in (state or {}).items()}
+        result = self._run(self._executable.plain, inputs, named, held)
         return result.state, result.outputs
 
     def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:
@@ -141,34 +151,30 @@ class Model:
     @property
     def params(self) -> dict[str, jax.Array]:
         """The learnable weights by tensor name: float32, in the file's axis order."""
-        if self._is_transformed and self._executable.is_wholly_quantized:
-            warn(f"the model's weights are quantized, so it has no parameters to train. {TWIN_ADVICE}")
-        return self._leaves()
+        return ReadOnlyParams(self._leaves())
 
     def with_params(self, params: Mapping[str, Any]) -> "Model":
         """A model with these weights in place of its own. Those left out stay as they are."""
         if not isinstance(params, Mapping):
             raise DataError("`with_params` takes {tensor name: weights}, such as `other.params`")
-        executable, merged = self._executable, self._leaves()
+        executable, merged = self._executable, self._current()
+        if executable.is_wholly_quantized:
+            raise DataError(_UNTRAINABLE)
         for name, value in params.items():
             if name not in merged:
-                advice = "; see `model.params` for its own"
-                if executable.is_wholly_quantized:
-                    advice = f": its weights are quantized. {TWIN_ADVICE}"
-                raise DataError(f"the model has no parameter {quoted(name)}{advice}")
+                raise DataError(f"the model has no parameter {quoted(name)}; see `model.params` for its own")
             if np.shape(value) != executable.param_shapes[name]:
                 expected = list(executable.param_shapes[name])
                 raise DataError(
                     f"parameter {quoted(name)} got shape {list(np.shape(value))}, expected {expected}"
                 )
-            # JAX may share the memory of a NumPy array, which its owner is free to change afterwards.
-            own = value.copy() if isinstance(value, np.ndarray) else value
-            merged[name] = jnp.asarray(own, jnp.float32)
+            merged[name] = jnp.asarray(detached(value), jnp.float32)
         return self._assembled(executable, list(merged.values()))
 
     @property
     def graph(self) -> Graph:
         """Tensors, operators and their links, with the current weights."""
+        self._notice_edits()
         if self._graph is None:
             stored, params, changed = self._executable.graph, self._weights(), {}
             for name, (s, index) in self._executable.param_places.items():
@@ -191,18 +197,21 @@ class Model:
         return model_html(self._executable.graph, self._executable.entry)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Executable]:
-        return [
-            (jax.tree_util.DictKey(name), leaf) for name, leaf in self._leaves().items()
-        ], self._executable
+        leaves = {"quantized": self._stand_in} if self._executable.is_wholly_quantized else self._leaves()
+        return [(jax.tree_util.DictKey(name), leaf) for name, leaf in leaves.items()], self._executable
 
     @classmethod
     def tree_unflatten(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
-        model = cls._assembled(executable, leaves)
+        if executable.is_wholly_quantized:
+            model = cls._assembled(executable, [])
+            (model._stand_in,) = leaves
+        else:
+            model = cls._assembled(executable, leaves)
         model._is_transformed = True
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}}
+        return vars(self) | {"_cache": {}, "_copies": {}}
 
     @classmethod
     def _assembled(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
@@ -216,20 +225,31 @@ class Model:
             self._params = on_device(self._executable.stored_params())
         return {name: self._params[name] for name in self._executable.param_places}
 
+    def _notice_edits(self) -> None:
+        """A NumPy leaf may be edited in place, which outdates all that was worked out from it."""
+        if self._params and (copies := refreshed(self._copies, self._params)) is not self._copies:
+            self._graph, self._cache, self._copies = None, {}, copies
+
+    def _current(self) -> dict[str, Any]:
+        """The leaves as they are at this moment, safe from later edits."""
+        self._notice_edits()
+        return {**self._leaves(), **self._copies}
+
     def _weights(self) -> dict[str, Any]:
         """The leaves, if they fit the graph. A tree may hold anything, and a stack would broadcast."""
-        leaves = self._leaves()
+        before_derivative(self._stand_in, _refuse_training)
+        leaves = self._current()
         for name, shape in self._executable.param_shapes.items() if self._is_transformed else ():
             check_leaf(name, leaves[name], shape)
         return leaves
 
     def _derived(self, executable: Executable) -> "Model":
         """The same weights, or those of them that are left, in another graph."""
+        params = self._params and self._current()
         if (key := (Executable, id(executable))) in self._cache:  # its weights may be on the device by now
             return self._cache[key]
-        params = self._params
         model = self._assembled(executable, [params and params[name] for name in executable.param_places])
-        model._is_transformed = self._is_transformed
+        model._is_transformed, model._stand_in = self._is_transformed, self._stand_in
         if params is None:
             model._params, model._graph = None, executable.graph
         return self._cache.setdefault(key, model)
@@ -266,6 +286,7 @@ def executable_of(model: Model) -> Executable:
 
 def cache_of(model: Model) -> dict[Any, Any]:
     """For what is worked out from these very weights."""
+    model._notice_edits()
     return model._cache
 
 
@@ -276,6 +297,10 @@ def host_params(model: Model) -> Mapping[str, Any]:
 
 def as_model(model: "Model | Source") -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def _refuse_training() -> None:
+    raise UnsupportedError(_UNTRAINABLE)
 
 
 def _find_signature(graph: Graph, key: str | None) -> Signature | None:

@@ -37,7 +37,8 @@ class ReadOnlyParams(dict[str, Value]):
     pop, popitem = map(_guarded, (dict.pop, dict.popitem))
 
     def copy(self) -> "ReadOnlyParams[Value]":
-        return self.tree_unflatten(self, self.values())
+        values = (value.copy() if isinstance(value, ReadOnlyParams) else value for value in self.values())
+        return self.tree_unflatten(self, values)
 
     def __or__(self, other: Any) -> Any:
         return self.copy().__ior__(other)

@@ -1,6 +1,5 @@
 import io
 import json
-import mmap
 import struct
 import zipfile
 from dataclasses import replace
@@ -86,14 +85,11 @@ def test_operator_codes_follow_circles_rule(short, full, kind):
     assert (saved.deprecatedBuiltinCode, saved.builtinCode) == (short, full or short)
 
 
-def test_weights_are_aligned_views_of_the_mapped_file(tmp_path):
+def test_weights_are_aligned_and_read_only(tmp_path):
     jaxrt.Model(dense()).save(tmp_path / "m.circle")
     model = jaxrt.load(tmp_path / "m.circle")
-    data = owner = model.graph.tensors[1].data
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
-    assert data.ctypes.data % 16 == 0
+    data = model.graph.tensors[1].data
+    assert data.ctypes.data % 16 == 0 and not data.flags.writeable
     model.with_params({"t1": -WEIGHTS}).save(tmp_path / "m.circle")
     np.testing.assert_array_equal(data, WEIGHTS)
 
