@@ -12,12 +12,12 @@ from ..data.options import DataOptions
 from ..data.records import Records, open_records
 from ..errors import DataError, UnsupportedError
 from ..files import PathLike, check_output, command_scope
-from ..graph import Usage
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.progress import Timing
 from ..runtime.runner import Settings
 from .appending import appended, earlier_ranges
 from .checkpoint import checkpoint_at
+from .dequantizing import in_real_units
 from .details import Details
 from .dispatch import Spread, measure_on, relay
 from .ledger import Ledger
@@ -45,13 +45,15 @@ def calibrate(
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     append_to: Ranges | PathLike | None = None,
+    allow_repeats: bool = False,
     skip_bad_records: bool = False,
     progress: bool = False,
 ) -> Ranges:
     """The minimum and maximum of every input and operator output, for each record of `data`.
 
     `data` is a path, an array of records, a tuple or dict of the model's inputs, or any iterable of records.
-    NaN, infinities and the lowest float are left out of the ranges, and counted.
+    NaN, infinities and the lowest float are left out of the ranges, and counted. A quantized tensor's range
+    is that of the real numbers which its integers stand for.
 
     `histograms` also counts each float tensor's values, for the methods "value_percentile", "entropy" and
     "mse". `channels` also keeps the extremes of each position along its last axis.
@@ -66,7 +68,8 @@ def calibrate(
 
     `checkpoint` names a file that keeps the work as it goes. If it exists, the run resumes from it; delete
     it once the result is saved. With `append_to`, the result holds those earlier runs and then the new
-    ones. `skip_bad_records` leaves out what cannot be read or run, and lists it in the result's `skipped`.
+    ones; what it already holds is not added again, unless `allow_repeats`. `skip_bad_records` leaves out
+    what cannot be read or run, and lists it in the result's `skipped`.
     """
     inputs = [given for given in (model, data, append_to) if isinstance(given, str | os.PathLike)]
     with _ledger_at(checkpoint, inputs) as ledger:
@@ -80,7 +83,7 @@ def calibrate(
         records = open_records(data, model, data_options, skips_bad=skip_bad_records)
         ranges, _ = record_share(model, records, request, shard, executor, ledger, progress)
         ledger.save()
-    return ranges if earlier is None else appended(earlier, ranges, only_once=checkpoint is not None)
+    return ranges if earlier is None else appended(earlier, ranges, allow_repeats)
 
 
 @contextmanager
@@ -124,11 +127,11 @@ def record_share(
     summary: Timing | Spread | str
     graph, entry = model.graph, executable_of(model).entry
     request = replace(request, checksums=ledger.needs_checksums)
-    with nullcontext((records, None)) if shard is None else share_of(records, shard) as (share, total):
+    with nullcontext((records, {})) if shard is None else share_of(records, shard) as (share, split):
         rest = ledger.remaining(share, lambda: _terms(model, share, request, shard, executor), progress)
         if share.count == 0:
             ledger.add(Tally(graph, Details(graph, entry, False, False), share.start).piece())
-            summary = f"this shard holds none of the {total} record(s)"
+            summary = f"this shard holds none of the {split['total_records']} record(s)"
         elif rest.count == 0:
             summary = "the checkpoint held every record"
         elif executor is None:
@@ -140,7 +143,7 @@ def record_share(
     warn_of_nan(whole)
     report_skipped(whole.skipped, len(whole.records), is_all=shard is None or shard[1] == 1)
     ranges = whole.ranges(graph, facts_of(model).fingerprint, request.histograms, request.channels)
-    return replace(ranges, total_records=total), summary
+    return replace(in_real_units(ranges, graph), **split), summary
 
 
 def record_ranges(model: Model, records: Records, settings: Settings, progress: bool) -> tuple[Ranges, Any]:
@@ -170,25 +173,4 @@ def _terms(
 
 
 def check_calibratable(model: Model) -> None:
-    executable = executable_of(model)
-    for s in executable.graph.reachable(executable.entry):
-        for tensor in executable.graph.subgraphs[s].tensors:
-            if (
-                tensor.is_quantized
-                and tensor.usage in (Usage.INPUT, Usage.OUTPUT)
-                and not _is_weight(model, s, tensor)
-            ):
-                raise UnsupportedError(
-                    f"the model has quantized activations, such as {tensor.describe()}, so it cannot be "
-                    "calibrated. Calibrate the float model that it was made from."
-                )
-    executable.program  # noqa: B018 (names the unsupported operators before any data is read)
-
-
-def _is_weight(model: Model, s: int, tensor: Any) -> bool:
-    """Whether constants alone give the tensor, as DENSIFY gives a sparse int8 filter."""
-    subgraph = executable_of(model).graph.subgraphs[s]
-    if tensor.usage is not Usage.OUTPUT:
-        return tensor.usage is Usage.CONSTANT
-    sources = subgraph.operators[tensor.defined_by].inputs
-    return bool(sources) and all(_is_weight(model, s, subgraph.tensors[i]) for i in sources if i >= 0)
+    executable_of(model).program  # noqa: B018 (names the unsupported operators before any data is read)

@@ -11,7 +11,7 @@ from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place
 from .estimators import Estimator
 from .fit import check_fit, surplus_entries, tensors_of
-from .merging import warn_of_missing_shards
+from .merging import require_all_shards
 from .ranges import Column, Ranges, as_ranges, columns_of, measured_columns
 
 if TYPE_CHECKING:
@@ -55,7 +55,12 @@ def embed_graph(
     check_fit(graph, ranges, allow_surplus=like_embedder)
     if surplus := surplus_entries(graph, ranges):
         warn(f"the model lacks {len(surplus)} of the entries, such as {surplus[0]}. Is it the right model?")
-    _warn_of_slips(ranges, estimator)
+    try:
+        require_all_shards(ranges)
+    except DataError as error:
+        if not like_embedder:
+            raise
+        warn(str(error))
     lows, highs = estimator.choose(ranges, dtype)
     has_infinity = np.isinf(ranges.minima).any(axis=0) | np.isinf(ranges.maxima).any(axis=0)
     changed: dict[Place, Tensor] = {}
@@ -77,12 +82,6 @@ def embed_graph(
         warn(f"the minimum is above the maximum for {_listed(inverted)}. Check the percentiles.")
     _warn_of_missing(graph, ranges, changed)
     return graph.with_tensors(changed)
-
-
-def _warn_of_slips(ranges: Ranges, estimator: Estimator) -> None:
-    warn_of_missing_shards(ranges)
-    if estimator.method.endswith("percentile") and 0 < (estimator.max_percentile or 0) <= 1:
-        warn(f"max_percentile is {estimator.max_percentile:g}, but percentiles run to 100. Is it a fraction?")
 
 
 def _tensor_of(graph: Graph, column: Column) -> Tensor | None:

@@ -55,11 +55,16 @@ class Estimator:
             raise JaxrtError(f"moving_avg_batch is {self.moving_avg_batch!r}, expected a whole number from 1")
 
     def refuse_unused(self) -> None:
-        """A setting that the method would pass over is a mistake, though ONE's tools accept it."""
+        """Refuse slips that ONE's tools accept: a setting that goes unread, or percentiles that mislead."""
         for name, default in vars(Estimator(self.method)).items():
             if getattr(self, name) != default and name not in _SETTINGS_READ.get(self.method, ()):
                 readers = " or ".join(method for method, names in _SETTINGS_READ.items() if name in names)
                 raise JaxrtError(f"{name} is for the method {readers}, but the method is {self.method}")
+        low, high = self._percents
+        if 0 < high <= 1:
+            raise JaxrtError(f"max_percentile is {high:g}, but percentiles run to 100: use {100 * high:g}")
+        if low > high:
+            raise JaxrtError(f"min_percentile is {low:g}, above max_percentile {high:g}. Are they swapped?")
 
     @property
     def _percents(self) -> tuple[float, float]:

@@ -12,13 +12,17 @@ import numpy as np
 from ..errors import DataError, quoted, warn
 from ..files import PathLike, checkpoint_of
 from . import channels, histograms
+from .entries import entry_pairs
 from .ranges import Column, Entry, Ranges, as_ranges
+from .repeats import parts_to_keep
 from .skipping import require_a_record
 
 _SHOWN = 8
 
 
-def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
+def merge(
+    sources: Sequence[Ranges | PathLike], renumber: bool, allow_missing: bool, allow_repeats: bool
+) -> Ranges:
     if not sources:
         raise DataError("there is nothing to merge")
     parts = [as_ranges(source) for source in sources]
@@ -27,30 +31,71 @@ def merge(sources: Sequence[Ranges | PathLike], renumber: bool) -> Ranges:
         _check_same_model(parts[0], part, f"{labels[0]} and {label}")
     for source in sources:
         if not isinstance(source, Ranges) and os.path.exists(checkpoint := checkpoint_of(source)):
-            warn(
+            raise DataError(
                 f"{quoted(source)} may be out of date: {quoted(checkpoint)} shows a run that has yet to "
-                "write it. Let that run finish, or repeat its command with --resume."
+                "write it. Let that run finish, repeat its command with --resume, or delete the checkpoint."
             )
     skipped = {record: reason for part in parts for record, reason in part.skipped.items()}
     require_a_record(skipped, sum(len(part.records) for part in parts))
     if renumber:
-        return replace(stack(_renumbered(parts)), total_records=None)
-    total = _common_total(parts, labels)
+        for total in {part.total_records for part in parts if part.total_records and not allow_missing}:
+            _refuse_gaps([part for part in parts if part.total_records == total and not part.allows_missing])
+        return one_after_another(parts, labels, allow_repeats)
+    _check_same_data(parts, labels)
     _refuse_overlaps(parts, labels)
-    merged = replace(stack(parts), total_records=total)
-    bounds = np.concatenate([[-1], record_numbers(merged), [total or 0]])
-    if len(before := np.flatnonzero(np.diff(bounds) > 1)):
-        gaps = _describe(bounds[before] + 1, bounds[before + 1] - 1)
-        warn(f"no part holds record {gaps}. Is a shard missing?")
-    return merged
+    if not allow_missing:
+        _refuse_gaps(parts)
+    return replace(
+        stack(parts),
+        total_records=_known(parts, "total_records"),
+        shard_count=_known(parts, "shard_count"),
+        data_checksum=_known(parts, "data_checksum"),
+        allows_missing=allow_missing,
+    )
 
 
-def warn_of_missing_shards(ranges: Ranges) -> None:
-    if ranges.total_records and (held := len(record_numbers(ranges))) < ranges.total_records:
-        warn(
-            f"these ranges hold only {held} of the data set's {ranges.total_records} records. "
-            "Join all shards with `jaxrt merge` (Ranges.merge) first."
+def one_after_another(parts: Sequence[Ranges], labels: Sequence[str], allow_repeats: bool) -> Ranges:
+    """Join separate data sets. Runs that an earlier part holds are not added again."""
+    whole = stack(_renumbered(parts))
+    if not allow_repeats and len(whole.records):
+        pairs = np.concatenate(list(entry_pairs(whole)))  # by entry, which is all that some files keep
+        kept = parts_to_keep(pairs, [len(part.records) for part in parts], labels)
+        if len(kept) < len(parts):
+            whole = stack(_renumbered([parts[i] for i in kept]))
+    named = next((part for part in parts if part.fingerprint), whole)
+    whole = replace(whole, fingerprint=named.fingerprint, operator_counts=named.operator_counts)
+    return replace(whole, total_records=None, shard_count=None, data_checksum=None, allows_missing=False)
+
+
+def require_all_shards(ranges: Ranges) -> None:
+    held, total = len(record_numbers(ranges)), ranges.total_records
+    if total and held < total and not ranges.allows_missing:
+        raise DataError(
+            f"these ranges hold only {held} of the data set's {total} records. Join all shards with "
+            "`jaxrt merge` (Ranges.merge) first, or pass these through `jaxrt merge --allow-missing`."
         )
+
+
+def _refuse_gaps(parts: Sequence[Ranges]) -> None:
+    total, shards = _known(parts, "total_records"), _known(parts, "shard_count")
+    bounds = np.concatenate([np.unique(np.concatenate([[-1], *map(record_numbers, parts)])), [total or 0]])
+    if not len(before := np.flatnonzero(np.diff(bounds) > 1)):
+        return
+    firsts, lasts = bounds[before] + 1, bounds[before + 1] - 1
+    cause = "Is a shard missing?"
+    if total and shards:
+        first, last = (np.array([int(n) * shards // total for n in ends]) for ends in (firsts, lasts))
+        cause = f"Shard {_describe(first, last)} of {shards} is missing."
+    raise DataError(
+        f"no part holds record {_describe(firsts, lasts)}. {cause} "
+        "To go on without those records, use --allow-missing (allow_missing=True)."
+    )
+
+
+def _known(parts: Sequence[Ranges], fact: str) -> int | None:
+    """What the parts that know it agree on."""
+    values = {getattr(part, fact) for part in parts} - {None}
+    return values.pop() if len(values) == 1 else None
 
 
 def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:
@@ -98,8 +143,7 @@ def _check_same_model(first: Ranges, second: Ranges, both: str) -> None:
         raise DataError(f"{both} hold the ranges of different models. Calibrate every part on the same file.")
 
 
-def _common_total(parts: Sequence[Ranges], labels: Sequence[str]) -> int | None:
-    """The length of the data set, which shards know. Without it, a missing last one would go unnoticed."""
+def _check_same_data(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
     totals = {
         part.total_records: label for part, label in zip(parts, labels, strict=True) if part.total_records
     }
@@ -109,7 +153,12 @@ def _common_total(parts: Sequence[Ranges], labels: Sequence[str]) -> int | None:
             f"{found}. Give every shard the same data and --limit; "
             "to join separate data sets, use --renumber (renumber=True)."
         )
-    return next(iter(totals), None)
+    starts = {p.data_checksum: label for p, label in zip(parts, labels, strict=True) if p.data_checksum}
+    if len(starts) > 1:
+        raise DataError(
+            f"{' and '.join(list(starts.values())[:2])} are shards of data that begins with different "
+            "records, so they may overlap. Turn off the loader's shuffling and random transforms."
+        )
 
 
 def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:

@@ -1,6 +1,8 @@
 """The min/max HDF5 file: ONE's /value and /name, and our own table under /jaxrt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
 import h5py
 import numpy as np
@@ -15,12 +17,13 @@ from ..hdf5_output import hdf5_output
 from .entries import entries_of, entry_pairs, from_entries
 from .merging import append_runs, spans
 from .ranges import Entry, Ranges, measured_columns
-from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, write_runs
+from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, touched_runs, write_runs
 from .table_h5 import FORMAT, read_table, write_table
 
 GROUP = "jaxrt"
 _GROUP = GROUP.encode()
-_LIBRARY_VERSIONS = ("v110", "v110")  # what minmax-embedder links, and the first to checksum chunk indexes
+_FOR_ONE = ("earliest", "v110")  # ONE builds HDF5 1.8, which reads only the oldest structures
+_WITH_CHECKSUMS = ("v110", "v110")  # the first to checksum chunk indexes
 
 
 def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
@@ -28,10 +31,11 @@ def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
         if runs:
             with open(scratch, "wb") as raw:
                 write_runs(raw, entries_of(ranges), entry_pairs(ranges))
-        with hdf5_output(scratch, "r+" if runs else "w", libver=_LIBRARY_VERSIONS) as (file, _):
+            with hdf5_output(scratch, "r+", libver=_FOR_ONE) as (file, _):
+                _write_placeholders(file, ranges)
+        with hdf5_output(scratch, "r+" if runs else "w", libver=_WITH_CHECKSUMS) as (file, _):
             write_table(file.create_group(GROUP), ranges, len(ranges.records) if runs else 0)
             if runs:
-                _write_placeholders(file, ranges)
                 _write_names(file.create_group("name"), ranges)
 
 
@@ -92,21 +96,23 @@ def read(path: PathLike) -> Ranges:
                 "this is neither a min/max HDF5 file nor onert's raw dump. `jaxrt calibrate` writes both."
             )
         with open_root(path) as root, reading():
-            return (
-                _read_own(root, quoted(path)) if _GROUP in root.members else _read_foreign(root, quoted(path))
-            )
+            return _read_own(root, path) if _GROUP in root.members else _read_foreign(root, quoted(path))
 
 
-def _read_own(root: Node, name: str) -> Ranges:
+def _read_own(root: Node, path: PathLike) -> Ranges:
     ranges, written = read_table(root.child(_GROUP))
-    value = root.get(b"value")
-    if value is None or (found := len(value.members)) == written:
+    value, name = root.get(b"value"), quoted(path)
+    if value is None:
         return ranges
-    if found < written:
+    if (found := len(value.members)) < written:
         raise DataError(
             f"/value has {found} runs, but jaxrt wrote {written}. Delete /{GROUP} to use the runs that are "
             f"left, or /value to use all that were measured."
         )
+    if written:
+        _refuse_edits(path, value, ranges)
+    if found == written:
+        return ranges
     appended = _read_foreign(root, name, first=written)
     if len(appended.records):
         warn(
@@ -114,6 +120,25 @@ def _read_own(root: Node, name: str) -> Ranges:
             "but nothing shows that they come from the same model."
         )
     return append_runs(ranges, appended)
+
+
+def _refuse_edits(path: PathLike, value: Node, ranges: Ranges) -> None:
+    """ONE's tools read /value, and we read the table: the two must not tell different stories."""
+    entries = entries_of(ranges)
+    with open(path, "rb") as file:
+        runs = list(touched_runs(file, value, entries, entry_pairs(ranges)))
+    found, pairs, _ = read_runs(value, [b"run_%d" % run for run in runs])
+    rows = replace(ranges, minima=ranges.minima[runs], maxima=ranges.maxima[runs], records=np.array(runs))
+    for run, ours, theirs in zip(runs, chain.from_iterable(entry_pairs(rows)), pairs, strict=True):
+        for entry, _ in sorted(_measured(entries, ours) ^ _measured(found, theirs))[:1]:
+            raise DataError(
+                f"/value/run_{run}/{entry} has been edited or damaged since jaxrt wrote it. Delete /{GROUP} "
+                "to use the values under /value, or /value to use those that were measured."
+            )
+
+
+def _measured(entries: Sequence[Entry], pairs: np.ndarray) -> set[tuple[Entry, tuple[float, ...]]]:
+    return {(e, tuple(pair)) for e, pair in zip(entries, pairs.tolist(), strict=True) if pair[0] == pair[0]}
 
 
 def _read_foreign(root: Node, name: str, first: int = 0) -> Ranges:

@@ -84,6 +84,9 @@ class Ranges:
     channel_extremes: tuple[Channels | None, ...] | None = field(default=None, repr=False)
     total_records: int | None = None  # of the data set, if these ranges were measured as shards of it
     skipped: Mapping[int, str] = field(default_factory=dict, repr=False)  # why each bad record was left out
+    shard_count: int | None = field(default=None, repr=False)  # how many shards the data set was split into
+    data_checksum: int | None = field(default=None, repr=False)  # of a sharded iterator's first record
+    allows_missing: bool = field(default=False, repr=False)  # whether shards were left out on purpose
 
     def __post_init__(self) -> None:
         shape = (len(self.records), len(self.columns))
@@ -194,15 +197,22 @@ class Ranges:
             raise DataError(f"{quoted(path)}: {error}") from error.__cause__
 
     @classmethod
-    def merge(cls, *parts: "Ranges | PathLike", renumber: bool = False) -> "Ranges":
+    def merge(
+        cls,
+        *parts: "Ranges | PathLike",
+        renumber: bool = False,
+        allow_missing: bool = False,
+        allow_repeats: bool = False,
+    ) -> "Ranges":
         """Join ranges of one model that were measured on different records, in record order.
 
-        A record that two parts hold is refused, and missing records get a warning. With `renumber`,
-        the parts are separate data sets: their records follow one another in the order given.
+        A record that two parts hold is refused, and so is one that none holds, unless `allow_missing`.
+        With `renumber`, the parts are separate data sets: their records follow one another in the order
+        given, and runs that an earlier part holds are not added again, unless `allow_repeats`.
         """
         from .merging import merge
 
-        return merge(parts, renumber)
+        return merge(parts, renumber, allow_missing, allow_repeats)
 
 
 def ranges_of(

@@ -60,27 +60,49 @@ def _template(entries: Iterable[Entry]) -> _Template:
     return _Template(np.frombuffer(image.data, "<u8"), np.array(image.addresses), halves, root)
 
 
-def write_runs(file: BinaryIO, entries: Sequence[Entry], chunks: Iterable[np.ndarray]) -> None:
-    """Write a whole HDF5 file that holds /value. A chunk is [runs, entries, 2], with NaN for no entry."""
+def _blocks(
+    entries: Sequence[Entry], chunks: Iterable[np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Runs in the order of the file: their numbers, a row of bytes for each, and their groups' addresses."""
 
     @lru_cache(maxsize=256)
     def template(pattern: bytes) -> _Template:
         return _template(entry for entry, present in zip(entries, pattern, strict=True) if present)
 
-    file.write(bytes(SUPERBLOCK_SIZE))
-    roots: list[int] = []
+    position, first = SUPERBLOCK_SIZE, 0
     for pairs in chunks:
         present = ~np.isnan(pairs[..., 0])
         rows_with = defaultdict(list)  # control flow makes runs differ in the entries that they have
         for row, flags in enumerate(present):
             rows_with[flags.tobytes()].append(row)
-        addresses = np.empty(len(pairs), np.uint64)
         for pattern, rows in rows_with.items():
-            block, addresses[rows] = template(pattern).copies(pairs[rows][:, present[rows[0]]], file.tell())
-            file.write(block.data)
-        roots += addresses.tolist()
+            block, addresses = template(pattern).copies(pairs[rows][:, present[rows[0]]], position)
+            position += block.nbytes
+            yield first + np.array(rows), block, addresses
+        first += len(pairs)
+
+
+def touched_runs(
+    file: BinaryIO, value: Node, entries: Sequence[Entry], chunks: Iterable[np.ndarray]
+) -> Iterator[int]:
+    """The runs whose bytes are not as `write_runs` left them. Far faster than reading their values."""
+    file.seek(SUPERBLOCK_SIZE)
+    for runs, block, addresses in _blocks(entries, chunks):
+        found = np.zeros_like(block)
+        file.readinto(found.data)  # type: ignore[attr-defined]
+        linked = [value.members.get(b"run_%d" % run, -1) for run in runs.tolist()]
+        yield from runs[(found != block).any(axis=1) | (addresses != linked)].tolist()
+
+
+def write_runs(file: BinaryIO, entries: Sequence[Entry], chunks: Iterable[np.ndarray]) -> None:
+    """Write a whole HDF5 file that holds /value. A chunk is [runs, entries, 2], with NaN for no entry."""
+    file.write(bytes(SUPERBLOCK_SIZE))
+    roots: dict[int, int] = {}
+    for runs, block, addresses in _blocks(entries, chunks):
+        file.write(block.data)
+        roots.update(zip(runs.tolist(), addresses.tolist(), strict=True))
     top = Image(file.tell())
-    root = top.group({"value": top.group({f"run_{r}": address for r, address in enumerate(roots)})})
+    root = top.group({"value": top.group({f"run_{r}": address for r, address in roots.items()})})
     file.write(top.data)
     file.seek(0)
     file.write(superblock(root, top.end))

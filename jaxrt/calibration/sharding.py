@@ -7,6 +7,7 @@ from typing import Any
 
 from ..data.records import Records
 from ..errors import JaxrtError
+from .pieces import checksums_of
 
 Shard = tuple[int, int]
 """Which one, from 0, and of how many."""
@@ -19,11 +20,16 @@ def check_shard(shard: Any) -> None:
 
 
 @contextmanager
-def share_of(records: Records, shard: Shard) -> Iterator[tuple[Records, int]]:
-    """The shard's consecutive records, which may be none, and how many all shards hold together."""
+def share_of(records: Records, shard: Shard) -> Iterator[tuple[Records, dict[str, Any]]]:
+    """The shard's consecutive records, which may be none, and what Ranges must know of the split."""
     index, shards = map(int, shard)
     with records.counted() as whole:
         total = whole.count or 0
         # Rounding up leaves shard 0 a record, however few there are.
         start, stop = (-(-total * bound // shards) for bound in (index, index + 1))
-        yield whole.window(start, stop), total
+        checksum = None
+        if not records.source.repeatable:  # a loader that shuffles gives each shard another order
+            for batch in list(whole.window(0, 1).batches(lambda _: 1, lambda *_: None)):
+                checksum = int(checksums_of(batch)[0])
+        facts = {"total_records": total, "shard_count": shards, "data_checksum": checksum}
+        yield whole.window(start, stop), facts

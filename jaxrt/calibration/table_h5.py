@@ -23,6 +23,7 @@ _TABLES = {"minima": np.float32, "maxima": np.float32, "records": np.int64, "lef
 _COLUMN = np.dtype(
     [("model", "<i4"), ("subgraph", "<i4"), ("kind", "S5"), ("index", "<i4"), ("output", "<i4")]
 )
+_SHARD_FACTS = ("total_records", "shard_count", "data_checksum", "allows_missing")
 _ALL_OUTPUTS = -1
 _CHUNK_BYTES = 1 << 20
 _HARMLESS_OPERATORS = 10_000
@@ -32,8 +33,7 @@ def write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
     # Strings of fixed length: the others lie in a heap with no checksum, where damage can hang the library.
     fingerprint = np.bytes_(ranges.fingerprint or "")
     group.attrs.update(format=np.bytes_(FORMAT), version=VERSION, runs=runs, fingerprint=fingerprint)
-    if ranges.total_records is not None:
-        group.attrs["total_records"] = ranges.total_records
+    group.attrs.update({name: int(value) for name in _SHARD_FACTS if (value := getattr(ranges, name))})
     rows = [
         (c.model, c.subgraph, c.kind, c.index, _ALL_OUTPUTS if c.output is None else c.output)
         for c in ranges.columns
@@ -79,12 +79,16 @@ def read_table(group: Node) -> tuple[Ranges, int]:
     require(lowest >= 0, "a count or a record's number is negative")
     # Saving makes a placeholder for each operator that has no column.
     limits.require_proportion(sum(counts), len(columns), "its number of operators", _HARMLESS_OPERATORS)
+    total, shards, checksum, allows_missing = (_whole({name: 0} | facts, name) for name in _SHARD_FACTS)
     ranges = Ranges(
         columns,
         **tables,
         fingerprint=facts["fingerprint"].decode("ascii") or None,
         operator_counts=tuple(counts),
-        total_records=_whole({"total_records": 0} | facts, "total_records") or None,
+        total_records=total or None,
+        shard_count=shards or None,
+        data_checksum=checksum or None,
+        allows_missing=bool(allows_missing),
         skipped=_read_skipped(group),
         **read_details(group, len(columns)),
     )

@@ -49,6 +49,7 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
 @click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
 @click.option("--resume", is_flag=True, help="Go on from MINMAX.h5.checkpoint, if a stopped run left one.")
 @click.option("--append", is_flag=True, help="Add the runs to those that the output already holds.")
+@click.option("--allow-repeats", is_flag=True, help="With --append, add runs that the output already holds.")
 @click.option("--skip-bad-records", is_flag=True, help="Leave out, and list, what cannot be read or run.")
 @data_options
 @estimator_options
@@ -75,6 +76,7 @@ def command(
     table_only: bool,
     resume: bool,
     append: bool,
+    allow_repeats: bool,
     skip_bad_records: bool,
     data: Any,
     data_options: Any,
@@ -146,7 +148,7 @@ def command(
         with nullcontext() if cluster is None else cluster_executor(cluster) as executor:
             ranges, summary = record_share(model, records, request, shard, executor, ledger, progress=True)
         if earlier is not None:
-            ranges = appended(earlier, ranges, only_once=resume)
+            ranges = appended(earlier, ranges, allow_repeats)
         with together():
             ranges.save(output, runs=not table_only)
             if output_model:

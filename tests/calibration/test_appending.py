@@ -46,9 +46,9 @@ def test_a_resumed_append_happens_once_however_often_it_is_repeated(output, caps
     for _ in range(2):
         assert run(f"--data b.npy -o {output} --append --resume") == 0
         assert maxima() == VALUES.max(axis=(1, 2)).tolist()
-    assert "already hold these 31 runs" in capsys.readouterr().err
-    assert run(f"--data b.npy -o {output} --append") == 0 and len(maxima()) == 71
-    assert "the first 31 of these 31 runs, which now count twice" in capsys.readouterr().err
+    assert "the 31 runs of the new data are already in the earlier ranges" in capsys.readouterr().err
+    assert run(f"--data b.npy -o {output} --append") == 0 and len(maxima()) == 40
+    assert run(f"--data b.npy -o {output} --append --allow-repeats") == 0 and len(maxima()) == 71
 
 
 def test_a_script_of_several_appends_may_start_again_from_the_top():
@@ -76,15 +76,31 @@ def test_a_kill_between_the_output_and_the_end_of_the_checkpoint_adds_nothing_tw
     assert not os.path.exists("o.h5.checkpoint")
 
 
-def test_appending_a_data_set_that_has_grown_is_worth_a_warning(model):
+@pytest.mark.parametrize("again", [VALUES[:9], VALUES[8::-1], VALUES[2:7:2]])
+def test_the_same_records_in_any_order_are_not_added_again(model, again):
+    earlier = jaxrt.calibrate(model, "a.npy", histograms=True)
+    assert contents(heard(jaxrt.calibrate, model, again, append_to=earlier)[0]) == contents(earlier)
+
+
+def test_a_data_set_that_has_grown_counts_once(model):
+    earlier = jaxrt.calibrate(model, "a.npy", histograms=True)
+    found, _ = heard(jaxrt.calibrate, model, VALUES, append_to=earlier)
+    assert contents(found) == contents(jaxrt.calibrate(model, VALUES, histograms=True))
+
+
+def test_data_sets_that_overlap_are_refused_but_may_share_blank_records(model):
     earlier = jaxrt.calibrate(model, "a.npy")
-    found, said = heard(jaxrt.calibrate, model, VALUES, append_to=earlier, checkpoint="c")
-    assert len(found.records) == 49 and "the first 9 of these 40 runs, which now count twice" in said[0]
+    with pytest.raises(jaxrt.DataError, match=r"4 of the 35 runs of the new data.*--allow-repeats"):
+        jaxrt.calibrate(model, VALUES[5:], append_to=earlier)
+    assert len(jaxrt.calibrate(model, VALUES[5:], append_to=earlier, allow_repeats=True).records) == 44
+    first, second = (np.concatenate([part, 0 * VALUES[:3]]) for part in (VALUES[:9], VALUES[9:]))
+    assert len(jaxrt.calibrate(model, second, append_to=jaxrt.calibrate(model, first)).records) == 46
 
 
-def test_appending_to_a_lone_shard_is_worth_a_warning(model):
+def test_appending_to_a_lone_shard_is_refused(model):
     earlier = jaxrt.calibrate(model, "b.npy", shard=(0, 2))
-    assert "only 16 of the data set's 31" in heard(jaxrt.calibrate, model, "a.npy", append_to=earlier)[1][0]
+    with pytest.raises(jaxrt.DataError, match="only 16 of the data set's 31"):
+        jaxrt.calibrate(model, "a.npy", append_to=earlier)
 
 
 def test_runs_are_added_to_a_file_of_ones(capsys):

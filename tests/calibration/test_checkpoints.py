@@ -177,12 +177,12 @@ def test_one_stalled_save_does_not_put_off_the_next_for_hours(monkeypatch):
         assert checkpoint.tick()
 
 
-def test_merging_warns_of_a_part_whose_run_is_unfinished(capsys):
+def test_merging_refuses_a_part_whose_run_is_unfinished(capsys):
     assert main(COMMAND.split()) == main(["merge", "o.h5", "-o", "all.h5"]) == 0
     assert "out of date" not in capsys.readouterr().err
     with ctrl_c_after(2):
         assert main(COMMAND.split()) == 130
-    assert main(["merge", "o.h5", "-o", "all.h5"]) == 0
+    assert main(["merge", "o.h5", "-o", "all.h5"]) == 1
     assert "'o.h5' may be out of date" in capsys.readouterr().err
 
 

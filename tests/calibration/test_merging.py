@@ -28,16 +28,21 @@ def test_an_empty_shard_adds_nothing(tmp_path):
 
 
 def test_gaps_are_named():
-    with pytest.warns(JaxrtWarning, match="no part holds record 0, 4 to 6, 8\\."):
-        merged = Ranges.merge(shard([7, 9]), shard([1, 2, 3]))
-    assert merged.records.tolist() == [1, 2, 3, 7, 9]
+    parts = shard([7, 9]), shard([1, 2, 3])
+    with pytest.raises(DataError, match=r"no part holds record 0, 4 to 6, 8\..*--allow-missing"):
+        Ranges.merge(*parts)
+    assert Ranges.merge(*parts, allow_missing=True).records.tolist() == [1, 2, 3, 7, 9]
 
 
 def test_overlaps_are_refused_unless_renumbered():
     parts = shard([9]), shard([2, 3, 4, 7]), shard([0, 3, 4, 7])
     with pytest.raises(DataError, match="part 1 and part 2 both hold record 3 to 4, 7"):
         Ranges.merge(*parts)
-    merged = Ranges.merge(*parts, renumber=True)
+    with pytest.raises(DataError, match="3 of the 4 runs of part 2 are already in the earlier parts"):
+        Ranges.merge(*parts, renumber=True)
+    with pytest.warns(JaxrtWarning, match="not added again"):
+        assert_same(Ranges.merge(WHOLE, WHOLE, renumber=True), WHOLE)
+    merged = Ranges.merge(*parts, renumber=True, allow_repeats=True)
     assert merged.records.tolist() == list(range(9))
     np.testing.assert_array_equal(merged.maxima, np.concatenate([part.maxima for part in parts]))
 

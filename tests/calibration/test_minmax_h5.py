@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -63,15 +64,49 @@ def test_runs_differ_in_their_entries_across_chunks(tmp_path, monkeypatch):
         assert (len(file["value"]), len(file["value/run_4"])) == (30, 0)
 
 
-@pytest.mark.skipif(not shutil.which("h5diff"), reason="needs hdf5-tools")
+@pytest.mark.skipif(not shutil.which("h5diff") and not os.environ.get("CI"), reason="needs HDF5's tools")
 def test_another_hdf5_release_finds_no_difference_from_a_plain_file(tmp_path):
+    """CI has the tools of 1.8.16, the release that ONE builds."""
     ranges = chain_ranges(9, 20)
+    ranges.minima[:, 3] = ranges.maxima[:, 3] = np.nan
     ranges.save(tmp_path / "ours.h5")
-    with h5py.File(tmp_path / "plain.h5", "w") as file:
+    with h5py.File(tmp_path / "plain.h5", "w", libver=("earliest", "v108")) as file:
         for name, pair in expected_pairs(ranges).items():
             file[f"value/{name}"] = np.array(pair)
+        file.create_dataset(f"value/run_0/{MAIN}/op_2", data=np.zeros(2, "f4")).attrs["jaxrt_placeholder"] = 1
     compared = subprocess.run(["h5diff", "ours.h5", "plain.h5", "/value"], cwd=tmp_path, capture_output=True)
     assert (compared.returncode, compared.stdout) == (0, b"")
+
+
+def test_a_placeholder_has_the_oldest_structures(tmp_path):
+    ranges_for(mixed_graph()).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5") as file:
+        placeholder = file[f"value/run_0/{MAIN}/op_3"]
+        assert "jaxrt_placeholder" in placeholder.attrs and h5py.h5o.get_info(placeholder.id).hdr.version == 1
+
+
+@pytest.mark.parametrize("edit", ["in place", "replaced", "deleted", "run replaced", "none"])
+def test_a_value_that_was_edited_is_not_passed_over(tmp_path, edit):
+    ranges, path, name = chain_ranges(5, 4), tmp_path / "m.h5", f"value/run_3/{MAIN}/op_2"
+    ranges.save(path)
+    with h5py.File(path, "r+") as file:
+        pair = file[name][...]
+        if edit == "in place":
+            file[name][1] += 1
+        elif edit == "run replaced":
+            file["kept"] = file["value/run_3"]
+            del file["value/run_3"]
+            file.copy("kept", "value/run_3")
+            file[name][1] += 1
+        else:
+            del file[name]
+            if edit != "deleted":
+                file[name] = pair + (edit == "replaced")
+    if edit == "none":
+        assert_same(Ranges.load(path), ranges)
+    else:
+        with pytest.raises(DataError, match=f"{name} has been edited"):
+            Ranges.load(path)
 
 
 def test_unions_placeholders_and_names(tmp_path):

@@ -54,15 +54,33 @@ def test_files_of_shards_merge_and_a_missing_last_one_is_named(run, capsys):
     assert run("merge 3.h5 2.h5 1.h5 0.h5 -o all.h5") == 0
     assert "warning" not in capsys.readouterr().err
     np.testing.assert_array_equal(jaxrt.Ranges.load("all.h5").series("x")[1], VALUES[:3].max(axis=(1, 2)))
-    assert run("merge 0.h5 1.h5 -o some.h5") == 0
-    assert "no part holds record 2." in capsys.readouterr().err
+    for flags in "", "--renumber":
+        assert run(f"merge 0.h5 1.h5 -o some.h5 {flags}") == 1 and not os.path.exists("some.h5")
+        assert "no part holds record 2. Shard 2 of 4 is missing" in capsys.readouterr().err
+    assert run("embed m.circle 0.h5 -o r.circle") == 1
+    assert run("merge 0.h5 1.h5 -o some.h5 --allow-missing") == run("embed m.circle some.h5 -o r.circle") == 0
+    assert run("merge some.h5 3.h5 -o all.h5") == 1 and run("merge some.h5 2.h5 -o all.h5") == 0
+
+
+def test_every_missing_shard_is_named(model):
+    parts = [jaxrt.calibrate(model, VALUES, shard=(i, 7)) for i in (1, 4, 5)]
+    with pytest.raises(jaxrt.DataError, match="Shard 0, 2 to 3, 6 of 7 is missing"):
+        jaxrt.Ranges.merge(*parts)
+
+
+def test_shards_of_a_loader_that_shuffles_are_refused(model, tmp_path):
+    for name, values, index in ("a", VALUES, 0), ("b", VALUES, 1), ("c", VALUES[::-1], 1):
+        jaxrt.calibrate(model, iter(values), shard=(index, 2)).save(tmp_path / name)
+    assert len(jaxrt.Ranges.merge(tmp_path / "a", tmp_path / "b").records) == 50
+    with pytest.raises(jaxrt.DataError, match="shuffling"):
+        jaxrt.Ranges.merge(tmp_path / "a", tmp_path / "c")
 
 
 def test_shards_of_different_data_sets_are_refused(model):
     parts = jaxrt.calibrate(model, VALUES[:40], shard=(0, 2)), jaxrt.calibrate(model, VALUES, shard=(1, 2))
     with pytest.raises(jaxrt.DataError, match="part 0 is a shard of 40 records and part 1 is a shard of 50"):
         jaxrt.Ranges.merge(*parts)
-    assert jaxrt.Ranges.merge(*parts, renumber=True).total_records is None
+    assert jaxrt.Ranges.merge(*parts, renumber=True, allow_missing=True).total_records is None
 
 
 def test_a_shards_error_names_the_data_sets_record(model):

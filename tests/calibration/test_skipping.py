@@ -148,7 +148,7 @@ def test_the_list_is_saved_and_keeps_its_numbers_when_joined(model, capsys):
     assert main(["calibrate", "m.circle", "--data", hdf5(), "-o", "o.h5", "--skip-bad-records"]) == 0
     assert "skipped 5 of 12 records:\n  0: 'x.h5', record 0" in capsys.readouterr().err
     assert jaxrt.Ranges.load("o.h5").skipped == calibrate(model, "x.h5").skipped
-    twice = jaxrt.Ranges.merge("o.h5", "o.h5", renumber=True)
+    twice = jaxrt.Ranges.merge("o.h5", "o.h5", renumber=True, allow_repeats=True)
     assert twice.records.tolist() == GOOD + [12 + n for n in GOOD]
     assert list(twice.skipped) == [0, 5, 7, 8, 11, 12, 17, 19, 20, 23]
 
@@ -156,4 +156,5 @@ def test_the_list_is_saved_and_keeps_its_numbers_when_joined(model, capsys):
 def test_a_skipped_record_is_no_missing_shard(model):
     parts = [calibrate(model, IDS, shard=(i, 2)) for i in range(2)]
     assert heard(jaxrt.embed, model, jaxrt.Ranges.merge(*parts))[1] == []
-    assert "only 6 of the data set's 12" in heard(jaxrt.embed, model, parts[0])[1][0]
+    with pytest.raises(jaxrt.DataError, match="only 6 of the data set's 12"):
+        jaxrt.embed(model, parts[0])

@@ -43,6 +43,10 @@ def inside(prepared, monkeypatch):
         ("embed m.circle all.h5 -o out --method mse --min-percentile 5", 2, "but the method is mse"),
         ("quantize recorded.circle -o out --method mse", 1, "from data or saved ranges"),
         ("quantize m.circle --ranges all.h5 --limit 2 -o out", 1, "only to calibration data"),
+        ("embed m.circle shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
+        ("quantize m.circle --ranges shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
+        ("embed m.circle all.h5 -o out --max-percentile 0.99", 2, "percentiles run to 100: use 99"),
+        ("embed m.circle all.h5 -o out --min-percentile 99 --max-percentile 2", 2, "swapped"),
         ("run m.circle --data x.npy --seed 3 -o out", 1, "--seed does not apply"),
         ("run m.circle --data recorded.circle -o out", 1, "it is a Circle model, not input records"),
         ("record-minmax --input_model m.circle --input_data list.txt --output_model out", 255, "format list"),
@@ -57,9 +61,6 @@ def test_refusals(line, status, message, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("embed m.circle shard.h5 -o w.circle", "only 4 of the data set's 8 records"),
-        ("quantize m.circle --ranges shard.h5 -o w.circle", "only 4 of the data set's 8 records"),
-        ("embed m.circle all.h5 -o w.circle --max-percentile 0.99", "percentiles run to 100"),
         ("quantize recorded.circle -o w.tflite", "LiteRT has no kernels"),
         ("calibrate m.circle --data x.npy -o w.h5 --min-percentile 5", "without --output-model"),
         ("quantize m.circle --ranges all.h5 --dtype int8 -o w.tflite", None),
