@@ -13,6 +13,7 @@ from .storage import stored_count, string_offsets
 from .tensor import Quantization, Tensor, Usage
 from .types import TensorType
 
+_VELA = "ethos-u"  # Arm's compiler lists the NPU's working memory among this operator's inputs
 _CALLEES = {
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
@@ -71,7 +72,8 @@ def _check_dataflow(subgraph: Subgraph) -> None:
         outputs = [index for index in operator.outputs if index != OMITTED]
         _check_indices([*inputs, *outputs, *operator.intermediates], len(tensors), owner, "tensor")
         for index in inputs:
-            if index not in origin:
+            is_scratch = operator.custom_code == _VELA and tensors[index].usage is Usage.UNDEFINED
+            if index not in origin and not is_scratch:
                 raise ModelError(f"{owner} reads tensor {quoted(tensors[index].name)} before it is defined")
         for index in outputs:
             define(index, owner)
