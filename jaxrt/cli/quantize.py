@@ -30,7 +30,11 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 )
 @click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
 @click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
-@click.option("--dtype", type=click.Choice(DTYPES), help="Default: the configuration's, or uint8.")
+@click.option(
+    "--dtype",
+    type=click.Choice(DTYPES),
+    help="Default: the configuration's; int8 for .tflite; a partly quantized MODEL's; or uint8.",
+)
 @click.option("--granularity", type=click.Choice(GRANULARITIES), help="Of filters' scales. Default: channel.")
 @click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
 @click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
@@ -76,12 +80,10 @@ def command(
         raise click.UsageError("Give --data or --ranges, not both.")
     check_output(output, [model, data, ranges, config])
     defaults = read_config(config)
-    dtype = dtype or defaults.dtype or "uint8"
-    granularity = granularity or defaults.granularity or "channel"
-    stays_float = options["weights_only"] or options["fake"]
-    only_in_one = dtype == "int16" or (dtype, granularity) == ("uint8", "channel")
-    if output.lower().endswith(".tflite") and only_in_one and not stays_float:
-        warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
+    if output.lower().endswith(".tflite") and not (options["weights_only"] or options["fake"]):
+        dtype = dtype or defaults.dtype or "int8"
+        if dtype != "int8" and (granularity or defaults.granularity) != "layer":
+            warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
     if options["tune"]:  # one flag seeds whatever is random
         options["seed"] = data_options.seed
         data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)

@@ -32,7 +32,7 @@ def set_input_types(draft: Draft, types: Sequence[TensorType], rules: Rules) -> 
     changed = {
         v: type for v, type in zip(draft.inputs, types, strict=True) if v.is_quantized and v.type != type
     }
-    draft.redirect({value: converted_to(value, value.type, rules) for value in changed})
+    draft.redirect({value: value.converted("_Quantize", value.type, value.table) for value in changed})
     for value, type in changed.items():
         assert value.range is not None
         # ONE leaves its table on a float input; LiteRT's users would take that for an instruction.

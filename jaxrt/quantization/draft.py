@@ -120,6 +120,7 @@ class Draft:
         self.values = [Value(tensor) for tensor in subgraph.tensors]
         self.inputs = [self.values[i] for i in subgraph.inputs]
         self.outputs = [self.values[i] for i in subgraph.outputs]
+        self.set_aside: set[Op] = set()  # left out even if they have effects
         self._originals = []
         for position, operator in enumerate(subgraph.operators):
             inputs = [None if i == OMITTED else self.values[i] for i in operator.inputs]
@@ -131,7 +132,7 @@ class Draft:
     def operators(self) -> list[Op]:
         """Those that matter, in the file's order, with each new one just before its first reader."""
         last = [value.producer for value in self.outputs]
-        pending = [*last, *filter(_has_effects, self._originals)]
+        pending = [*last, *(op for op in self._originals if _has_effects(op) and op not in self.set_aside)]
         live: set[Op] = set()
         while pending:
             if (op := pending.pop()) and op not in live:

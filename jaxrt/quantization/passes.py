@@ -30,6 +30,7 @@ from .propagation import (
 from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED, Rules, rules_for
 from .scales import FLOAT32, activation_table, without_range
+from .seams import FloatPart, float_part, share_grids
 from .settings import Precision, Settings
 from .weights import (
     float_filter,
@@ -108,19 +109,15 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             ]
             others = replace(settings, input_types=shared[0], output_types=shared[1])
             types = check_boundaries(graph, others, draft.index)
-        layers = _choose_precisions(draft, settings, controls, hazards)
-        _quantize_subgraph(draft, layers, settings, *types, hazards)
+        with float_part(draft, *types) as part:
+            layers = _choose_precisions(draft, settings, controls, hazards)
+            _quantize_subgraph(draft, layers, settings, part, hazards)
     hazards.report()
     return close_drafts(graph, drafts)
 
 
 def _quantize_subgraph(
-    draft: Draft,
-    layers: Mapping[Op, Precision],
-    settings: Settings,
-    input_types: list[TensorType],
-    output_types: list[TensorType],
-    hazards: Hazards,
+    draft: Draft, layers: Mapping[Op, Precision], settings: Settings, part: FloatPart, hazards: Hazards
 ) -> None:
     rules = rules_for(settings)
     check_ranges(draft)
@@ -130,7 +127,9 @@ def _quantize_subgraph(
 
     _quantize_activations(draft, layers, settings.default.type, rules)
     remove_redundant_conversions(draft)
+    share_grids(part.exits)
     propagate_backward(draft, rules)
+    share_grids(part.entries)
     for op, precision in integer.items():
         if not joins(op, rules):
             bound_infinities(op)
@@ -153,8 +152,8 @@ def _quantize_subgraph(
             hazards.left_float(op)
             _compute_in_float(draft, op)
 
-    set_input_types(draft, input_types, rules)
-    set_output_types(draft, output_types, rules)
+    set_input_types(draft, part.input_types, rules)
+    set_output_types(draft, part.output_types, rules)
     remove_redundant_conversions(draft)
     for op in draft.operators() if rules.strict else ():
         litert.raise_version(op)

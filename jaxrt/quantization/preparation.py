@@ -1,16 +1,18 @@
 """Bring a float model to the form that the passes expect, and choose each operator's precision."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..errors import UnsupportedError, quoted
-from ..graph import Graph
+from ..errors import UnsupportedError
+from ..graph import Graph, Subgraph, Tensor, Usage
 from ..ops.quantized.values import real_values
 from .draft import Draft, Op, Value, floats
 from .litert import has_int8_kernel
 from .rewriting import open_drafts
 from .rules import has_integer_form
 from .scales import FLOAT32, INT8
+from .seams import is_integer_already
 from .settings import Precision, Settings
 
 FLOAT = Precision(FLOAT32)
@@ -18,19 +20,45 @@ _SHUFFLED_ROWS = 16
 
 
 def open_float_drafts(graph: Graph) -> list[Draft]:
-    """Drafts whose weights are plain float32 constants, however the file stores them."""
+    """Drafts whose float operators have plain float32 weights, however the file stores them."""
     drafts = open_drafts(graph)
     for draft in drafts:
         fold_weights(draft)
-        for value in draft.activations():
-            if value.is_quantized:
-                raise UnsupportedError(
-                    f"the model is already quantized: tensor {quoted(value.name)} is {value.type}. "
-                    "Start from the float model."
-                )
-        for op in filter(lambda op: floats(op.outputs) and op.kind != "CAST", draft.operators()):
-            op.inputs = [decoded(v, draft) if v and _is_packed_weight(v) else v for v in op.inputs]
+        for op in draft.operators():
+            if floats(op.outputs) and op.kind != "CAST" and not is_integer_already(op):
+                op.inputs = [decoded(v, draft) if v and _is_packed_weight(v) else v for v in op.inputs]
+    rest = [op for draft in drafts for op in draft.operators() if not is_integer_already(op)]
+    if (value := quantized_activation(graph)) and not any(floats(op.operands) for op in rest):
+        raise UnsupportedError(
+            f"the model is already quantized, as {value.describe()} is, and no operator is left in float32. "
+            "Start from the float model."
+        )
     return drafts
+
+
+def quantized_activation(graph: Graph) -> Tensor | None:
+    """One of the commonest type, if the model has any."""
+    found = [
+        tensor
+        for subgraph in graph.subgraphs
+        for tensor in subgraph.tensors
+        if Value(tensor).is_quantized and _is_computed(tensor, subgraph)
+    ]
+    counts = Counter(tensor.type for tensor in found)
+    return max(found, key=lambda tensor: counts[tensor.type], default=None)
+
+
+def _is_computed(tensor: Tensor, subgraph: Subgraph) -> bool:
+    if tensor.defined_by is None:
+        return tensor.usage is Usage.INPUT
+    return subgraph.operators[tensor.defined_by].kind != "DENSIFY"
+
+
+def require_float(graph: Graph, work: str, advice: str) -> None:
+    if tensor := quantized_activation(graph):
+        raise UnsupportedError(
+            f"{work} needs a float model, but {tensor.describe()} is already quantized. {advice}"
+        )
 
 
 def _is_packed_weight(value: Value) -> bool:

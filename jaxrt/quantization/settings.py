@@ -1,9 +1,11 @@
 """What to quantize to: the model's types, and the per-layer JSON configuration."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 from ..errors import DataError, UnsupportedError, printable, quoted
@@ -15,6 +17,9 @@ DTYPES = ("uint8", "int16", "int8")
 WEIGHT_DTYPES = ("int4", "int8", "int16")
 GRANULARITIES = ("layer", "channel")
 BOUNDARY_TYPES = ("uint8", "int16", "int8", "float32", "int32", "int64", "bool")
+# ONE's circle-mpqsolver and its editor write "model_path", which nothing reads.
+_CONFIG_KEYS = ("layers", "default_quantization_dtype", "default_granularity", "model_path")
+_LAYER_KEYS = ("name", "names", "dtype", "granularity", "alternate")
 _MOST_CONFIG_BYTES = 32 << 20
 _CANNOT_BE_NAMED = ("IF", "WHILE", "CUSTOM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 
@@ -126,12 +131,14 @@ def read_config(source: PathLike | Mapping[str, Any] | None) -> Config:
     """`source` is the JSON file, or its parsed contents."""
     if source is None or isinstance(source, Mapping):
         return _config(source or {})
+    if not isinstance(source, str | os.PathLike):
+        raise DataError(f"the configuration is a {type(source).__name__}, expected a dict or a file's path")
     try:
         with open(source, "rb") as file:
             content = file.read(_MOST_CONFIG_BYTES + 1)  # It may be a device, or a model given by mistake.
         if len(content) > _MOST_CONFIG_BYTES:
             raise ValueError(f"it has over {_MOST_CONFIG_BYTES:,} bytes, which no configuration needs")
-        return _config(json.loads(content))
+        return _config(json.loads(content, object_pairs_hook=_without_repeats))
     except OSError as error:
         raise DataError(f"Cannot open config file. {quoted(source)}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
@@ -141,13 +148,37 @@ def read_config(source: PathLike | Mapping[str, Any] | None) -> Config:
         raise type(error)(f"{quoted(source)}: {error}") from None
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise DataError(f"one object has the key {quoted(key[:200])} {count} times; give it once")
+    return dict(pairs)
+
+
+def nearest_key(key: Any, known: Collection[str], likeness: float = 0) -> str | None:
+    """Case does not count. `likeness` runs from 0 for any key to 1 for the same."""
+    spellings = {name.lower(): name for name in known}
+    return next(map(spellings.get, get_close_matches(str(key)[:200].lower(), spellings, 1, likeness)), None)
+
+
+def _check_keys(entry: Mapping[Any, Any], known: Sequence[str], owner: str) -> None:
+    for key in (key for key in entry if key not in known):
+        hint = ". Ranges come from calibration" if key in ("min", "max") else ""
+        raise DataError(
+            f"{owner} has the unknown key {quoted(str(key)[:200])}; the nearest known key is "
+            f"'{nearest_key(key, known)}'. It may have {', '.join(known)}{hint}."
+        )
+
+
 def _config(root: Any) -> Config:
     entries = root.get("layers", []) if isinstance(root, Mapping) else None
     if not isinstance(entries, list) or not all(isinstance(entry, Mapping) for entry in entries):
         raise DataError('the configuration should be an object whose "layers" is a list of objects')
+    _check_keys(root, _CONFIG_KEYS, "the configuration")
     main: list[tuple[str, Precision]] = []
     alternates = []
     for position, entry in enumerate(entries):
+        _check_keys(entry, _LAYER_KEYS, f"layer {position} of the configuration")
         if "dtype" not in entry or not {"name", "names"} & entry.keys():
             raise DataError(f'layer {position} of the configuration needs a "dtype", and "name" or "names"')
         granularity = entry.get("granularity", "channel")

@@ -12,17 +12,17 @@ from ..calibration.ranges import Ranges
 from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..data.records import open_records
-from ..errors import JaxrtError, warn
+from ..errors import JaxrtError
 from ..files import PathLike
 from ..graph import Graph, TensorType
 from ..quantization.equalization import equalized
 from ..quantization.fake import fake_quantize
 from ..quantization.hazards import warn_of_outliers
 from ..quantization.passes import check_boundaries, quantize_graph, quantize_weights, round_weights
-from ..quantization.preparation import open_float_drafts
+from ..quantization.preparation import quantized_activation, require_float
 from ..quantization.settings import (
+    DTYPES,
     WEIGHT_DTYPES,
-    Config,
     Precision,
     Settings,
     boundary_types,
@@ -38,8 +38,8 @@ def quantize(
     model: Model | Source,
     data: Any = None,
     *,
-    dtype: str = "uint8",
-    granularity: str = "channel",
+    dtype: str | None = None,
+    granularity: str | None = None,
     input_type: str | Sequence[str] | None = None,
     output_type: str | Sequence[str] | None = None,
     config: PathLike | Mapping[str, Any] | None = None,
@@ -66,6 +66,9 @@ def quantize(
 
     `data` is anything that `calibrate` takes; or `Ranges`, or their file, measured on this model; or None
     for a model that has ranges recorded on its tensors.
+
+    Of a partly quantized model, the integer operators are kept as they are. `dtype` is by default the
+    configuration's, or that of those operators, or "uint8"; `granularity` the configuration's, or "channel".
 
     `granularity` gives filters a scale by "channel" or by "layer". `input_type` and `output_type` are one
     type for all float inputs (outputs) or a list; by default, `dtype`. `config` is ONE's JSON file of
@@ -101,19 +104,32 @@ def quantize(
             "records, for which ranges cannot stand in; give calibration data"
         )
 
+    if tune:
+        require_float(graph, "tuning", "Start from the float model, or quantize the rest without tuning.")
+
     recipe: TensorType | Settings
     if weights_only is not None:
-        others = config or input_type or output_type or (dtype, granularity) != ("uint8", "channel")
+        others = (
+            config
+            or input_type
+            or output_type
+            or dtype not in (None, "uint8")
+            or granularity not in (None, "channel")
+        )
         if others or (has_data and not tune) or estimator != Estimator():
             raise JaxrtError(
                 "quantizing weights only is by channel, and takes no data, config or other type. "
                 "Data serves only to tune it, and no ranges are chosen"
             )
         recipe = type_named(weights_only, WEIGHT_DTYPES, "weight type")
-    elif fake and not has_data and _is_quantized(graph):
+    elif fake and not has_data and quantized_activation(graph):
         return Model(fake_quantize(graph), subgraph=entry)
     else:
-        layers = read_config(config)
+        layers, kept = read_config(config), quantized_activation(graph)
+        if dtype is None:
+            dtype = layers.dtype or (str(kept.type) if kept and str(kept.type) in DTYPES else "uint8")
+        if granularity is None:
+            granularity = layers.granularity or "channel"
         recipe = Settings(
             default=Precision.named(dtype, granularity),
             layers=layers.layers_for(graph),
@@ -122,7 +138,6 @@ def quantize(
             tf_style_maxpool=tf_style_maxpool,
             save_min_max=save_min_max,
         )
-        _warn_if_overridden(layers, dtype, granularity)
         check_boundaries(graph, recipe, entry)  # before the long part
 
     def quantized(graph: Graph, records: Any) -> Graph:
@@ -150,7 +165,6 @@ def quantize(
     if tune:
         steps = DEFAULT_STEPS if tune_steps is None else tune_steps
         tuning = Tuning(steps, seed, RunSettings(device, batch_size, carry_state), progress)
-        open_float_drafts(graph)  # refuses a quantized model before its records are read as integers
         with open_records(data, model, data_options).replayable() as records:
             starts = {UNTUNED: quantized(graph, records)}
             if equalize:
@@ -159,20 +173,6 @@ def quantize(
     else:
         graph = quantized(source, data)
     return Model(fake_quantize(graph) if fake else graph, subgraph=entry)
-
-
-def _is_quantized(graph: Graph) -> bool:
-    tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
-    return any(tensor.is_quantized_activation for tensor in tensors)
-
-
-def _warn_if_overridden(config: Config, dtype: str, granularity: str) -> None:
-    for name, stated, used in (
-        ("dtype", config.dtype, dtype),
-        ("granularity", config.granularity, granularity),
-    ):
-        if stated not in (None, used.lower()):
-            warn(f"the configuration's default is {stated}, but the `{name}` argument, {used}, decides")
 
 
 def _is_ranges_file(data: Any) -> bool:

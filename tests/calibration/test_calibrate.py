@@ -4,7 +4,6 @@ import pytest
 from builder import Builder
 
 import jaxrt
-from jaxrt.graph import Quantization
 
 LOWEST = np.finfo(np.float32).min
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
@@ -155,11 +154,7 @@ def test_new_weights_give_new_ranges():
 
 
 def test_refusals():
-    b = Builder()
-    q = b.tensor((1, 2), np.uint8, "q", quantization=Quantization((1.0,), (0,)))
-    quantized, x = b.model(b.op("QUANTIZE", [b.input((1, 2))], out=q)), np.ones((1, 2), np.float32)
-    with pytest.raises(jaxrt.UnsupportedError, match="quantized activations, such as 'q'"):
-        jaxrt.calibrate(quantized, x)
+    x = np.ones((1, 2), np.float32)
     with pytest.raises(jaxrt.DataError, match="no record"):
         jaxrt.calibrate(chain(2), iter([]))
     with pytest.raises(jaxrt.JaxrtError, match="batch size"):

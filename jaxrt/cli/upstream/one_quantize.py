@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from ...errors import JaxrtError, quoted, warn
+from ...errors import DataError, JaxrtError, quoted, warn
 from ...files import check_output, temporary_folder
-from ...quantization.settings import GRANULARITIES, boundary_types, choice, read_config
+from ...quantization.settings import GRANULARITIES, boundary_types, choice, nearest_key, read_config
 from .circle_mpqsolver import CONFIG_NAME
 from .conventions import FAILURE
 from .ini import read_ini
@@ -34,6 +34,7 @@ _PATTERNS = {
     "u8_layernorm_with_s16_variance": "For the pattern algorithm: a layer norm's variance is int16.",
     "u8_softmax_with_s16_sub_exp": "For the pattern algorithm: a softmax's SUB and EXP are int16.",
 }
+_MISSPELT = 0.8  # the likeness to a known key
 _BISECTIONS = {"auto": "auto", "i16_front": "true", "i16_back": "false"}
 _VALUES = {
     "input_path": "The model to read. Required.",
@@ -121,6 +122,11 @@ def _add_configuration(path: str, options: Options) -> dict[str, str]:
             options[key] = (*options[key], value)
         elif key not in options:
             if key not in defaults:
+                # ONE ignores any unknown key. A misspelt one would quantize with another setting than meant.
+                if meant := nearest_key(key, options, _MISSPELT):
+                    raise DataError(
+                        f"{quoted(path)}: unknown key {quoted(key)}; the nearest known key is '{meant}'"
+                    )
                 warn(f"{quoted(path)}: the key {quoted(key)} is unknown, and ignored")
         elif not options[key]:
             options[key] = bool(value) if key in _SWITCHES else value

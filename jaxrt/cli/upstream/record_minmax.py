@@ -55,6 +55,7 @@ def command(
     from ...circle import write_graph
     from ...data.options import DataOptions
     from ...data.records import open_records
+    from ...quantization.preparation import require_float
     from ...runtime.model import load
 
     if num_threads < 1:
@@ -70,6 +71,7 @@ def command(
 
     prepare_jax()
     model = load(input_model)
+    require_float(model.graph, "record-minmax", "`jaxrt calibrate` and `jaxrt quantize` take such a model.")
     if input_data is None:
         records = open_records(None, model, DataOptions(format="random", limit=_RANDOM_RECORDS))
     else:

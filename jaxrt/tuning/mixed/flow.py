@@ -16,6 +16,7 @@ from ...data.options import DataOptions
 from ...data.records import open_records
 from ...errors import JaxrtError, JaxrtWarning, quoted, warn
 from ...quantization.passes import check_boundaries
+from ...quantization.preparation import require_float
 from ...quantization.settings import Precision, Settings, boundary_types
 from ...runtime import runner
 from ...runtime.model import Model, as_model, executable_of
@@ -82,6 +83,7 @@ def mix_precision(
     running = runner.Settings(device, batch_size, carry_state)
     model = as_model(model)
     graph, entry = model.graph, executable_of(model).entry
+    require_float(graph, "the search for int16 layers", "Start from the float model.")
     check_calibratable(model)
     check_boundaries(graph, settings, entry)
     positions = judged_outputs(model, outputs)
