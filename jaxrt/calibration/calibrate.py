@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -127,7 +127,7 @@ def record_share(
     summary: Timing | Spread | str
     graph, entry = model.graph, executable_of(model).entry
     request = replace(request, checksums=ledger.needs_checksums)
-    with nullcontext((records, {})) if shard is None else share_of(records, shard) as (share, split):
+    with share_of(records, shard) as (share, split):
         rest = ledger.remaining(share, lambda: _terms(model, share, request, shard, executor), progress)
         if share.count == 0:
             ledger.add(Tally(graph, Details(graph, entry, False, False), share.start).piece())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import quoted, warn
+from ..errors import DataError, quoted, warn
 from ..files import PathLike
 from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place

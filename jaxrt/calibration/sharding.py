@@ -20,8 +20,11 @@ def check_shard(shard: Any) -> None:
 
 
 @contextmanager
-def share_of(records: Records, shard: Shard) -> Iterator[tuple[Records, dict[str, Any]]]:
+def share_of(records: Records, shard: Shard | None) -> Iterator[tuple[Records, dict[str, Any]]]:
     """The shard's consecutive records, which may be none, and what Ranges must know of the split."""
+    if shard is None:
+        yield records, {}
+        return
     index, shards = map(int, shard)
     with records.counted() as whole:
         total = whole.count or 0
