@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graph import Quantization, TensorType
-from .draft import Draft, Op, Value, floats
+from .draft import Draft, Op, Value
 from .scales import INT8, INT16, UINT8, same_scale
 
 _MIDDLE = {UINT8: 128, INT8: 0, INT16: 0}
@@ -71,9 +71,11 @@ def float_part(
     for (values, position, _), value in zip(results, draft.outputs, strict=True):
         values[position] = value
     draft.inputs, draft.outputs, draft.set_aside = inputs, outputs, set()
+    for value, stand_in in stand_ins.items():
+        stand_in.producer = value.producer  # or `redirect` would take all that comes before it for dead
+        if value.is_float:
+            value.update(quantization=None)
     draft.redirect({stand_in: value for value, stand_in in stand_ins.items()})
-    for value in floats(stand_ins):
-        value.update(quantization=None)
     _bypass_floats(draft, set(kept))
 
 

@@ -114,6 +114,18 @@ def test_integer_ends_beside_a_seam():
     assert all(map(np.array_equal, found, litert(result.graph, record)))
 
 
+def test_integer_and_float_layers_in_turn():
+    net = Builder()
+    y = net.input((1, 4))
+    for name in "abcde":
+        y = dense(net, y, random(4, 4, seed=ord(name)) / 2, name)
+    model, config = net.model(y), {"layers": [{"names": ["a", "c", "e"], "dtype": "float32"}]}
+    partly = quantized(model, data=DATA, dtype="int8", config=config, **FLOAT_ENDS, **EXTREMES)
+    result = quantized(partly, data=DATA, **FLOAT_ENDS, **EXTREMES)
+    assert [step.split()[0] for step in steps(result)] == ["QUANTIZE", *["FULLY_CONNECTED"] * 5, "DEQUANTIZE"]
+    np.testing.assert_allclose(*(litert(m.graph, DATA[:1])[0] for m in (result, model)), atol=0.1)
+
+
 def test_weights_only_leaves_the_integer_filter():
     model = sandwich()
     result = quantized(model, weights_only="int4")
