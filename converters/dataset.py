@@ -63,7 +63,8 @@ def convert_dataset(
 def package_list(listing: PathLike, target: PathLike, *, is_raw: bool) -> int:
     """What ONE's packaging tools do: no model is read, and each file is stored as it is."""
     check_output(target, [listing])
-    return _package_files(read_list(Path(listing), identify(Path(listing), "list")[1]), target, is_raw=is_raw)
+    rows = read_list(Path(listing), identify(Path(listing), "list")[1], as_one=True)
+    return _package_files(rows, target, is_raw=is_raw)
 
 
 def _package_files(rows: Sequence[Row], target: PathLike, *, is_raw: bool) -> int:
@@ -88,7 +89,7 @@ def _rows_without_model(source: Any, options: DataOptions) -> list[Row]:
     form, text = identify(Path(source), options.format) if is_path else (None, "")
     rows: list[Row] = []
     if form == "list":
-        rows = read_list(Path(source), text, limit=options.limit)
+        rows = read_list(Path(source), text, limit=options.limit, as_one=options.format == "list")
     elif form == "folder":
         rows = [("", (path,)) for path in folder_files(Path(source), options.format)[1][: options.limit]]
     if form == "list" and not rows:

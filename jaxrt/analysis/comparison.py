@@ -4,8 +4,9 @@ import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, Settings, output_runner
 from . import grids, structure
 from .joint import as_float, join
-from .labels import check_count, read_labels
+from .labels import check_count, check_rest, read_labels
 from .matching import Matching, holds_reals, match
 from .measures import Fence, Measurer, Measures
 from .report import Layer, Output, Report, own_snr
@@ -79,10 +80,16 @@ def run_comparison(
 ) -> tuple[Report, Timing]:
     pair = _pair(as_model(first), as_model(second), outputs_only)
     started = time.perf_counter()
-    records, read_as = _open(data, pair.models[0], options)
     labels = None if labels is None else read_labels(labels)
-    if labels is not None and records.count is not None:
-        check_count(labels, records.count, may_exceed=records.count == records.limit)
+    limit = None
+    if labels is not None and isinstance(options, DataOptions) and options.format != "random":
+        # A label too many shifts them all, and only the whole data set's count shows it.
+        limit, options = options.limit, replace(options, limit=None)
+    records, read_as = _open(data, pair.models[0], options)
+    limit, total = limit or records.limit, records.source.count
+    if labels is not None and total is not None:
+        check_count(labels, total, limit=limit)
+    records, rest = records.split(limit) if labels is not None and limit else (records, None)
 
     outputs = [OutputTotals(tensor.name) for tensor, _ in pair.matching.outputs]
     layers = LayerTotals(len(pair.measurer.spans), pair.measurer.joint.copies)
@@ -99,8 +106,11 @@ def run_comparison(
                 check_scored(outputs, labels)
             layers.add(batch.count, measures.layers)
             bar.update(batch.count)
-    if labels is not None:
-        check_count(labels, count, may_exceed=count == records.limit)
+    if labels is not None and total is None:
+        if rest is not None and count == limit:
+            check_rest(labels, rest)
+        else:
+            check_count(labels, count)
 
     names = [os.fsdecode(m) if isinstance(m, str | os.PathLike) else None for m in (first, second)]
     report = _report(pair, names, count, [output.output() for output in outputs], layers)
@@ -137,16 +147,21 @@ def _open(data: Any, model: Model, options: DataOptions | None) -> tuple[Records
     records = open_records(data, model, options)
     entry = executable_of(model).entry
     floats = {(entry, t.index): as_float(t) for t in model.inputs if t.is_quantized and holds_reals(t)}
-    if floats and records.source.repeatable and records is not data:
-        twin = Model(model.graph.with_tensors(floats), subgraph=entry)
-        try:
-            real = open_records(data, twin, options)
-            next(iter(replace(real, limit=1)))
-        except DataError:
-            pass  # the records are stored integers
-        else:
-            return real, twin.inputs
-    return records, model.inputs
+    if not floats or records is data:
+        return records, model.inputs
+    sample = data
+    if not records.source.repeatable:  # It may give each item only once.
+        items = iter(data() if callable(data) and not isinstance(data, Iterable) else data)
+        sample = list(islice(items, 1))
+        data = chain(sample, items)
+        records = open_records(data, model, options)
+    twin = Model(model.graph.with_tensors(floats), subgraph=entry)
+    try:
+        real = open_records(sample, twin, options)
+        next(iter(replace(real, limit=1)))
+    except DataError:
+        return records, model.inputs  # the records are stored integers
+    return real if sample is data else open_records(data, twin, options), twin.inputs
 
 
 def _stream(

@@ -12,12 +12,27 @@ from ..errors import DataError, quoted, warn
 from .inputs import Inputs, located
 from .record_files import Row, open_files
 from .sources import Indexed
-from .text import DELIMITERS, MOST_HEADINGS, FileFinder, excerpt, is_comment, numbered_lines, split_fields
+from .text import (
+    DELIMITERS,
+    INDEX_HEADING,
+    MOST_HEADINGS,
+    FileFinder,
+    excerpt,
+    header_text,
+    is_comment,
+    numbered_lines,
+    split_fields,
+    without_remark,
+)
 
 _NUMBER = re.compile(
     r"[-+]?\d{1,20}(?:\.\d{0,40})?(?:[eE][-+]?\d\d?)?"
 )  # A spreadsheet may write 1 as 1.0 or 1E+00.
 _COLUMN_WORDS = ("pass", "bind", "path|file")
+# A header's cell is made of these words alone. Prose that mentions passes and bindings has others.
+_ID_CELL = re.compile(
+    r"(?i)(?:pass|bind(?:ing)?|input|layer|tensor|inference|idx?|index|n[or]|num(?:ber)?|[\W_])+"
+)
 _LINES_TO_TELL = 20
 
 
@@ -30,19 +45,18 @@ class _Entry:
 
 
 def looks_like_csv(text: str) -> bool:
-    """Whether an early line has two numbers, one among three fields, or a header: no list file has."""
-    rows = (
-        split_fields(line, d) for _, line in islice(numbered_lines(text), _LINES_TO_TELL) for d in DELIMITERS
-    )
-    for row in rows:
-        numbers = sum(_NUMBER.fullmatch(field) is not None for field in row)
-        if numbers > 1 or (numbers and len(row) > 2) or "pass id" in map(str.lower, row):
-            return True
+    """Whether early lines have two ids or a header. A list has at most an index, under numbered columns."""
+    lines = (line for _, line in numbered_lines(text) if not is_comment(line))
+    for position, line in enumerate(islice(lines, _LINES_TO_TELL)):
+        for row in (list(filter(None, split_fields(line, d))) for d in DELIMITERS):
+            numbers = sum(_NUMBER.fullmatch(field) is not None for field in row)
+            if (numbers > 1 and (position or numbers < len(row))) or "pass id" in map(str.lower, row):
+                return True
     return False
 
 
 def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
-    finder, name = FileFinder(path, inputs.working_directory), quoted(path)
+    finder, name = FileFinder(path, inputs.working_directory, inputs.options.format == "csv"), quoted(path)
     passes: dict[int, dict[int, _Entry]] = defaultdict(dict)
     for entry in _entries(name, text, finder):
         with located(f"{name}, line {entry.line}"):
@@ -64,7 +78,9 @@ def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
                 raise DataError(
                     f"{name}, line {line}: pass {pass_id} has no row for input {tensor.describe()}"
                 )
-            if (file := finder.find(found.name)) is not None:
+            with located(f"{name}, line {found.line}"):
+                file = finder.find(found.name)
+            if file is not None:
                 paths.append(file)
             elif inputs.skips_bad:
                 bad.setdefault(len(rows), str(finder.missing(found.name)))
@@ -88,22 +104,27 @@ def _position(binding: int, inputs: Inputs) -> int:
 
 
 def _entries(name: str, text: str, finder: FileFinder) -> Iterator[_Entry]:
-    columns, heading, has_begun, passed = None, None, False, 0
+    columns: list[int] = []
+    width, has_begun, passed = 3, False, 0
     for number, line in numbered_lines(text):
-        fields, place = _fields(line), f"{name}, line {number}"
-        if is_comment(line) or fields == heading:
-            columns = columns or _named_columns(fields)
-        elif has_begun or any(_NUMBER.fullmatch(field) or finder.find(field) for field in fields):
-            has_begun = True
-            with located(place):
-                entry = _entry(number, fields, columns, len(heading or ()))
-            yield entry
-        elif named := _named_columns(fields):
-            columns, heading = named, fields
-        elif (passed := passed + 1) > MOST_HEADINGS:
-            raise DataError(f"{place}: no row so far has a pass id, a binding id and the path of a text file")
-        else:
-            warn(f"{place}: {excerpt(line)} has no ids, and is taken as a heading")
+        fields, place = _fields(without_remark(line)), f"{name}, line {number}"
+        with located(place):
+            is_row = not is_comment(line) and any(_NUMBER.fullmatch(f) or finder.find(f) for f in fields)
+            if not is_row and (named := _named_columns(line)):
+                if named != (columns or ([0, 1, 2] if has_begun else named)):
+                    raise DataError(
+                        f"the header {excerpt(line)} contradicts the lines above it; keep one order"
+                    )
+                columns, width = named, max(width, len(_fields(header_text(line))))
+            elif is_comment(line):
+                continue
+            elif is_row or has_begun:
+                has_begun = True
+                yield _entry(number, fields, columns, width)
+            elif (passed := passed + 1) > MOST_HEADINGS:
+                raise DataError("no row so far has a pass id, a binding id and the path of a text file")
+            else:
+                warn(f"{place}: {excerpt(line)} has no ids, and is taken as a heading")
 
 
 def _fields(line: str) -> list[str]:
@@ -114,16 +135,31 @@ def _fields(line: str) -> list[str]:
     return split_fields(line, " ") if '"' in line else line.split(None, 2)
 
 
-def _named_columns(fields: list[str]) -> list[int] | None:
-    """Where a header puts the pass id, the binding id and the file, if it names them."""
-    found = [[i for i, field in enumerate(fields) if re.search(word, field, re.I)] for word in _COLUMN_WORDS]
-    found[2] = found[2] or [i for i, field in enumerate(fields) if field and i not in found[0] + found[1]]
-    columns = [matches[0] for matches in found if matches]
-    return columns if len(set(columns)) == 3 else None
+def _named_columns(line: str) -> list[int] | None:
+    """Where a header puts the pass id, the binding id and the file. None for a comment or a title."""
+    cells = _fields(text := header_text(line))
+    passes, bindings, files = (
+        [i for i, c in enumerate(cells) if re.search(w, c, re.I)] for w in _COLUMN_WORDS
+    )
+    ids = [[i for i in found if _ID_CELL.fullmatch(cells[i])] for found in (passes, bindings)]
+    others = [i for i, c in enumerate(cells) if i not in ids[0] + ids[1] and not INDEX_HEADING.fullmatch(c)]
+    files = [i for i in others if i in files] or others
+    is_delimited = any(delimiter in text for delimiter in DELIMITERS)
+    names_ids = len(ids[0]) == len(ids[1]) == 1 and ids[0] != ids[1]
+    if names_ids and files and (is_delimited or len(cells[files[0]].split()) == 1):
+        return [*ids[0], *ids[1], files[0]]
+    is_prose = is_comment(line) and not any(ids) and any(" " in cell for cell in cells)
+    is_reordered = passes[:1] not in ([], [0]) or bindings[:1] not in ([], [1])
+    if is_delimited and len(cells) > 2 and is_reordered and not is_prose:
+        raise DataError(
+            f"{excerpt(line)} may be a header that changes the order of the columns. "
+            "Name them pass id, binding id and file, or remove the line"
+        )
+    return None
 
 
-def _entry(number: int, fields: list[str], columns: list[int] | None, width: int) -> _Entry:
-    if columns and max(columns) < len(fields) <= max(width, 3):
+def _entry(number: int, fields: list[str], columns: list[int], width: int) -> _Entry:
+    if columns and max(columns) < len(fields) <= width:
         fields = [fields[column] for column in columns]
     elif not columns:
         fields = [field for field in fields if field]

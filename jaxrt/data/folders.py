@@ -9,12 +9,16 @@ from ..errors import DataError, quoted, warn
 from .images import is_image
 from .inputs import IMAGE_OPTIONS, Inputs, located
 from .numpy_files import open_numpy_files
-from .record_files import open_files
+from .record_files import TEXT_SUFFIXES, open_files
 from .sources import Indexed
+from .text import natural_order
 
 # What file managers and tools leave in a folder. Nobody means these as records.
 _LITTER = re.compile(r"(?i)\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|__MACOSX|\.git.*|\.ipynb_checkpoints")
-_NOTES = re.compile(r"(?i).*\.(txt|csv|tsv|json|jsonl|xml|yaml|yml|md|pdf)|README|LICEN[CS]E")
+_NOTES = re.compile(
+    r"(?i).*\.(jsonl?|xml|ya?ml|toml|md|rst|html|pdf|log|py|sh|ipynb)"
+    r"|(README|LICEN[CS]E|NOTES|labels|classes)(\.(txt|csv|tsv))?"
+)
 
 
 def open_folder(folder: Path, format: str | None, inputs: Inputs) -> Indexed:
@@ -30,14 +34,17 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
     """The folder's format (directory, numpy or images) and its records' files."""
     with located(quoted(folder)):
         files, folders, hidden = _listing(os.fspath(folder))
-        kinds = {_kind(path): path for path in files if not _is_note(path)}
+        notes = {path for path in files if _NOTES.fullmatch(os.path.basename(path))}
+        texts = {path for path in files if path.lower().endswith(TEXT_SUFFIXES)} - notes
+        kinds = {_kind(path): path for path in files if path not in notes and path not in texts}
         if format is None and len(kinds) > 1:
             first, second = (quoted(os.path.basename(path)) for path in list(kinds.values())[:2])
             raise DataError(
                 f"it mixes kinds of file, such as {first} and {second}. "
                 f"Choose with --data-format {' or '.join(kinds)}"
             )
-        notes = set(filter(_is_note, files)) if kinds and format is None else set()
+        # Text files are records only where nothing else is.
+        notes = set() if format else notes | texts if kinds else notes if texts else set()
         format = format or next(iter(kinds), None)
         if format in (None, "images"):
             # Image sets often have a folder for each class.
@@ -57,25 +64,15 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
     return format, chosen
 
 
-def _is_note(path: str) -> bool:
-    """Labels and the like, unless the folder holds nothing else."""
-    return _NOTES.fullmatch(os.path.basename(path)) is not None
-
-
 def _kind(path: str) -> str:
     return "images" if is_image(path) else "numpy" if path.lower().endswith((".npy", ".npz")) else "directory"
-
-
-def _natural_order(entry: os.DirEntry[str]) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", entry.name.casefold())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], entry.name
 
 
 def _listing(folder: str) -> tuple[list[str], list[str], list[str]]:
     """Files, folders and hidden names, with links followed."""
     files, folders, hidden = [], [], []
     with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=_natural_order):
+        for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
             if _LITTER.fullmatch(entry.name):
                 continue
             if entry.name.startswith("."):

@@ -21,7 +21,7 @@ from .random_data import open_random
 from .reading import naming_mixups
 from .record_files import open_files
 from .sources import Source
-from .text import decode_text, read_text
+from .text import begins_as_text, read_text
 
 _FOLDER_FORMATS = ("directory", "numpy", "images")
 _BY_SUFFIX = {".h5": "hdf5", ".hdf5": "hdf5", ".npy": "numpy", ".npz": "numpy", ".bin": "raw", ".raw": "raw"}
@@ -79,7 +79,8 @@ def _text_mixup(path: Path, text: str) -> str | None:
 
 def _is_text(path: Path) -> bool:
     with open(path, "rb") as file:
-        return bool(decode_text(file.read(_HEAD_BYTES))) and not h5py.is_hdf5(path)
+        head = file.read(_HEAD_BYTES)
+    return bool(head) and begins_as_text(head) and not h5py.is_hdf5(path)
 
 
 def _binary_format(path: Path) -> str | None:
@@ -92,7 +93,7 @@ def _binary_format(path: Path) -> str | None:
     if dialect_of(head) and path.suffix.lower() not in _BY_SUFFIX:
         raise DataError("it is a model, not input records")
     format = "images" if is_image(path.name) else _BY_SUFFIX.get(path.suffix.lower())
-    if format is None and decode_text(head) is None:
+    if format is None and not begins_as_text(head):
         raise DataError(
             "it is none of HDF5, .npy, .npz, an image, a list file or a CSV. "
             "If it is one record's raw bytes, name it in a list file; if it is text, save it as UTF-8"
@@ -104,7 +105,7 @@ def _open_path(path: Path, inputs: Inputs) -> Source:
     form, text = identify(path, inputs.options.format)
     if form in ("hdf5", "numpy"):
         inputs.refuse_options(IMAGE_OPTIONS, "arrays")
-    if form in ("hdf5", "list"):
+    if form == "list":
         inputs.refuse_options(["bind"], "data that gives its inputs in order")
     match form:
         case "folder":

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from h5py import h5t
@@ -14,27 +15,31 @@ from ..errors import DataError, quoted
 from ..graph import Tensor
 from .hdf5_file import FAILURES, Node, explained, open_root, reading
 from .hdf5_shortcut import Shortcut
+from .hdf5_stacked import open_stacked_hdf5
 from .hdf5_structures import Listings
 from .inputs import Inputs, Record, located
 from .raw import from_bytes, raw_meaning
 from .reading import naming_mixups, open_regular
 from .shapes import record_shape
-from .sources import Indexed, Read
+from .sources import Indexed, Read, Source
 from .text import excerpt
 
 _OUTPUTS = "jaxrt_outputs_version"  # What `jaxrt run` writes can feed another model.
 _RANGES = "it holds recorded ranges, not input records. Are the arguments swapped?"
 
 
-def open_hdf5(path: Path, inputs: Inputs) -> Indexed:
+def open_hdf5(path: Path, inputs: Inputs) -> Source:
     listings: Listings = {}
     with _open_records(path, listings) as value:
-        count = len(value.members)
+        count = None if value is None else len(value.members)
+    if count is None:
+        return open_stacked_hdf5(path, inputs)
+    inputs.refuse_options(["bind"], "data that gives its inputs in order")
 
     @contextmanager
     def open_reader() -> Iterator[Read]:
         with ExitStack() as stack:
-            value = stack.enter_context(_open_records(path, listings))
+            value = cast(Node, stack.enter_context(_open_records(path, listings)))
             with located(quoted(path)), reading():
                 reader = _Reader(value, inputs, stack.enter_context(open_regular(path)).fileno())
             yield reader
@@ -43,8 +48,8 @@ def open_hdf5(path: Path, inputs: Inputs) -> Indexed:
 
 
 @contextmanager
-def _open_records(path: Path, listings: Listings) -> Iterator[Node]:
-    """The group /value, with its members listed."""
+def _open_records(path: Path, listings: Listings) -> Iterator[Node | None]:
+    """The group /value, if there is one, with its members listed."""
     with ExitStack() as stack:
         with located(quoted(path)), naming_mixups(path, mixups.RECORDS):
             root = stack.enter_context(open_root(path, listings))
@@ -53,7 +58,7 @@ def _open_records(path: Path, listings: Listings) -> Iterator[Node]:
         yield value
 
 
-def _value_group(root: Node) -> Node:
+def _value_group(root: Node) -> Node | None:
     if root.has_attribute(_OUTPUTS.encode()) and (version := root.attributes().get(_OUTPUTS)) != 1:
         raise DataError(
             f"it holds outputs of format version {version!r:.20}, and this jaxrt reads version 1. "
@@ -61,12 +66,9 @@ def _value_group(root: Node) -> Node:
         )
     value = root.get(b"value")
     if value is None or not value.is_group:
-        raise DataError(
-            _RANGES
-            if b"jaxrt" in root.members
-            else "it has no group /value. Input i of record r belongs at /value/{r}/{i}; in Python, "
-            "a dataset of stacked records can be passed as it is: `h5py.File(path)[name]`"
-        )
+        if b"jaxrt" in root.members:
+            raise DataError(_RANGES)
+        return None
     if value.members and b"0" not in value.members:
         raise _numbering_error(value)
     return value

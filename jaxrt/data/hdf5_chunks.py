@@ -31,8 +31,13 @@ _WRONG_SIZE = "a chunk is not of its dataset's size"
 
 
 def read_chunked(
-    dataset: h5d.DatasetID, shape: tuple[int, ...], dtype: np.dtype[Any], file_bytes: int
+    dataset: h5d.DatasetID,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    file_bytes: int,
+    rows: range | None = None,
 ) -> np.ndarray:
+    """All values, or those of `rows`, which begin where a chunk does."""
     type, storage = dataset.get_type(), dataset.get_create_plist()
     chunk, width = storage.get_chunk(), type.get_size()
     filters = [storage.get_filter(index)[::2] for index in range(storage.get_nfilters())]
@@ -44,7 +49,10 @@ def read_chunked(
     require(written == count, "a dataset has chunks outside its shape")
     if not count:
         return np.empty(shape, dtype)
-    limits.require_unpacked(count * size, min(dataset.get_storage_size(), file_bytes), "its unpacked size")
+    rows, stored_bytes = rows or range(shape[0]), min(dataset.get_storage_size(), file_bytes)
+    starts[0], shape = rows[:: chunk[0]], (len(rows), *shape[1:])
+    limits.require_proportion(count * size, stored_bytes, "its unpacked size")
+    limits.require("archive_bytes", math.prod(map(len, starts)) * size, "its unpacked size")
 
     codes, values = {code for code, _ in filters}, np.empty(shape, dtype)
     is_ours = codes <= _OURS and (h5z.FILTER_DEFLATE in codes or h5z.FILTER_FLETCHER32 not in codes)
@@ -56,10 +64,14 @@ def read_chunked(
                 stored, [f for bit, f in enumerate(filters) if not skipped >> bit & 1]
             )
             if is_ours:
-                target = values[tuple(slice(first, first + n) for first, n in zip(start, chunk, strict=True))]
+                corner = (start[0] - rows.start, *start[1:])
+                target = values[
+                    tuple(slice(first, first + n) for first, n in zip(corner, chunk, strict=True))
+                ]
                 target[...] = np.frombuffer(content, dtype).reshape(chunk)[tuple(map(slice, target.shape))]
     if not is_ours:
-        dataset.read(h5s.ALL, h5s.ALL, values)
+        (space := dataset.get_space()).select_hyperslab((rows.start,) + (0,) * (len(shape) - 1), shape)
+        dataset.read(h5s.create_simple(shape), space, values)
     return values
 
 

@@ -2,19 +2,22 @@
 
 import math
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, UnsupportedError, printable
+from ..errors import DataError
 from ..graph import Tensor
+from .conversion import normalize, to_type
+from .image_files import DEEP_WHITE, MODES, decode_image
 from .inputs import Inputs
 from .options import DataOptions
-from .shapes import channel_axis, has_batch_axis
+from .reading import content_of
+from .shapes import channel_axis, has_batch_axis, record_shape
 
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-_DECODERS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # Some of Pillow's others run programs.
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def is_image(path: str) -> bool:
@@ -24,52 +27,45 @@ def is_image(path: str) -> bool:
 def read_image(path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     options = inputs.options
     height, width, channels, axis = _geometry(tensor, options)
-    pixels = np.atleast_3d(np.asarray(_fit(_decode(path, channels, inputs), height, width, options)))
+    images = decode_image(content_of(path), channels)
+    fit = partial(_fit, height=height, width=width, options=options)
+    pixels = _fit_by_alpha(images, fit) if len(images) == 4 else np.dstack(list(map(fit, images)))
     if options.bgr and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    return inputs.convert_one(pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis), tensor)
+    pixels = pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis)
+    return inputs.convert_one(pixels, tensor) if pixels.dtype == np.uint8 else _deep(pixels, tensor, inputs)
+
+
+def _deep(pixels: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
+    """White is 255 at every depth, so that one --scale fits them all; the finer steps are fractions."""
+    pixels = pixels.clip(0, DEEP_WHITE).reshape(record_shape(pixels.shape, tensor))  # Resizing overshoots.
+    levels = pixels.astype(np.float64) / (DEEP_WHITE / 255)
+    is_real = tensor.type.is_float or tensor.is_quantized
+    if inputs.scales(tensor, is_pixels=True):
+        values = normalize(levels[None], tensor, inputs.options)
+        return to_type(values if is_real else np.rint(values), tensor)[0]
+    if tensor.dtype == np.uint16:
+        return np.rint(pixels).astype(np.uint16)
+    if not is_real and tensor.dtype.itemsize > 1:
+        raise DataError(
+            f"input {tensor.describe()} got 16-bit pixels: add --scale 257 for 0 to 65535, "
+            "or --scale 1 for 0 to 255"
+        )
+    return inputs.convert_one(np.rint(levels).astype(np.uint8), tensor)
 
 
 def _geometry(tensor: Tensor, options: DataOptions) -> tuple[int, int, int, int | None]:
     """Height and width (-1 for any), the number of channels, and their axis if they have one."""
     shape = tensor.signature
-    is_grey_batch = len(shape) == 3 and has_batch_axis(tensor) and shape[-1] not in _MODES
+    is_grey_batch = len(shape) == 3 and has_batch_axis(tensor) and shape[-1] not in MODES
     if is_grey_batch or (len(shape) == 2 and not has_batch_axis(tensor)):
         return shape[-2], shape[-1], 1, None
     if len(shape) == 3 or (len(shape) == 4 and has_batch_axis(tensor)):
         axis = channel_axis(tensor, options.layout)
         height, width = shape[-3:-1] if axis == -1 else shape[-2:]
-        if shape[axis] in _MODES:
+        if shape[axis] in MODES:
             return height, width, shape[axis], axis
     raise DataError(f"input {tensor.describe()} does not have the shape of one image with 1, 3 or 4 channels")
-
-
-def _decode(path: str, channels: int, inputs: Inputs) -> Any:
-    try:
-        from PIL import Image, ImageOps
-    except ImportError:
-        raise UnsupportedError("reading images needs Pillow: pip install pillow") from None
-    try:
-        with Image.open(path, formats=_DECODERS) as stored:
-            stored.verify()  # Decoding passes over a PNG's checksums.
-        with Image.open(path, formats=_DECODERS) as stored:
-            if stored.format != "MPO" and getattr(stored, "is_animated", False):
-                inputs.warn_once("only the first frame of an image with several is read")
-            ImageOps.exif_transpose(stored, in_place=True)
-            image: Any = stored
-            # Pillow's own conversion would clip these at 255.
-            if image.mode.startswith("I;16") or (image.mode == "I" and stored.format in ("PNG", "PPM")):
-                inputs.warn_once("16-bit images are scaled to 8 bits; save them as .npy to keep their depth")
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-            elif image.mode in ("I", "F"):
-                raise DataError("its 32-bit pixels have no fixed range; save them as .npy")
-            if "transparency" in image.info:
-                image = image.convert("RGBA")
-            return image.convert(_MODES[channels])
-    except DataError:
-        raise
-    except Exception as error:  # Pillow's decoders have no list of what they raise for a damaged file.
-        raise DataError(f"it cannot be read as an image ({printable(str(error))[:300]})") from error
 
 
 def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
@@ -85,6 +81,16 @@ def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
     image = image.resize((columns, rows), Image.Resampling[options.interpolation.upper()])
     top, left = round((rows - height) / 2), round((columns - width) / 2)
     return image.crop((left, top, left + width, top + height))
+
+
+def _fit_by_alpha(planes: list[Any], fit: Callable[[Any], Any]) -> np.ndarray:
+    """A transparent pixel lends its neighbours no colour, as in Pillow's own resizing of RGBA."""
+    from PIL import Image
+
+    weight = np.maximum(planes[3], np.float32(2**-10))  # Where all are transparent, they count alike.
+    sums = np.dstack([fit(Image.fromarray(np.asarray(plane) * weight)) for plane in planes[:3]])
+    total = np.atleast_3d(np.asarray(fit(Image.fromarray(weight))))
+    return np.dstack([sums / np.where(total, total, 1), fit(planes[3])])
 
 
 def _resized(rows: int, columns: int, height: int, width: int, options: DataOptions) -> tuple[int, int]:

@@ -36,6 +36,7 @@ class Inputs:
         self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
         self.positions = input_positions(graph, entry)
         self._warned: set[str] = set()
+        self._unscaled: set[int] = set()
         for tensor in self.tensors:
             if not tensor.type.is_numeric:
                 raise UnsupportedError(f"records cannot hold values for input {tensor.describe()}")
@@ -47,13 +48,23 @@ class Inputs:
         return f"the model takes {len(self.tensors)} input(s){': ' if described else ''}{described}"
 
     def convert(self, stacked: np.ndarray, tensor: Tensor) -> np.ndarray:
+        is_scaled = self.scales(tensor, is_pixels=stacked.dtype == np.uint8)
+        return to_type(normalize(stacked, tensor, self.options) if is_scaled else stacked, tensor)
+
+    def scales(self, tensor: Tensor, *, is_pixels: bool) -> bool:
+        """Whether --scale applies. Among several inputs it is for pixels alone, and must find some."""
         if self.options.scale is None:
-            return to_type(stacked, tensor)
-        takes_pixels = stacked.dtype == np.uint8 and (tensor.type.is_float or tensor.is_quantized)
-        if takes_pixels or len(self.tensors) == 1:
-            return to_type(normalize(stacked, tensor, self.options), tensor)
+            return False
+        if len(self.tensors) == 1 or (is_pixels and (tensor.type.is_float or tensor.is_quantized)):
+            return True
+        self._unscaled.add(tensor.index)
+        if len(self._unscaled) == len(self.tensors):
+            raise DataError(
+                "with several inputs, --scale is for images and uint8 pixels alone, and no input gets any. "
+                "Scale the values before you save them, and leave it out"
+            )
         self.warn_once(f"with several inputs, --scale is for pixels alone: {tensor.describe()} is not scaled")
-        return to_type(stacked, tensor)
+        return False
 
     def convert_one(self, array: np.ndarray, tensor: Tensor) -> np.ndarray:
         """An array that is one record whatever its shape."""

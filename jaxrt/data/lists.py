@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DataError, quoted, warn
@@ -11,25 +12,51 @@ from .record_files import Row, open_files
 from .sources import Indexed
 from .text import (
     DELIMITERS,
+    INDEX_HEADING,
     MOST_HEADINGS,
     FileFinder,
     excerpt,
+    header_text,
     is_comment,
     numbered_lines,
     split_fields,
     unquoted,
+    without_remark,
 )
 
 _WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
 _PATH_SIGN = re.compile(r"[/\\]\w|\w\.[A-Za-z]")
 _HEADING_WORD = re.compile(r"(?i)\b(file|path|name|filename|filepath)s?\b")
+_INDEX = re.compile(r'"?\d+"?\s*[,;\t|]')  # a table's first column, as pandas writes it
 _MOST_WORDS = 40
+
+
+@dataclass(frozen=True)
+class _Header:
+    order: list[int]  # for each input, its place among the columns of files
+    columns: tuple[int, ...] = ()  # where those are, in a table that has others too
+    delimiter: str = ","
+
+    def pick(self, line: str) -> str:
+        """The line without the columns that feed no input."""
+        if not self.columns:
+            return line
+        cells = split_fields(line, self.delimiter)
+        if len(cells) > self.columns[-1]:
+            return " ".join(f'"{cells[column]}"' for column in self.columns)
+        if self.order != sorted(self.order):
+            raise DataError("it has fewer columns than the header above, so their order is in doubt")
+        return line
+
+    def ordered(self, paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(paths[i] for i in self.order) if len(paths) == len(self.order) else paths
 
 
 def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
     count = len(inputs.tensors)
     bad: dict[int, str] = {}
-    rows = read_list(path, text, inputs.options.limit, inputs, bad if inputs.skips_bad else None)
+    as_one = inputs.options.format == "list"
+    rows = read_list(path, text, inputs.options.limit, inputs, bad if inputs.skips_bad else None, as_one)
     for index, (place, paths) in enumerate(rows):
         if len(paths) not in (1, count) and index not in bad:
             bad[index] = f"it names {len(paths)} files, but {inputs.takes}"
@@ -44,50 +71,84 @@ def read_list(
     limit: int | None = None,
     inputs: Inputs | None = None,
     bad: dict[int, str] | None = None,
+    as_one: bool = False,
 ) -> list[Row]:
     """The files of each record; all exist. Without `inputs`, a line may name any number.
 
     With `bad`, a line that names a missing file is a row without files, and the reason is noted there.
     """
     count = len(inputs.tensors) if inputs else None
-    order: list[int] = []
-    finder = FileFinder(path, inputs.working_directory if inputs else "")
+    finder = FileFinder(path, inputs.working_directory if inputs else "", as_one)
     name, lines = quoted(path), list(numbered_lines(text))
-    has_paths = any(_PATH_SIGN.search(line) for _, line in lines)
+    has_paths = any(_PATH_SIGN.search(line) for _, line in lines if not is_comment(line))
     rows: list[Row] = []
-    headings = 0
+    header, headings = None, 0
     for number, line in lines:
         place = f"{name}, line {number}"
         with located(place):
-            paths = _find_files(line, finder, count)
+            named = line if is_comment(line) or header is None else header.pick(line)
+            paths = _find_files(named, finder, count)
+            if not paths and not is_comment(line) and (bare := _bare(named, finder)) != named:
+                paths = _find_files(named := bare, finder, count)
             if paths:
-                rows.append((place, tuple(paths[i] for i in order) if len(order) == len(paths) else paths))
-            elif not rows and inputs and (named := _column_order(line, inputs)):
-                order = named
+                rows.append((place, header.ordered(paths) if header else paths))
+            elif inputs and (found := _header(line, inputs)):
+                before = header.order if header else sorted(found.order) if rows else found.order
+                if found.order != before:
+                    raise DataError(f"the header {excerpt(line)} contradicts the lines above; keep one order")
+                header = found
             elif is_comment(line):
                 continue
             elif (
                 rows or (headings := headings + 1) > MOST_HEADINGS or not _is_heading(line, has_paths, finder)
             ):
-                error = finder.missing(_first_missing(line, finder, count))
+                error = finder.missing(_first_missing(named, finder, count))
                 if bad is None:
                     raise error
                 bad[len(rows)] = str(error)
                 rows.append((place, ()))
             else:
-                warn(f"{place}: {excerpt(line)} is taken as a heading; files feed the inputs in order")
+                warn(f"{place}: {excerpt(line)} is taken as a heading")
         if len(rows) == limit:
             break
     return rows
 
 
-def _column_order(line: str, inputs: Inputs) -> list[int]:
-    """The column of each input, if the line is a header that names them all."""
-    for names in _readings(line):
-        positions = [inputs.positions.get(name, -1) for name in names]
-        if sorted(positions) == list(range(len(inputs.tensors))):
-            return sorted(range(len(names)), key=positions.__getitem__)
-    return []
+def _bare(line: str, finder: FileFinder) -> str:
+    """Without a comment at its end, and without the number of the row."""
+    index = _INDEX.match(line := without_remark(line))
+    return line[index.end() :] if index and not finder.find(unquoted(index[0][:-1])) else line
+
+
+def _header(line: str, inputs: Inputs) -> _Header | None:
+    """A line is one if it names all the inputs, each in a cell of its own. Prose does not."""
+    text, in_order = header_text(line), list(range(len(inputs.tensors)))
+    loosely = {_stem(name): position for name, position in inputs.positions.items()}
+    if len(in_order) == 1:
+        loosely |= dict.fromkeys(("file", "path"), 0)
+    tables = [(split_fields(text, delimiter), delimiter) for delimiter in DELIMITERS if delimiter in text]
+    is_doubtful = False
+    for names, delimiter in (*tables, *((names, "") for names in _readings(text))):
+        positions = [inputs.positions.get(name, loosely.get(_stem(name), -1)) for name in names]
+        columns = tuple(column for column, position in enumerate(positions) if position >= 0)
+        named, is_wide = [positions[column] for column in columns], len(names) > len(in_order)
+        has_prose = is_comment(line) and any(" " in name for name in names)
+        if sorted(named) == in_order and (not is_wide or (delimiter and not has_prose)):
+            return _Header(sorted(in_order, key=named.__getitem__), columns if is_wide else (), delimiter)
+        if delimiter or not (is_comment(line) or is_wide):
+            first = int(is_wide and INDEX_HEADING.fullmatch(names[0]) is not None)
+            is_doubtful |= len(in_order) > 1 and named not in (in_order, [c - first for c in columns])
+    if is_doubtful:
+        raise DataError(
+            f"{excerpt(line)} may be a header that changes the order of the columns, and {inputs.takes}. "
+            "Name every column after its input, or remove the line"
+        )
+    return None
+
+
+def _stem(name: str) -> str:
+    """The same for `mask`, `Masks` and `mask_path`."""
+    return re.sub(r"(?<=.)s?(?:[ _-]?(?:file|path|name)s?){0,2}$", "", name.casefold())
 
 
 def _is_heading(line: str, has_paths: bool, finder: FileFinder) -> bool:

@@ -18,7 +18,20 @@ def from_bytes(raw: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     type, shape = raw_meaning(raw.size, tensor, inputs)
     if type is TensorType.BOOL:
         type = TensorType.UINT8  # So that a byte other than 0 and 1 is noticed.
-    return inputs.convert_one(decode(raw, type, shape, None), tensor)
+    values = decode(raw, type, shape, None)
+    # Where the size alone does not prove the type, the values do: other bytes make absurd floats.
+    is_inferred = -1 in tensor.signature and (type, shape) != (tensor.type, tensor.shape)
+    if is_inferred and type is TensorType.FLOAT32 and (absurd := values[_is_absurd(values)]).size:
+        raise DataError(
+            f"input {tensor.describe()} got {raw.size} bytes that hold {absurd[0]:g} if they are float32, "
+            "so they seem to be of another type. Save the values as .npy, which tells the type and shape"
+        )
+    return inputs.convert_one(values, tensor)
+
+
+def _is_absurd(values: np.ndarray) -> np.ndarray:
+    """Infinities and hugely negative numbers are not: masks hold them."""
+    return (values > 1e12) & (values < np.finfo(np.float32).max)
 
 
 def from_joined_bytes(raw: np.ndarray, inputs: Inputs) -> Record:
@@ -36,9 +49,9 @@ def from_joined_bytes(raw: np.ndarray, inputs: Inputs) -> Record:
     raise DataError(f"it has {raw.size} bytes, but all inputs in one file need {sum(stored)}: {needs}")
 
 
-def shape_for_count(count: int, tensor: Tensor, inputs: Inputs) -> Shape:
+def shape_for_count(count: int, tensor: Tensor) -> Shape:
     """The shape of a record of which only the number of values is known."""
-    return _shape_for_size(count, "values", math.prod, tensor, inputs)
+    return _shape_for_size(count, "values", math.prod, tensor)
 
 
 def _byte_size(type: TensorType, shape: Shape) -> int:
@@ -53,40 +66,29 @@ def raw_meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, 
         return TensorType.UINT8, declared
     is_float = tensor.is_quantized and tensor.dtype.itemsize < 4 and not _unknown_inner_axes(tensor)
     if is_float and size == _byte_size(TensorType.FLOAT32, declared):
-        if -1 in tensor.signature:
-            inputs.warn_once(
-                f"input {tensor.describe()} got {size} bytes, which are read as float32 values "
-                "and not as a larger batch"
-            )
         return TensorType.FLOAT32, declared
     try:
-        return tensor.type, _shape_for_size(size, "bytes", partial(_byte_size, tensor.type), tensor, inputs)
+        return tensor.type, _shape_for_size(size, "bytes", partial(_byte_size, tensor.type), tensor)
     except DataError as error:
         raise DataError(f"{error}{_guess(size, tensor)}") from None
 
 
-def _shape_for_size(
-    size: int, unit: str, measure: Callable[[Shape], int], tensor: Tensor, inputs: Inputs
-) -> Shape:
+def _shape_for_size(size: int, unit: str, measure: Callable[[Shape], int], tensor: Tensor) -> Shape:
     declared = tuple(map(abs, tensor.shape))
     if size == measure(declared):
         return declared
     found, inner = f"input {tensor.describe()} got {size} {unit}", _unknown_inner_axes(tensor)
-    if -1 not in tensor.signature:
-        raise DataError(f"{found}, expected {measure(declared)}")
+    if not inner:
+        # A larger batch has the size of wider values, or of a table with an index column.
+        advice = " (a larger batch needs .npy or typed HDF5)" if -1 in tensor.signature else ""
+        raise DataError(f"{found}, expected {measure(declared)}{advice}")
     if len(inner) > 1:
         raise DataError(f"{found}, which cannot tell its unknown dimensions apart: use .npy or typed HDF5")
     shape = [abs(length) for length in tensor.signature]
     step = measure(tuple(shape))
     if not size or not step or size % step:
         raise DataError(f"{found}, expected {step} or a multiple of it")
-    shape[inner[0] if inner else 0] = size // step
-    if not inner:
-        inputs.warn_once(
-            f"{found} where one row has {step}, so the record is read as a batch of {shape[0]}: "
-            f"check that this is meant, and that the values are {tensor.type}",
-            topic=f"batch of {tensor.index}",
-        )
+    shape[inner[0]] = size // step
     return tuple(shape)
 
 

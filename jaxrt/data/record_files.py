@@ -14,6 +14,7 @@ from .. import mixups
 from ..errors import DataError, quoted
 from ..files import check_inputs
 from ..graph import Tensor
+from ..snapshots import Watch
 from .images import is_image, read_image
 from .inputs import IMAGE_OPTIONS, Inputs, Record, error_at
 from .numpy_files import NPY_MAGIC, parse_npy, read_npz
@@ -33,6 +34,7 @@ _MOST_VALUE_BYTES, _SPARE_BYTES = 128, 1 << 20  # generous even for text with he
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 # No real float tensor is made of just these bytes, and "0.5 " is as long as a float32.
 _NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
+_NUMERIC_LINE = re.compile(r"(?m)^(?=.*\d)[-+.,;\deE \t]{3,}\r?$")
 
 
 def open_files(
@@ -52,14 +54,16 @@ def open_files(
         if index in bad:
             raise DataError(bad[index])
         paths = rows[index][1]
-        if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
-            return _named(paths[0], _read_joined, inputs)
-        return tuple(
-            _named(path, _read_input, tensor, inputs, as_text)
-            for path, tensor in zip(paths, inputs.tensors, strict=True)
-        )
+        with watch.reading(paths):
+            if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
+                return _named(paths[0], _read_joined, inputs)
+            return tuple(
+                _named(path, _read_input, tensor, inputs, as_text)
+                for path, tensor in zip(paths, inputs.tensors, strict=True)
+            )
 
-    source = Indexed.of(len(rows), read, lambda index: rows[index][0])
+    watch = Watch(path for _, paths in rows for path in paths)
+    source = replace(Indexed.of(len(rows), read, lambda index: rows[index][0]), watch=watch)
     return replace(source, open=lambda: _on_threads(read, len(rows))) if has_images else source
 
 
@@ -113,7 +117,8 @@ def _read_input(path: str, tensor: Tensor, inputs: Inputs, as_text: bool) -> np.
         return inputs.convert_one(parse_npy(content), tensor)
     if as_text or path.lower().endswith(TEXT_SUFFIXES) or _is_numeric_text(content, tensor):
         text = decode_text(content)
-        if text is not None and (as_text or text.isascii() or len(content) != tensor.byte_size):
+        may_be_raw = not as_text and len(content) == tensor.byte_size
+        if text is not None and (not may_be_raw or text.isascii() or _NUMERIC_LINE.search(text)):
             return from_text(text, path, tensor, inputs)
         if as_text:
             raise DataError(

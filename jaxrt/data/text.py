@@ -1,6 +1,7 @@
 """Text files as people save them, and the file names inside."""
 
 import csv
+import filecmp
 import os
 import re
 import unicodedata
@@ -20,9 +21,10 @@ DELIMITERS = ",;\t|"
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
 _PADDING = " \t\xa0\u3000" + _INVISIBLE
 _COMMENT = re.compile(
-    r"\s*#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])"
+    r"\s*(?:\"(?=# ))?#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])"
 )  # Not a spreadsheet's #N/A, #REF! or ####.
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+INDEX_HEADING = re.compile(r"(?i)|#|index|idx|id|no\.?|row|Unnamed: 0")
 _BLOCK_BYTES = 1 << 20
 MOST_HEADINGS = 20  # A file with more is some other text, and should not get a warning for every line.
 
@@ -37,7 +39,7 @@ def text_of(file: BinaryIO) -> str | None:
     blocks: list[bytes] = []
     lines = 0
     while block := file.read(_BLOCK_BYTES):
-        if not blocks and decode_text(block) is None:
+        if not blocks and not begins_as_text(block):
             return None
         blocks.append(block)
         lines += block.count(b"\n")
@@ -47,10 +49,14 @@ def text_of(file: BinaryIO) -> str | None:
     return decode_text(b"".join(blocks))
 
 
-def decode_text(content: bytes) -> str | None:
+def begins_as_text(head: bytes) -> bool:
+    return decode_text(head, "replace") is not None  # It may end inside a character.
+
+
+def decode_text(content: bytes, errors: str = "surrogateescape") -> str | None:
     """UTF-8, or what a byte-order mark says; None if binary. Other bytes survive, for file names."""
     try:
-        text, _ = webencodings.decode(content, "utf-8", "surrogateescape")
+        text, _ = webencodings.decode(content, "utf-8", errors)
     except UnicodeError:
         return None
     return None if _CONTROL.search(text) else text
@@ -65,6 +71,16 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def is_comment(line: str) -> bool:
     return _COMMENT.match(line) is not None
+
+
+def header_text(line: str) -> str:
+    """What may name the columns: the line without a comment's `#` and an opening such as `columns:`."""
+    return re.sub(r"(?i)^\s*#+ *(?:(?:columns?|fields?|format|header|order|inputs?) *: +)?", "", line)
+
+
+def without_remark(line: str) -> str:
+    """Without a comment at its end."""
+    return re.split(r"\s#\s", line, maxsplit=1)[0].rstrip() if "#" in line else line
 
 
 def split_fields(line: str, delimiter: str) -> list[str]:
@@ -86,26 +102,35 @@ def unquoted(field: str) -> str:
     return field[1:-1].strip(_PADDING) if is_quoted else field
 
 
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A key that sorts 2 before 10."""
+    parts = re.split(r"([0-9]{1,255})", name.casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
 def excerpt(text: str) -> str:
     return quoted(text if len(text) <= 120 else text[:117] + "...")
 
 
 class FileFinder:
-    """Finds the files that a list names: from the working directory, as ONE does, or else beside the list."""
+    """Finds the files that a list names: from the working directory, or else beside the list.
 
-    def __init__(self, listing: Path, working_directory: str = "") -> None:
+    Different files in the two places are an error, unless `as_one` chooses the first, as ONE does.
+    """
+
+    def __init__(self, listing: Path, working_directory: str = "", as_one: bool = False) -> None:
         folder = os.path.dirname(listing) or "."
         self._working_directory = working_directory
         self._folder = None if os.path.samefile(folder, working_directory or ".") else folder
-        self._listing, self._has_warned = listing, False
+        self._as_one, self._has_warned = as_one, False
 
     def find(self, name: str) -> str | None:
         for spelling in _spellings(name):
             here = os.path.join(self._working_directory, spelling)
             beside = os.path.join(self._folder, spelling) if self._folder else here
             if os.path.isfile(here):
-                if beside != here and os.path.isfile(beside) and not os.path.samefile(here, beside):
-                    self._warn_of_two(spelling)
+                if beside != here and os.path.isfile(beside) and not filecmp.cmp(here, beside, False):
+                    self._found_two(spelling)
                 return here
             if beside != here and os.path.isfile(beside):
                 return beside
@@ -127,13 +152,15 @@ class FileFinder:
             )
         return DataError(message)
 
-    def _warn_of_two(self, name: str) -> None:
+    def _found_two(self, name: str) -> None:
+        found = f"{quoted(name)} is one file in the working directory and another beside the list"
+        if not self._as_one:
+            raise DataError(
+                f"{found}. Run from the list's folder, or name the --data-format for the working directory's"
+            )
         if not self._has_warned:
             self._has_warned = True
-            warn(
-                f"{quoted(self._listing)} names {quoted(name)}, which is both in the working directory and "
-                "beside the list. The working directory's is read; run from the list's folder for the other"
-            )
+            warn(f"{found}. The working directory's is read")
 
 
 def _spellings(name: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from ..errors import DataError, quoted
 from ..graph import Tensor
 from .inputs import Inputs
 from .raw import shape_for_count
-from .text import MOST_HEADINGS, excerpt, is_comment, numbered_lines
+from .text import MOST_HEADINGS, excerpt, is_comment, numbered_lines, without_remark
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;|[]\"'\ufeff\u200b\x1a", " ") | {"\u2212": "-"})
 _EMPTY_CELL = re.compile(r"(?:^|[,;])\s*[,;]\s*[^\s,;]")
@@ -23,7 +23,7 @@ _LONE_DECIMAL = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
 
 def from_text(text: str, path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """One record of one input, in row-major order. The numbers are real values for a quantized input."""
-    lines = [(number, line) for number, line in numbered_lines(text) if not is_comment(line)]
+    lines = [(n, without_remark(line)) for n, line in numbered_lines(text) if not is_comment(line)]
     for _ in range(MOST_HEADINGS):
         if len(lines) < 2 or not _is_heading(lines[0][1]):
             break
@@ -40,7 +40,7 @@ def from_text(text: str, path: str, tensor: Tensor, inputs: Inputs) -> np.ndarra
     with_comma = [line for _, line in lines if "," in line]
     if with_comma and len(values) != tensor.size and all(_LONE_DECIMAL.fullmatch(line) for _, line in lines):
         raise _decimal_comma(with_comma[0])
-    shape = shape_for_count(len(values), tensor, inputs)
+    shape = shape_for_count(len(values), tensor)
     return inputs.convert_one(np.array(values).reshape(shape), tensor)
 
 

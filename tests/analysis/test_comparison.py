@@ -227,3 +227,38 @@ def test_errors_name_the_model_and_its_own_operator():
 def test_labels_that_do_not_fit(labels, message):
     with pytest.raises(jaxrt.DataError, match=message):
         jaxrt.compare(classifier(), quantized(), RECORDS, labels=labels)
+
+
+@pytest.mark.parametrize("form", ["array", "iterator", "tuples", "list file", "folder"])
+def test_labels_are_counted_against_all_records_under_a_limit(form, tmp_path):
+    (tmp_path / "set").mkdir()
+    for number, record in enumerate(RECORDS):
+        np.save(tmp_path / f"set/{number}.npy", record)
+    (tmp_path / "list").write_text("".join(f"set/{number}.npy\n" for number in range(12)))
+    make = {
+        "array": lambda: RECORDS,
+        "iterator": lambda: iter(np.split(RECORDS, [3, 7])),
+        "tuples": lambda: [(record,) for record in RECORDS],
+        "list file": lambda: tmp_path / "list",
+        "folder": lambda: tmp_path / "set",
+    }[form]
+    labels = float_layers()[-1].argmax(1)
+
+    def compared(labels, limit=5):
+        options = jaxrt.DataOptions(limit=limit)
+        report = jaxrt.compare(classifier(), quantized(), make(), labels=labels, data_options=options)
+        return report.records, report.outputs[0].first_accuracy
+
+    assert compared(labels) == compared(labels[:5]) == (5, 1)
+    assert compared(labels, 99) == (12, 1)
+    with pytest.raises(jaxrt.DataError, match=r"13 labels for 12 records.*pandas"):
+        compared(np.r_[0, labels])
+    with pytest.raises(jaxrt.DataError, match=r"11 labels for (at least )?12 records"):
+        compared(labels[1:])
+
+
+def test_an_iterator_is_not_rounded_for_the_float_model_that_comes_second():
+    whole, streamed = (
+        jaxrt.compare(quantized(), classifier(), data, outputs_only=True) for data in (RECORDS, iter(RECORDS))
+    )
+    assert streamed.records == 12 and streamed.outputs[0].mse == approx(whole.outputs[0].mse, rel=1e-5)

@@ -41,6 +41,33 @@ def test_a_raw_file_of_another_type(model_of, read):
         read(".", model_of(([1, 3], np.bool_)))
 
 
+@pytest.mark.parametrize(
+    ("spec", "dtype", "message"),
+    [
+        ([-1, 64], np.float64, "got 512 bytes, expected 256.*float64"),
+        ([1, -1], np.float64, "seem to be of another type"),
+        (([-1, 16], np.int8, 1.0, 0), np.int8, "seem to be of another type"),
+    ],
+)
+def test_raw_bytes_of_another_type_do_not_pass_for_another_shape(model_of, read, spec, dtype, message):
+    np.random.default_rng(0).uniform(-100, 100, 64).astype(dtype).tofile("x.bin")
+    with pytest.raises(DataError, match=message):
+        read("x.bin", model_of(spec))
+
+
+def test_text_tensors_beside_notes(model_of, read):
+    for name, text in {"1.txt": "1 2", "2.txt": "3 4", "README.md": "# Set", "labels.txt": "7\n8"}.items():
+        Path(name).write_text(text)
+    with pytest.warns(jaxrt.JaxrtWarning, match="left out 2 name"):
+        assert read(".", model_of([2])) == [[[1, 2]], [[3, 4]]]
+
+
+def test_a_scale_that_no_input_gets_is_refused(model_of, read):
+    pixels = np.full((1, 2), 255, np.float32)
+    with pytest.warns(jaxrt.JaxrtWarning), pytest.raises(DataError, match="no input gets any"):
+        read((pixels, pixels), model_of([1, 2], [1, 2]), scale=1 / 255)
+
+
 def test_numpy_files_hold_one_record_or_several(model_of, read):
     np.save("1.npy", np.float32([[0, 1]]))
     np.save("2.npy", np.asfortranarray([[2.0, 3], [4, 5], [6, 7]]))
@@ -123,8 +150,7 @@ def test_grey_alpha_depth_and_rotation(pixels_for):
     assert np.abs(pixels_for([1, 6, 8])[0] - PIXELS @ [0.299, 0.587, 0.114]).max() <= 0.51
     assert (pixels_for([6, 8, 3], with_alpha) == PIXELS).all()
     assert (pixels_for([6, 8, 4], with_alpha) == with_alpha).all()
-    with pytest.warns(jaxrt.JaxrtWarning, match="16-bit"):
-        assert (pixels_for([6, 8, 1], grey.astype(np.uint16) * 257)[..., 0] == grey).all()
+    assert (pixels_for([6, 8, 1], grey.astype(np.uint16) * 257)[..., 0] == grey).all()
     exif = Image.Exif()
     exif[0x0112] = 6  # to be shown a quarter turn clockwise
     assert (pixels_for([8, 6, 3], save={"exif": exif}) == np.rot90(PIXELS, -1)).all()

@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pytest
 
-import jaxrt
 from jaxrt import DataError
 from jaxrt.data import hdf5
 
@@ -71,16 +70,15 @@ def test_raw_bytes_tell_an_unknown_length(model_of, read, write_hdf5):
     assert read(path, model_of([-1, -1, 2])) == [[[[[1, 1]]]], [[[[1, 1]] * 3]]]
     with pytest.raises(DataError, match=r"record 1: .*cannot tell its unknown dimensions apart"):
         read(path, model_of([1, -1, -1, 2]))
-    with pytest.warns(jaxrt.JaxrtWarning, match="batch of 3"):
-        assert read(path, model_of([-1, 2]))[1] == [[[1, 1]] * 3]
+    with pytest.raises(DataError, match=r"record 1: .*a larger batch needs \.npy"):
+        read(path, model_of([-1, 2]))
 
 
 def test_raw_floats_are_quantized(model_of, read, write_hdf5):
     path = write_hdf5([[np.float32([r, -r])] for r in range(5)], raw=True)
     expected = [[[[2 * r, -2 * r]]] for r in range(5)]
     assert read(path, model_of(([1, 2], np.int8, 0.5, 0))) == expected
-    with pytest.warns(jaxrt.JaxrtWarning, match="read as float32"):
-        assert read(path, model_of(([-1, 2], np.int8, 0.5, 0))) == expected
+    assert read(path, model_of(([-1, 2], np.int8, 0.5, 0))) == expected
 
 
 def replacing(name, make):
@@ -146,3 +144,30 @@ def test_damage_is_one_error(model, read, write_hdf5):
         Path("data.h5").write_bytes(damaged)
         with pytest.raises(DataError, match="may be damaged"):
             read("data.h5", model)
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [{}, *({"chunks": (4, 2), "compression": packing} for packing in (None, "gzip", "lzf"))],
+    ids=str,
+)
+def test_stacked_datasets(model_of, read, storage, monkeypatch):
+    values = np.arange(33, dtype=">f8").reshape(11, 3)
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("images", data=values, **storage)
+    expected = [[[row]] for row in values.tolist()]
+    assert read("x.h5", model_of([1, 3])) == expected
+    monkeypatch.setattr("jaxrt.data.hdf5_stacked._BLOCK_BYTES", 1)
+    with h5py.File("x.h5", "a") as file:
+        file["labels"] = np.arange(11)
+    assert read("x.h5", model_of([1, 3]), bind={"images": 0}) == expected
+    with pytest.raises(DataError, match=r"its keys are 'images', 'labels'.*--bind"):
+        read("x.h5", model_of([1, 3]))
+
+
+@pytest.mark.parametrize("chunks", [None, (2, 3)])
+def test_a_stacked_dataset_that_was_never_written(model_of, read, chunks):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", (4, 3), "f", chunks=chunks)
+    with pytest.raises(DataError, match=r"^'x\.h5'.*written"):
+        read("x.h5", model_of([1, 3]))

@@ -43,6 +43,26 @@ CSV = "0,0,1.txt\n0,1,2.txt\n7,0,3.txt\n7,1,4.txt\n"
         '"my é/n 1.bin" 2.bin\nmy é/n 3.bin my e\u0301/n 4.bin',
         "my é\\n 1.bin;2.bin\n3.bin;4.bin",
         "b,a\n2.bin,1.bin\n4.bin,3.bin",
+        *(
+            header + "\n2.bin,1.bin\n4.bin,3.bin"
+            for header in ("# b,a", "#b a", "# columns: B, A", "b_path,a_path")
+        ),
+        *(
+            comment + "\n" + LIST
+            for comment in ("# b comes after a", "# b only", "# made today, a, b", "# 2 inputs, 3, 4")
+        ),
+        ",b,a\n0,2.bin,1.bin\n1,4.bin,3.bin",
+        "index;a;b\n7;1.bin;2.bin\n3;3.bin;4.bin",
+        "label,b,note,a\n3,2.bin,,1.bin\n4,4.bin,seen twice,3.bin",
+        "# b,a,label\n2.bin,1.bin,7\n4.bin,3.bin,8",
+        "0,1.bin,2.bin\n1,3.bin,4.bin",
+        "1.bin 2.bin  # the first\n3.bin 4.bin",
+        *(
+            comment + "\n" + CSV
+            for comment in ("# Two bindings, two passes, made by export.py", "# binding pass is set")
+        ),
+        "# bindingId, passId, file\n0,0,1.txt\n1,0,2.txt\n0,7,3.txt\n1,7,4.txt",
+        "# file binding pass\n1.txt,0,0\n2.txt,1,0\n3.txt,0,7\n4.txt,1,7",
         "1.txt 2.bin\n3.bin 4.txt",
         "Pass ID,Binding ID,Path\n" + CSV,
         ",file,binding,pass\n0,1.txt,0,0\n1,2.txt,1,0\n2,3.txt,0,1\n3,4.txt,1,1",
@@ -66,6 +86,16 @@ def test_saved_another_way(model, read, content):
         ("C:\\data\\1.bin 2.bin", "Windows path"),
         ("1.bin 2.bin 3.bin", "line 1: it names 3 files, but the model takes 2"),
         ("\n1.bin", "line 2: 'set/1.bin': it has 8 bytes, but all inputs in one file need 16"),
+        ("# b,image\n" + LIST, "line 1: .*may be a header"),
+        ("# b, a, made by export.py\n" + LIST, "line 1: .*may be a header"),
+        ("b,a,label\n" + LIST, "line 2: .*order is in doubt"),
+        ("b,image\n" + LIST, "line 1: .*may be a header"),
+        ("# b,a\na,b\n" + LIST, "line 2: .*contradicts"),
+        (LIST + "# b,a\n" + LIST, "line 3: .*contradicts"),
+        (",a,b\n0,1.bin,5.bin", "line 2: there is no file '5.bin'"),
+        ("binding,run,file\n" + CSV, "line 1: .*may be a header"),
+        ("# bindings,passes,files\n" + CSV, "line 1: .*may be a header"),
+        (CSV + "# binding,pass,file\n0,8,1.txt", "line 5: .*contradicts"),
         ("0,0,\n0,1,", "line 1: it has 2 field"),
         (CSV + "8,0,1.txt", "line 5: pass 8 has no row for input 'b'"),
         (CSV + "7,0,1.txt", "line 5: pass 7 already feeds input 'a'.*on line 3"),
@@ -84,7 +114,7 @@ def test_faults_name_their_line(model, read, content, message):
 
 
 def test_an_unknown_heading_is_left_out_aloud(model, read):
-    for content in ("first second\n" + LIST, "sep=,\n" + CSV):
+    for content in ("first second\n" + LIST, ",0,1\n0,1.bin,2.bin\n1,3.bin,4.bin", "sep=,\n" + CSV):
         with pytest.warns(jaxrt.JaxrtWarning, match="line 1: .*taken as a heading"):
             assert read(saved(content), model) == EXPECTED
     Path("set/1.txt").write_text("x0,x1\n1,1")
@@ -102,10 +132,27 @@ def test_binding_ids(model, model_of, read):
         read(saved(CSV), model, bind={0: "z"})
 
 
-def test_the_working_directory_comes_first_and_a_second_match_is_told(model, read):
+def test_a_name_that_means_two_files_is_refused_unless_the_format_says_which(model, read):
+    np.float32([1, 1]).tofile("1.bin")
+    assert read(saved(LIST), model) == EXPECTED
     np.float32([9, 9]).tofile("1.bin")
-    with pytest.warns(jaxrt.JaxrtWarning, match="'1.bin', which is both"):
-        assert read(saved(LIST), model)[0][0] == [[9, 9]]
+    with pytest.raises(DataError, match=r"line 1: '1\.bin' is one file in the working directory and another"):
+        read(saved(LIST), model)
+    with pytest.warns(jaxrt.JaxrtWarning, match="The working directory's is read"):
+        assert read(saved(LIST), model, format="list")[0][0] == [[9, 9]]
+
+
+def test_a_character_may_straddle_the_part_that_tells_the_form(model, read):
+    assert read(saved(("#" + " " * 2045 + "\U0001f600\n" + LIST).encode("utf-16")), model) == EXPECTED
+
+
+def test_windows_1252_in_a_comment_or_title(model, model_of, read):
+    for content in (LIST, CSV):
+        assert read(saved(("# données\n" + content).encode("cp1252")), model) == EXPECTED
+        with pytest.warns(jaxrt.JaxrtWarning, match=r"line 1: 'Donn\S+es' .*taken as a heading"):
+            assert read(saved(("Données\n" + content).encode("cp1252")), model) == EXPECTED
+    Path("t.txt").write_bytes("# é\n1 2\n".encode("cp1252"))  # as long as two raw floats
+    assert read(saved("t.txt"), model_of([2])) == [[[1, 2]]]
 
 
 def tensor_file(content):
@@ -159,3 +206,13 @@ def test_text_of_just_the_raw_size_is_still_text(model_of, read):
     tensor_file("0.5 1.5\n")
     Path("list").write_text("t.raw")
     assert read("list", model_of([2])) == [[[0.5, 1.5]]]
+
+
+def test_an_index_column_is_no_larger_batch(model_of, read):
+    with pytest.raises(DataError, match="got 4 values, expected 2"):
+        read(tensor_file("0,1.5\n1,2.5"), model_of([-1, 2]))
+
+
+def test_a_table_of_files_and_labels(model, model_of, read):
+    for content in ("filename,label\n1.bin,7\n2.bin,8", ",path\n0,1.bin\n1,2.bin"):
+        assert read(saved(content), model_of([2])) == [[[1, 1]], [[2, 2]]]
