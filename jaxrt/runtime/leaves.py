@@ -1,12 +1,13 @@
 """Whether what a Model's tree holds can stand for the weights of its graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, quoted
-from ..graph import Tensor
+from ..graph import Graph, Tensor
 
 
 def check_leaf(name: str, leaf: Any, shape: tuple[int, ...]) -> None:
@@ -35,6 +36,17 @@ def refreshed(copies: Mapping[str, np.ndarray], leaves: Mapping[str, Any]) -> Ma
 
 def _same_bits(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and first.tobytes() == second.tobytes()
+
+
+def without_ranges(graph: Graph, entry: int) -> Graph:
+    """Recorded ranges hold only for the weights that the model had then."""
+    changed = {}
+    for s in graph.reachable(entry):
+        for tensor in graph.subgraphs[s].tensors:
+            if tensor.type.is_float and (table := tensor.quantization) and table.min:
+                rest = replace(table, min=(), max=()) if table.scale else None
+                changed[s, tensor.index] = replace(tensor, quantization=rest)
+    return graph.with_tensors(changed) if changed else graph
 
 
 def as_stored(param: Any, tensor: Tensor) -> np.ndarray:

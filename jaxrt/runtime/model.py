@@ -19,7 +19,7 @@ from .evaluator import numerics
 from .executable import Executable, on_device
 from .frame import Arguments, Result, raise_faults, spoiled
 from .inputs import detached, match_inputs
-from .leaves import as_stored, check_leaf, refreshed
+from .leaves import as_stored, check_leaf, refreshed, without_ranges
 from .patching import replacement
 from .program import Slot
 from .readonly import ReadOnlyParams
@@ -182,7 +182,8 @@ class Model:
                 values = as_stored(params[name], tensor)
                 if not np.array_equal(values, tensor.data):
                     changed[s, index] = tensor.with_data(values)
-            self._graph = stored.with_tensors(changed)
+            graph = stored.with_tensors(changed)
+            self._graph = without_ranges(graph, self._executable.entry) if changed else graph
         return self._graph
 
     def save(self, path: PathLike) -> None:
@@ -203,6 +204,10 @@ class Model:
     @classmethod
     def tree_unflatten(cls, executable: Executable, leaves: Sequence[Any]) -> "Model":
         if executable.is_wholly_quantized:
+            if not leaves:
+                raise UnsupportedError(
+                    "another version of jaxrt exported this quantized model. Export it again."
+                )
             model = cls._assembled(executable, [])
             (model._stand_in,) = leaves
         else:

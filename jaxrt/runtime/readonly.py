@@ -1,7 +1,7 @@
 """A dictionary of parameters that refuses edits, which would not reach their model."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import jax
@@ -11,7 +11,7 @@ from ..errors import JaxrtError
 Value = TypeVar("Value")
 
 
-def _guarded(edit: Callable[..., Any]) -> Any:
+def _guarded(edit: Any) -> Any:
     def method(self: "ReadOnlyParams[Any]", /, *arguments: Any, **named: Any) -> Any:
         if not self.is_copy:
             raise JaxrtError(
@@ -51,7 +51,7 @@ class ReadOnlyParams(dict[str, Value]):
         return [(jax.tree_util.DictKey(name), self[name]) for name in names], names
 
     @classmethod
-    def tree_unflatten(cls, names: Iterable[str], values: Iterable[Value]) -> "ReadOnlyParams[Value]":
+    def tree_unflatten(cls, names: Iterable[str], values: Iterable[Any]) -> "ReadOnlyParams[Value]":
         params = cls(zip(names, values, strict=True))
         params.is_copy = True
         return params

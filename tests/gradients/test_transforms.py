@@ -1,7 +1,6 @@
 """A Model under JAX's transforms, and under optax."""
 
 import pickle
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -191,14 +190,13 @@ def test_a_model_that_has_run_can_be_pickled():
     np.testing.assert_array_equal(copy(IDS, GAIN), before)
 
 
-def test_the_empty_gradient_of_a_quantized_model_points_to_the_twin():
+def test_the_gradient_by_quantized_weights_points_to_the_twin():
     b = Builder()
     w = b.constant(np.int8([[1, -2]]), name="w", quantization=Quantization((0.5,), (0,)))
     model = b.model(b.op("FULLY_CONNECTED", [b.input((1, 2)), w]))
-    with warnings.catch_warnings(action="error"):
-        assert model.params == {}
-        gradient = jax.grad(lambda m: m(np.float32([[1, 2]]))[0].sum())(model)
-    with pytest.warns(jaxrt.JaxrtWarning, match=r"quantized.*jaxrt.Twin"):
-        assert gradient.params == {}
-    with pytest.raises(jaxrt.DataError, match=r"no parameter 'w'.*jaxrt.Twin"):
+    assert model.params == {}
+    with pytest.raises(jaxrt.UnsupportedError, match=r"quantized.*jaxrt.Twin"):
+        jax.grad(lambda m: m(np.float32([[1, 2]]))[0].sum())(model)
+    assert jax.grad(lambda x: model(x)[0].sum())(np.float32([[1, 2]])).tolist() == [[0.5, -1]]
+    with pytest.raises(jaxrt.DataError, match=r"quantized.*jaxrt.Twin"):
         model.with_params({"w": [[1, 1]]})

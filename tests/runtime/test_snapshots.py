@@ -127,6 +127,19 @@ def test_a_loader_may_reuse_its_batch():
     assert found == expected
 
 
+@pytest.mark.slow
+def test_a_twin_and_tuning_take_refilled_arrays(model):
+    kept = np.arange(20, dtype="f")[:, None, None] * ONES
+    twin = jaxrt.Twin(jaxrt.quantize(model, kept))
+    found = [twin(buffer)[0] for buffer in refilled((1, SIZE), 20)]
+    np.testing.assert_array_equal(found, [twin(record)[0] for record in kept])
+    small, kept = dense(1.7, size=8), kept[..., :8]
+    first, second = (
+        jaxrt.quantize(small, data, tune=True, tune_steps=3) for data in (refilled((1, 8), 20), kept)
+    )
+    assert serialize_graph(first.graph) == serialize_graph(second.graph)
+
+
 EDITS = {
     "set": lambda params: params.__setitem__("w", 0),
     "delete": lambda params: params.__delitem__("w"),
@@ -166,6 +179,16 @@ def test_a_numpy_leaf_that_is_edited_in_place_runs_calibrates_and_saves_alike(tm
         assert jaxrt.calibrate(edited, [x]).series("y")[1].tolist() == [expected]
         edited.params["w"][...] *= 3
     assert earlier(x)[0].tolist() == [[2, 2]]
+
+
+def test_ranges_do_not_outlive_the_weights_that_they_were_recorded_with():
+    small = dense(size=2)
+    recorded = jaxrt.embed(small, jaxrt.calibrate(small, [ONES[:, :2]]))
+    assert recorded.with_params(small.params).graph.tensors[-1].quantization.max == (2,)
+    trained = recorded.with_params({"w": 100 * np.eye(2)})
+    assert not any(tensor.quantization for tensor in trained.graph.tensors)
+    with pytest.raises(jaxrt.JaxrtError, match="range"):
+        jaxrt.quantize(trained)
 
 
 def test_a_quantized_model_refuses_training_but_not_jit_or_vmap():
