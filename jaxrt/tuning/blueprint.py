@@ -1,10 +1,8 @@
 """All that a twin holds besides its parameters, and what those mean for each tensor."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,11 +11,9 @@ from ..analysis.grids import keeps_grid
 from ..graph import Graph, Tensor, Usage
 from ..graph.names import Place
 from ..ops.quantized.values import limits
-from ..runtime.evaluator import Evaluator
 from ..runtime.executable import Executable
 from ..runtime.frame import Arguments
-from ..runtime.passes import optimize
-from .rounding import Rounding, Steps, fake_quantize
+from .rounding import Steps, fake_quantize
 from .ties import Grid, find_ties
 from .unquantized import quantized_tensors, unquantized
 
@@ -36,6 +32,7 @@ class Blueprint:
 
     def __init__(self, graph: Graph, entry: int, kept: Iterable[int], loop_bound: int | None = None) -> None:
         self.graph, self.entry = graph, entry
+        self.integer = Executable(graph, entry, loop_bound)
         self.tensors = quantized_tensors(graph, entry)
         self.executable = executable = Executable(unquantized(graph, entry, self.tensors), entry, loop_bound)
         self.weight_places = executable.param_places
@@ -86,20 +83,6 @@ class Blueprint:
         return self.executable.arguments(weights)._replace(
             extras={place: steps[place] for place in self.rounded}
         )
-
-    @cached_property
-    def jitted_arguments(self) -> Any:
-        return jax.jit(self.arguments)
-
-    @cached_property
-    def plain(self) -> Evaluator:
-        hook = Rounding(self.rounded)
-        return Evaluator(optimize(self.executable.program, jax.default_backend(), hook.freedom), hook)
-
-    @cached_property
-    def capturing(self) -> Evaluator:
-        places = [(self.entry, tensor.index) for tensor in self.executable.subgraph.tensors]
-        return Evaluator(self.plain.program, Rounding(self.rounded, frozenset(places)))
 
 
 def scale_of(grid: Grid, params: Params, xp: Any = jnp) -> Any:

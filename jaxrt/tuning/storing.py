@@ -1,7 +1,9 @@
 """From a twin's parameters back to an integer graph."""
 
 from dataclasses import replace
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from ..errors import DataError, quoted, warn
@@ -13,16 +15,36 @@ from .ties import Grid
 
 
 def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
-    """Whatever has not moved keeps its very bits."""
+    """The graph to save."""
+    graph = rounded_graph(blueprint, checked_params(blueprint, params))
+    changed = {(s, index): graph.subgraphs[s].tensors[index] for s, index in blueprint.tensors}
+    if crowded := [place for place in blueprint.ties.biases if _may_overflow(blueprint, place, changed)]:
+        warn(
+            f"the bias {quoted(changed[crowded[0]].name)} leaves its layer's integer sums no room, so they "
+            f"may overflow on a device ({len(crowded)} such in all). Its input's or filter's scale is tiny "
+            "beside it: raise that scale, or keep the bias as it was."
+        )
+    return graph
+
+
+def checked_params(blueprint: Blueprint, params: Params) -> Params:
+    """As NumPy arrays, if they are finite and have their shapes."""
     stored = blueprint.stored_params()
-    params = {
+    return {
         kind: {name: _checked(kind, name, value, stored[kind][name].shape) for name, value in named.items()}
         for kind, named in params.items()
     }
+
+
+def rounded_graph(blueprint: Blueprint, params: Params) -> Graph:
+    """Whatever has not moved keeps its very bits."""
+    stored = blueprint.stored_params()
+    # With float activations the twin's own arithmetic gives its values, and exp must round as it does there.
+    xp = np if blueprint.rounded else jnp
     ties = blueprint.ties
     changed: dict[Place, Tensor] = {}
     for grid in ties.grids:
-        changed |= {place: _on_grid(blueprint.tensors[place], grid, params) for place in grid.places}
+        changed |= {place: _on_grid(blueprint.tensors[place], grid, params, xp) for place in grid.places}
 
     for name, place in blueprint.weight_places.items():
         tensor, values = blueprint.tensor(place), params[WEIGHTS][name]
@@ -36,12 +58,6 @@ def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
             changed[place] = _bias(blueprint, place, changed, values, unmoved)
         elif place not in blueprint.tensors and not unmoved.all():
             changed[place] = tensor.with_data(values.astype(tensor.dtype))
-    if crowded := [place for place in ties.biases if _may_overflow(blueprint, place, changed)]:
-        warn(
-            f"the bias {quoted(changed[crowded[0]].name)} leaves its layer's integer sums no room, so they "
-            f"may overflow on a device ({len(crowded)} such in all). Its input's or filter's scale is tiny "
-            "beside it: raise that scale, or keep the bias as it was."
-        )
     return blueprint.graph.with_tensors(changed)
 
 
@@ -75,8 +91,8 @@ def _in_steps(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return round_away(np.clip(values / np.where(scale > 0, scale, np.float32(1)), -(2.0**63), 2.0**63))
 
 
-def _on_grid(tensor: Tensor, grid: Grid, params: Params) -> Tensor:
-    scale = np.ravel(scale_of(grid, params, np))
+def _on_grid(tensor: Tensor, grid: Grid, params: Params, xp: Any) -> Tensor:
+    scale = np.ravel(scale_of(grid, params, xp))
     zero_point = np.ravel(np.clip(round_away(unrounded_zero_point(grid, params)), grid.low, grid.high))
     if grid.is_fixed or ((scale == grid.scale.ravel()) & (zero_point == grid.zero_point.ravel())).all():
         return tensor

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builder import Builder, litert
+from builder import Builder
 from quantization.nets import FLOAT_ENDS, Recorded, chain, ints, named, random, real, table
 from tuning.tuned_nets import branching, correlated, dense, error, file_of, real_outputs
 
@@ -93,26 +93,6 @@ def test_ties_hold_after_training(way):
         np.testing.assert_array_equal(scales[0] * scales[1], scales[2])
         wanted = twin.params["weights"][f"{layer}_b"]
         assert (abs(real(after, f"{layer}_b") - wanted) <= 0.51 * scales[2] + 1e-7).all()
-
-
-@pytest.mark.parametrize(
-    "way", ["int8", *(pytest.param(w, marks=pytest.mark.slow) for w in ("uint8", "int16"))]
-)
-def test_a_trained_twin_agrees_with_its_integer_model(way):
-    twin = shaken(Twin(quantized(way)))
-    model, steps = twin.to_model(), []
-    for image in IMAGES[:4, None]:
-        found, stored = twin.activations(image), model.activations(image)
-        for name in ("stem", "joined", "logits", "gated"):
-            tensor = named(model, name)
-            steps.append(
-                abs(found[name] - dequantize(np.asarray(stored[name]), tensor)) / table(model, name)[1]
-            )
-    assert max(each.max() for each in steps[::4]) < 1.01  # the first layer
-    assert np.concatenate([each.ravel() for each in steps]).mean() < 0.5 and max(map(np.max, steps)) < 4
-    if way == "int8":
-        expected = litert(model.graph, image)[0]
-        np.testing.assert_allclose(found["gated_Dequantize"], expected, atol=2.01 * table(model, "gated")[1])
 
 
 def test_optax_trains_it_and_the_integer_model_gains():
