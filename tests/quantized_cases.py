@@ -1,5 +1,7 @@
 """Many seeded quantized operators in one model, and its agreement with LiteRT."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 from agreement import assert_same
@@ -93,3 +95,48 @@ def litert_optimized(graph, *inputs):
 
 def ints(*values):
     return np.array(values, np.int32)
+
+
+def add_weights(c, x, shape, axis, per_channel, type=None):
+    """Weights, a bias, and a table that suits the output."""
+    dtype = np.uint8 if c.dtype == np.uint8 else np.int8
+    scales = c.rng.uniform(0.002, 0.01, shape[axis] if per_channel else 1).astype(np.float32)
+    values = c.integers(shape, dtype) >> (4 if type else 0)
+    zero_point = c.size(100, 150) if dtype == np.uint8 else 0
+    weights = c.constant(values, type, quantization=table(scales * (16 if type else 1), zero_point, axis))
+    bias_scales = np.float32(c.table_of(x).scale[0]) * np.float32(c.table_of(weights).scale)
+    biases = c.rng.integers(-3000, 3000, shape[axis]).astype(np.int64 if c.dtype == np.int16 else np.int32)
+    span = 10 * (values.size / shape[axis]) ** 0.5
+    return weights, c.constant(biases, quantization=table(bias_scales)), c.table(span)
+
+
+def add_lstm(c, batch, steps, depth, cells, parts=""):
+    """Keep peepholes apart from a projection: LiteRT sizes them by the output, not by the cell."""
+    width = 4 if "projection" in parts else cells
+
+    def constants(count, shape, dtype, scale, shift=0, part=""):
+        scales = scale * c.rng.uniform(0.5, 1, count)
+        if part not in parts:
+            return [None] * count
+        made = [c.constant(c.integers(shape, dtype) >> shift, quantization=table(s)) for s in scales]
+        return [None, *made[1:]] if "coupled" in parts and count > 1 else made
+
+    time_major, out = "norm" in parts, table(1 / 128, c.size(-9, 9))
+    operands = [
+        c.x((steps, batch, depth) if time_major else (batch, steps, depth), c.table(3)),
+        *constants(4, (cells, depth), np.int8, 0.01),
+        *constants(4, (cells, width), np.int8, 0.01),
+        *constants(3, (cells,), np.int16, 2e-5, part="peephole"),
+        *constants(4, (cells,), np.int32, 1e-4, 20),
+        *constants(1, (width, cells), np.int8, 0.005, part="projection"),
+        *constants(1, (width,), np.int32, 1e-4, 22, part="projection"),
+        c.tensor((batch, width), np.int8, is_variable=True, quantization=out),
+        c.tensor((batch, cells), np.int16, is_variable=True, quantization=table(2.0 ** -c.size(10, 13))),
+        *constants(4, (cells,), np.int16, 4e-5, part="norm"),
+    ]
+    options = {"fused_activation_function": "TANH", "time_major": time_major}
+    options |= {"cell_clip": 1.5, "proj_clip": 0.7} if "clip" in parts else {}
+    c.case("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, out, "UnidirectionalSequenceLSTMOptions", **options)
+    between = [c.tensor((0,), np.int16, quantization=table(c.rng.uniform(2e-4, 5e-4))) for _ in range(4)]
+    between.append(c.tensor((0,), np.int8, quantization=table(0.007, 3) if "projection" in parts else out))
+    c.operators[-1] = replace(c.operators[-1], intermediates=tuple(between))

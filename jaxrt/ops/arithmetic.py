@@ -28,7 +28,19 @@ def sub(a: Array, b: Array) -> Array:
 
 @operator("MUL", weights=(0, 1))
 def mul(a: Array, b: Array) -> Array:
-    return a * b
+    return guard_product(a * b)
+
+
+def guard_product(x: Array) -> Array:
+    """`x`, in a form that the compiler does not take for a product.
+
+    Where the factors of a 64-bit product fit 16 bits, and its upper bits are narrowed to 16, the LLVM in
+    jaxlib 0.10 loses the sign (x86's combinePMULH). It cannot tell that n * (n + 1) is even.
+    """
+    if x.dtype != jnp.int64:
+        return x
+    n = lax.population_count(x)
+    return x + (n * (n + 1) & 1)
 
 
 @operator("DIV", weights=(0, 1))
@@ -70,7 +82,7 @@ def floor_mod(a: Array, b: Array, *, require: Require) -> Array:
 def power(base: Array, exponent: Array, *, require: Require) -> Array:
     if _is_integer(base):
         require(exponent >= 0, "an integer is raised to a negative power")
-    return flat_where_singular(jnp.power)(base, exponent)
+    return guard_product(flat_where_singular(jnp.power)(base, exponent))
 
 
 @operator("SQUARED_DIFFERENCE")

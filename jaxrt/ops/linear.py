@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError, UnsupportedError
+from .arithmetic import guard_product
 from .node import Node
 from .registry import operator
 
@@ -77,11 +78,8 @@ def batch_matmul(a: Array, b: Array, *, adjoint_lhs: bool = False, adjoint_rhs: 
         raise ModelError(f"its operands have ranks {a.ndim} and {b.ndim}, expected at least 2")
     # Sums of plain 8- or 16-bit integers need more room than their terms.
     narrow = jnp.issubdtype(a.dtype, jnp.integer) and a.dtype.itemsize < 4
-    return jnp.matmul(
-        a.mT.conj() if adjoint_lhs else a,
-        b.mT.conj() if adjoint_rhs else b,
-        preferred_element_type=jnp.int32 if narrow else None,
-    )
+    a, b = a.mT.conj() if adjoint_lhs else a, b.mT.conj() if adjoint_rhs else b
+    return guard_product(jnp.matmul(a, b, preferred_element_type=jnp.int32 if narrow else None))
 
 
 @operator("CUSTOM:BatchMatMulV2", weights=(0, 1))
@@ -96,4 +94,4 @@ def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool =
 
 @operator("CUSTOM:Einsum", weights=(0, 1))
 def einsum(*operands: Array, equation: str) -> Array:
-    return jnp.einsum(equation, *operands)
+    return guard_product(jnp.einsum(equation, *operands))

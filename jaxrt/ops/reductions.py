@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .arithmetic import guard_product
 from .operands import axis_set, one_axis, one_size
 from .registry import operator
 
@@ -23,7 +24,7 @@ def reduce_sum(x: Array, axes: np.ndarray, *, keep_dims: bool = False) -> Array:
 
 @operator("REDUCE_PROD", host=(1,))
 def reduce_prod(x: Array, axes: np.ndarray, *, keep_dims: bool = False) -> Array:
-    return jnp.prod(x, reduced_axes(x, axes), x.dtype, keepdims=keep_dims)
+    return guard_product(jnp.prod(x, reduced_axes(x, axes), x.dtype, keepdims=keep_dims))
 
 
 @operator("MEAN", host=(1,))

@@ -45,10 +45,14 @@ def high_product(a: Any, b: Any, bits: int = 32) -> Any:
 
 
 def shift_right(x: Any, count: Any) -> Any:
-    """x / 2 ** count with ties away from zero, in the type of `x`."""
+    """x / 2 ** count with ties away from zero, in the type of `x`, whose lowest value it must not hold.
+
+    The sign goes in before the shift, since LLVM may shift a bare product wrongly: see `guard_product`.
+    """
     count = arrays(count).asarray(count).astype(x.dtype)
     mask = ~(-1 << count)
-    return (x >> count) + ((x & mask) > (mask >> 1) + (x < 0).astype(x.dtype)).astype(x.dtype)
+    x = x - ((x < 0).astype(x.dtype) & mask)
+    return (x >> count) + ((x & mask) > mask >> 1).astype(x.dtype)
 
 
 def saturate(x: Any, bits: int) -> Any:

@@ -91,7 +91,7 @@ def product(node: Node) -> Call:
         terms = moved.reshape(count, *moved.shape[len(over) :])
         if count:
             factor = multiplier(float(source.scale) / float(output.scale) ** (1 / count))
-            total, _ = lax.scan(lambda a, b: (rescale_coarsely(a * b, factor), None), terms[0], terms[1:])
+            total = lax.fori_loop(1, count, lambda i, a: rescale_coarsely(a * terms[i], factor), terms[0])
             result = output.store(rescale_coarsely(total, factor))
         else:
             result = jnp.full(terms.shape[1:], output.between(1, 1).low, x.dtype)
