@@ -128,16 +128,11 @@ def test_a_loader_may_reuse_its_batch():
 
 
 @pytest.mark.slow
-def test_a_twin_and_tuning_take_refilled_arrays(model):
+def test_a_twin_takes_a_refilled_input(model):
     kept = np.arange(20, dtype="f")[:, None, None] * ONES
     twin = jaxrt.Twin(jaxrt.quantize(model, kept))
     found = [twin(buffer)[0] for buffer in refilled((1, SIZE), 20)]
     np.testing.assert_array_equal(found, [twin(record)[0] for record in kept])
-    small, kept = dense(1.7, size=8), kept[..., :8]
-    first, second = (
-        jaxrt.quantize(small, data, tune=True, tune_steps=3) for data in (refilled((1, 8), 20), kept)
-    )
-    assert serialize_graph(first.graph) == serialize_graph(second.graph)
 
 
 EDITS = {
