@@ -61,7 +61,7 @@ def test_refusals(line, status, message, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("quantize recorded.circle -o w.tflite", "LiteRT has no kernels"),
+        ("quantize recorded.circle --dtype uint8 -o w.tflite", "LiteRT has no kernels"),
         ("calibrate m.circle --data x.npy -o w.h5 --min-percentile 5", "without --output-model"),
         ("quantize m.circle --ranges all.h5 --dtype int8 -o w.tflite", None),
     ],
