@@ -40,7 +40,7 @@ def guard_product(x: Array) -> Array:
     if x.dtype != jnp.int64:
         return x
     n = lax.population_count(x)
-    return x + (n * (n + 1) & 1)
+    return x - (n * (n + 1) & 1)  # a borrow may reach every bit, where a sum with an even x reaches one
 
 
 @operator("DIV", weights=(0, 1))
