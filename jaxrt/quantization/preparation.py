@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..errors import UnsupportedError
 from ..graph import Graph, Subgraph, Tensor, Usage
@@ -104,4 +103,5 @@ def precision_of(op: Op, settings: Settings) -> Precision:
 def clear_tables(drafts: Sequence[Draft]) -> None:
     for draft in drafts:
         for value in floats(draft.values):
-            value.tensor = replace(value.tensor, quantization=None)
+            if value.tensor.usage is not Usage.UNDEFINED:  # an integer LSTM's intermediates hold its scales
+                value.update(quantization=None)
