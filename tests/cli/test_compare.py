@@ -105,3 +105,9 @@ def test_eval_diff_fails_with_ones_words(capsys):
     ):
         assert main(words) == 255
         assert message in capsys.readouterr().err
+
+
+def test_a_limit_does_not_hide_the_header_that_pandas_writes(capsys):
+    Path("labels.txt").write_text("0\n3\n0\n")
+    assert main([*COMPARE, "--labels", "labels.txt", "--limit", "1"]) == 1
+    assert "3 labels for 2 records" in capsys.readouterr().err

@@ -12,6 +12,7 @@ from unittest import mock
 
 import click
 import h5py
+import imagecodecs
 import numpy as np
 from builder import Builder
 from fuzz import hdf5_mutations
@@ -64,7 +65,7 @@ def _hdf5(path):
         _two_inputs(path, quick)
     except DataError as error:
         failure = error
-    with suppress(DataError), mock.patch.object(hdf5, "_map", return_value=None):  # so no shortcut
+    with suppress(DataError), mock.patch.object(hdf5, "Shortcut", return_value=None):
         if quick:
             _two_inputs(path, slow)
     assert quick[: len(slow)] == slow
@@ -127,6 +128,24 @@ def hdf5_seeds(_folder):
         {"libver": "latest", "count": 2, **packed},
     ]
     return [_saved(_write_rarities), *(_saved(_write_hdf5, **kind) for kind in kinds)]
+
+
+def _stacked_seeds(_folder):
+    def write(image, **storage):
+        with h5py.File(image, "w") as file:
+            file.create_dataset("a", data=_VALUES, **storage)
+            file.create_dataset("b", data=_IDS, **storage)
+
+    return [_saved(write, compression=packing) for packing in (None, "gzip", "lzf")]
+
+
+def _deep_image_seeds(_folder):
+    pixels = np.arange(48, dtype=np.uint16).reshape(4, 4, 3) * 1000
+    return [
+        imagecodecs.png_encode(pixels),
+        imagecodecs.tiff_encode(pixels),
+        b"P6 4 4 65535\n" + pixels.tobytes(),
+    ]
 
 
 def _numpy_seeds(_folder):
@@ -236,12 +255,18 @@ def _ranges(path):
     ranges = Ranges.load(path)
     facts = ranges_facts(ranges)
     assert "".join(ranges_lines(facts)).isprintable() and json.dumps(facts, allow_nan=False)
-    Ranges.merge(ranges, ranges, renumber=True).save(path.with_name("out.bin"))
+    merged = Ranges.merge(ranges, ranges, renumber=True, allow_missing=True, allow_repeats=True)
+    merged.save(path.with_name("out.bin"))
     embed_graph(_GRAPH, ranges, Estimator("value_percentile" if ranges.histograms else "percentile"))
 
 
 def _label_seeds(_folder):
-    return [b"0\n2\n1.0\n", _saved(np.save, np.arange(5)), _saved(np.save, np.ones((3, 1), "f"))]
+    return [
+        b"0\n2\n1.0\n",
+        b"# set\nid,label\n0,3\n1,4\n",
+        _saved(np.save, np.arange(5)),
+        _saved(np.save, np.ones((3, 1), "f")),
+    ]
 
 
 def _json_seeds(_folder):
@@ -293,6 +318,7 @@ def _change_frame(content, rng):
 
 FORMATS = [
     Format("hdf5", ".h5", hdf5_seeds, _hdf5, hdf5_mutations.MUTATIONS, share=2),
+    Format("stacked-hdf5", ".h5", _stacked_seeds, _two_inputs, hdf5_mutations.MUTATIONS, share=0.5),
     Format("minmax-hdf5", ".h5", minmax_seeds, _ranges, hdf5_mutations.MUTATIONS, share=1.5),
     Format("minmax-bin", ".bin", _dump_seeds, _ranges, share=0.5),
     Format("numpy", ".npy", _numpy_seeds, _one_or_two_inputs, [change_npy, change_archive]),
@@ -300,6 +326,7 @@ FORMATS = [
     Format("csv", ".csv", _csv_seeds, _two_inputs, TEXT),
     Format("record-file", ".txt", _record_file_seeds, _record_file, [change_npy]),
     Format("image", ".png", _image_seeds, _image),
+    Format("deep-image", ".png", _deep_image_seeds, _image, share=0.5),
     Format("labels", ".txt", _label_seeds, read_labels, [change_npy], share=0.5),
     Format("json", ".json", _json_seeds, lambda path: read_config(path).layers_for(_GRAPH), [change_json]),
     Format("checkpoint", ".bin", _checkpoint_seeds, checkpoint_file.read_checkpoint, [_change_frame], 0.5),
