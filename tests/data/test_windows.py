@@ -40,10 +40,10 @@ def test_shards_hold_each_record_once_under_its_own_number(model_of, write_hdf5,
     expected, found, sizes = list(enumerate(VALUES[:limit].tolist())), [], []
     for index in range(shards):
         records = open_records(make(), model_of([1, 2]), jaxrt.DataOptions(limit=limit))
-        with share_of(records, (index, shards)) as (share, total):
+        with share_of(records, (index, shards)) as (share, facts):
             found += numbered(share)
             sizes.append(share.count)
-        assert total == len(expected) and sum(sizes) == len(found)
+        assert facts["total_records"] == len(expected) and sum(sizes) == len(found)
     assert found == expected and max(sizes) - min(sizes) <= 1
 
 
