@@ -257,6 +257,7 @@ def _ranges(path):
     assert "".join(ranges_lines(facts)).isprintable() and json.dumps(facts, allow_nan=False)
     merged = Ranges.merge(ranges, ranges, renumber=True, allow_missing=True, allow_repeats=True)
     merged.save(path.with_name("out.bin"))
+    ranges = Ranges.merge(ranges, allow_missing=True)
     embed_graph(_GRAPH, ranges, Estimator("value_percentile" if ranges.histograms else "percentile"))
 
 
