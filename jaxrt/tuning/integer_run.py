@@ -54,7 +54,7 @@ class IntegerRun:
     def _built(self, packed: bytes) -> Executable:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes], dtype=int)
         parts = np.split(np.frombuffer(packed, np.float32), ends)
-        params = self._tree.unflatten(map(np.reshape, parts, self._shapes))
+        params = jax.tree.unflatten(self._tree, map(np.reshape, parts, self._shapes))
         return Executable(rounded_graph(self._blueprint, params), self._blueprint.entry)
 
     def _run(self, executable: Executable, inputs: Sequence[Any], is_compiled: bool = False) -> Found:
@@ -99,7 +99,7 @@ class IntegerRun:
             dtypes = [tensor.dtype for tensor in self._blueprint.executable.subgraph.input_tensors]
             values, faults = self._run(self._executable(packed.tobytes()), [*map(_widened, inputs, dtypes)])
             return _narrow(values), any_fault(faults)
-        count = max(map(len, (packed, *inputs)))
+        count = max([len(packed), *map(len, inputs)])
         inputs = [jnp.broadcast_to(x, (count, *x.shape[1:])) for x in inputs]
         if len(packed) == 1:
             return jax.vmap(partial(self._mapped, packed[0]), axis_size=count)(inputs)

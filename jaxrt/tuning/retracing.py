@@ -22,7 +22,7 @@ def call_retraced(function: Callable[..., Any], *arguments: Any) -> Any:
     jaxpr, numbers = traced.jaxpr, {}
 
     def lifted(atom: Any) -> Var:
-        if not isinstance(atom, Literal):
+        if isinstance(atom, Var):
             return atom
         numbers[variable := Var(atom.aval)] = np.asarray(atom.val, atom.aval.dtype)
         return variable
