@@ -22,7 +22,7 @@ RESULTS = (Report, Output, Layer, MixedPrecision, Graph, Subgraph, Operator, Ten
 _INTERNAL = re.compile(
     r"_(?!_call__).*|tree_.*|has_.*|.*buffer.*|code(_index)?|operator_codes|debug_metadata_index|trailer|raw"
     r"|custom_options_format|mutating_inputs|variant_tensors|callees|reachable|accepts_shape|describe"
-    r"|is_quantized_activation|with_tensors|with_data|operator_counts"
+    r"|is_quantized_activation|with_tensors|with_data|operator_counts|shard_count|data_checksum|allows_missing"
 )
 _INTRODUCTION = """# API reference
 

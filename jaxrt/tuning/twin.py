@@ -17,7 +17,7 @@ from ..quantization.settings import Precision, Settings
 from ..runtime.evaluator import Evaluator, numerics
 from ..runtime.executable import on_device
 from ..runtime.frame import Result, raise_faults, spoiled
-from ..runtime.inputs import input_positions, match_inputs
+from ..runtime.inputs import detached, input_positions, match_inputs
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.readonly import ReadOnlyParams
 from .blueprint import KINDS, WEIGHTS, Blueprint, Params
@@ -124,9 +124,7 @@ class Twin:
                 if np.shape(value) != merged[kind][name].shape:
                     shapes = f"{list(np.shape(value))}, expected {list(merged[kind][name].shape)}"
                     raise DataError(f"the {kind} for {quoted(name)} got shape {shapes}")
-                merged[kind][name] = jnp.asarray(
-                    value.copy() if isinstance(value, np.ndarray) else value, jnp.float32
-                )
+                merged[kind][name] = jnp.asarray(detached(value), jnp.float32)
         return self.tree_unflatten(self._structure, [merged[kind] for kind in KINDS])
 
     def to_model(self) -> Model:
@@ -158,12 +156,11 @@ class Twin:
             positional = [self._real(value, position) for position, value in enumerate(positional)]
             named = {name: self._real(value, positions.get(name, -1)) for name, value in named.items()}
             inputs = match_inputs(graph, entry, positional, named)
+            params = jax.tree.map(detached, self._params)
             # With no activation to round, the float pass is the model's own arithmetic.
-            values, faults = (
-                self._structure.integer_run(self._params, inputs) if blueprint.rounded else ({}, {})
-            )
+            values, faults = self._structure.integer_run(params, inputs) if blueprint.rounded else ({}, {})
             raise_faults(evaluator.program, faults)
-            arguments = self._structure.arguments(self._params)
+            arguments = self._structure.arguments(params)
             result = evaluator(arguments._replace(extras=(arguments.extras, values)), inputs, {})
             raise_faults(evaluator.program, result.faults)
             return spoiled(result._replace(faults=result.faults | faults))

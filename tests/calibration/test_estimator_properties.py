@@ -159,7 +159,7 @@ def test_a_sampled_tensor_keeps_its_percentiles_and_its_outliers():
 def test_histograms_of_some_records_never_stand_for_all(method):
     bare = jaxrt.Ranges(**vars(variants()["plain"]) | {"histograms": None})
     with pytest.warns(jaxrt.JaxrtWarning, match="only some of the runs come with histograms"):
-        merged = jaxrt.Ranges.merge(variants()["plain"], bare, renumber=True)
+        merged = jaxrt.Ranges.merge(variants()["plain"], bare, renumber=True, allow_repeats=True)
     with pytest.raises(jaxrt.DataError, match=r"needs histograms.*--histograms"):
         chosen(merged, method)
 

@@ -233,3 +233,9 @@ def test_a_small_network_eagerly(rng):
     y = c.case("CONV_2D", [x, *operands], out, "Conv2DOptions", stride_h=1, stride_w=1)
     c.case("TANH", [c.case("ADD", [x, y], c.table(30), "AddOptions")], table(1 / 128))
     c.agree_with_litert(eager=True)
+
+
+def test_a_product_of_one_factor_eagerly():
+    c = Cases(np.int8)
+    c.case("REDUCE_PROD", [c.x((1, 5)), ints(0)], c.table(), "ReducerOptions")
+    c.agree_with_litert(eager=True)

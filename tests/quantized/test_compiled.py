@@ -120,7 +120,7 @@ def matrix_product(c, label, x, shape):
 
 @recipe("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(c, label, x, shape):
-    parts = c.pick("", "peephole norm", "coupled projection clip")
+    parts = c.pick("", "peephole", "coupled projection clip")
     add_lstm(c, shape[0], min(shape[1], 3), 8, shape[3], parts)
 
 
