@@ -27,7 +27,7 @@ REPEATS = 3
 def device_name(device: str) -> str:
     """Raises a JaxrtError if there is none."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the tests need the card too
-    from jaxrt.runtime.devices import describe_device, find_devices
+    from jaxrt.backends.devices import describe_device, find_devices
 
     return describe_device(find_devices(device)[0])
 

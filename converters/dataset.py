@@ -11,21 +11,21 @@ import numpy as np
 from h5py import h5d, h5g, h5p, h5s, h5t
 
 from jaxrt.circle.sources import Source
-from jaxrt.data.folders import folder_files
-from jaxrt.data.forms import identify
-from jaxrt.data.images import is_image
+from jaxrt.data.formats.choice import identify
+from jaxrt.data.formats.folders import folder_files
+from jaxrt.data.formats.images import is_image
+from jaxrt.data.formats.lists import read_list
+from jaxrt.data.formats.numpy_files import NPY_MAGIC, parse_npy
+from jaxrt.data.formats.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.inputs import located
-from jaxrt.data.lists import read_list
-from jaxrt.data.numpy_files import NPY_MAGIC, parse_npy
 from jaxrt.data.options import DataOptions
-from jaxrt.data.reading import content_of
-from jaxrt.data.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.records import open_records
 from jaxrt.errors import DataError, quoted
-from jaxrt.files import PathLike, atomic_path, check_output, command_scope
 from jaxrt.graph import Tensor, TensorType
 from jaxrt.graph.storage import encode
-from jaxrt.hdf5_output import hdf5_output
+from jaxrt.io.files import PathLike, atomic_path, check_output, command_scope
+from jaxrt.io.hdf5.output import hdf5_output
+from jaxrt.io.reading import content_of
 from jaxrt.runtime.model import Model, as_model
 
 # ONE reads any other type only from a file of raw bytes.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrt.errors import DataError, quoted
-from jaxrt.mixups import MANIFEST, ZIP_DAMAGE
+from jaxrt.io.file_kinds import MANIFEST, ZIP_DAMAGE
 
 from .tza import MAGIC
 
@@ -15,9 +15,9 @@ Kind = Literal["a model", "ranges", "a TZA archive", "arrays", "records"]
 
 def kind_of(source: Any) -> Kind:
     """Records come in so many forms that they are whatever is nothing else."""
-    from jaxrt.calibration.minmax_bin import is_dump
-    from jaxrt.calibration.minmax_h5 import holds_ranges
     from jaxrt.circle.reader import dialect_of
+    from jaxrt.ranges.formats.minmax_bin import is_dump
+    from jaxrt.ranges.formats.minmax_h5 import holds_ranges
 
     if not isinstance(source, str | os.PathLike):
         return "records"

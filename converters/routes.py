@@ -10,10 +10,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrt import mixups
 from jaxrt.data.options import DataOptions
 from jaxrt.errors import DataError, UnsupportedError, quoted
-from jaxrt.files import PathLike, check_output
+from jaxrt.io import file_kinds as mixups
+from jaxrt.io.files import PathLike, check_output
 
 from .kinds import Kind, kind_of
 from .tza import read_archive, read_tza, write_archive, write_tza
@@ -115,8 +115,8 @@ def _npz_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> Non
 
 
 def _ranges(source: PathLike, target: PathLike, model: Any = None, table_only: bool = False) -> None:
-    from jaxrt.calibration.fit import completed
-    from jaxrt.calibration.ranges import Ranges
+    from jaxrt.ranges.model_check import completed
+    from jaxrt.ranges.ranges import Ranges
 
     ranges = Ranges.load(source)
     if model is not None:

@@ -8,10 +8,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrt import limits, mixups
+from jaxrt import limits
 from jaxrt.errors import DataError, JaxrtError, quoted, warn
-from jaxrt.files import PathLike, atomic_path
-from jaxrt.snapshots import snapshot
+from jaxrt.io import file_kinds as mixups
+from jaxrt.io.files import PathLike, atomic_path
+from jaxrt.io.snapshots import snapshot
 
 MAGIC = b"\xd7\x41"
 _ALIGNMENT = 64

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrt import limits, mixups
+from jaxrt import limits
 from jaxrt.circle.archives import chunks_of, open_archive
-from jaxrt.data.numpy_files import parse_npy
+from jaxrt.data.formats.numpy_files import parse_npy
 from jaxrt.errors import DataError, ModelError, quoted, warn
-from jaxrt.files import PathLike, atomic_path
+from jaxrt.io import file_kinds as mixups
+from jaxrt.io.files import PathLike, atomic_path
 from jaxrt.runtime.model import Model, executable_of
 
 from .tza import Stored

@@ -12,9 +12,9 @@ from typing import Any
 import jaxrt.converters
 
 import jaxrt
-from jaxrt.analysis.report import Layer, Output, Report
+from jaxrt.accuracy.mixed.solver import MixedPrecision
+from jaxrt.analysis.report.records import Layer, Output, Report
 from jaxrt.graph import Graph, Operator, Subgraph, Tensor
-from jaxrt.tuning.mixed.solver import MixedPrecision
 
 PAGE = Path(__file__).with_name("api.md")
 RESULTS = (Report, Output, Layer, MixedPrecision, Graph, Subgraph, Operator, Tensor)

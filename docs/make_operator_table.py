@@ -7,9 +7,9 @@ import textwrap
 from pathlib import Path
 
 from jaxrt.circle.tables import codes_of
-from jaxrt.files import atomic_path
-from jaxrt.ops.quantized.forms import quantized_forms
-from jaxrt.ops.registry import KERNELS, Kernel
+from jaxrt.io.files import atomic_path
+from jaxrt.ops.core.registry import KERNELS, Kernel
+from jaxrt.ops.quantized.registry import quantized_forms
 from jaxrt.runtime.program import CONTROL_KINDS, RESOURCE_KINDS
 
 PAGE = Path(__file__).with_name("operators.md")

@@ -9,7 +9,7 @@ from PIL import Image
 
 import jaxrt
 from jaxrt import plot
-from jaxrt.files import atomic_path
+from jaxrt.io.files import atomic_path
 
 DOCS = Path(__file__).parent
 DIGITS = DOCS.parent / "examples/digits"

@@ -7,32 +7,32 @@ from .errors import DataError, JaxrtError, JaxrtWarning, ModelError, Unsupported
 
 if TYPE_CHECKING:
     from . import plot as plot
-    from .analysis.comparison import compare as compare
-    from .calibration.calibrate import calibrate as calibrate
-    from .calibration.embedding import embed as embed
-    from .calibration.ranges import Ranges as Ranges
+    from .accuracy.twin.model import Twin as Twin
     from .data.options import DataOptions as DataOptions
     from .limits import set_limits as set_limits
-    from .ops.registry import custom_operator as custom_operator
+    from .ops.core.registry import custom_operator as custom_operator
+    from .pipelines.calibrate import calibrate as calibrate
+    from .pipelines.compare import compare as compare
+    from .pipelines.mix import mix_precision as mix_precision
+    from .pipelines.quantize import quantize as quantize
+    from .ranges.embedding import embed as embed
+    from .ranges.ranges import Ranges as Ranges
     from .runtime.model import Model as Model
     from .runtime.model import load as load
-    from .tuning.flow import quantize as quantize
-    from .tuning.mixed.flow import mix_precision as mix_precision
-    from .tuning.twin import Twin as Twin
 
 # Loaded on first use, so that importing jaxrt, and `jaxrt --help`, need no JAX.
 _MODULE_OF = {
     "DataOptions": "data.options",
     "Model": "runtime.model",
-    "Ranges": "calibration.ranges",
-    "Twin": "tuning.twin",
-    "calibrate": "calibration.calibrate",
-    "compare": "analysis.comparison",
-    "embed": "calibration.embedding",
-    "quantize": "tuning.flow",
-    "custom_operator": "ops.registry",
+    "Ranges": "ranges.ranges",
+    "Twin": "accuracy.twin.model",
+    "calibrate": "pipelines.calibrate",
+    "compare": "pipelines.compare",
+    "embed": "ranges.embedding",
+    "quantize": "pipelines.quantize",
+    "custom_operator": "ops.core.registry",
     "load": "runtime.model",
-    "mix_precision": "tuning.mixed.flow",
+    "mix_precision": "pipelines.mix",
     "set_limits": "limits",
 }
 

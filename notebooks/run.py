@@ -19,7 +19,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
-from jaxrt.files import atomic_path
+from jaxrt.io.files import atomic_path
 
 FOLDER = Path(__file__).resolve().parent
 OPTIONAL = ("torch", "tico")  # a notebook that imports one is skipped where it is absent

@@ -10,7 +10,7 @@ import pytest
 from builder import Builder
 
 from jaxrt import JaxrtWarning
-from jaxrt.calibration.checkpoint import Checkpoint
+from jaxrt.calibration.checkpoint.saving import Checkpoint
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
 
@@ -60,6 +60,6 @@ def ctrl_c_after(batches):
 @contextmanager
 def saving_every_batch():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxrt.calibration.checkpoint.INTERVAL_SECONDS", 0)
-        patch.setattr("jaxrt.calibration.checkpoint.WORK_PER_SAVE", 0)
+        patch.setattr("jaxrt.calibration.checkpoint.saving.INTERVAL_SECONDS", 0)
+        patch.setattr("jaxrt.calibration.checkpoint.saving.WORK_PER_SAVE", 0)
         yield

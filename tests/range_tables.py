@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 from builder import Builder
 
-from jaxrt.calibration.ranges import Column, Ranges, columns_of, ranges_of
+from jaxrt.ranges.ranges import Column, Ranges, columns_of, ranges_of
 
 
 def mixed_graph(weight=2.0):

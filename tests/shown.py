@@ -3,7 +3,7 @@
 import numpy as np
 from builder import Builder
 
-from jaxrt.analysis.report import Bars, Layer, Output, Report
+from jaxrt.analysis.report.records import Bars, Layer, Output, Report
 
 # Each with how it must read.
 NAMES = {

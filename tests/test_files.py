@@ -11,8 +11,9 @@ from pathlib import Path
 import long_runs  # noqa: F401 (makes Ctrl-C work)
 import pytest
 
-from jaxrt import JaxrtError, scratch
-from jaxrt.files import (
+from jaxrt import JaxrtError
+from jaxrt.io import scratch
+from jaxrt.io.files import (
     atomic_path,
     check_inputs,
     check_output,
@@ -21,7 +22,7 @@ from jaxrt.files import (
     temporary_folder,
     together,
 )
-from jaxrt.signals import check_signals, interruptible, uninterrupted
+from jaxrt.io.signals import check_signals, interruptible, uninterrupted
 
 WRITER = """
 import select, signal, sys

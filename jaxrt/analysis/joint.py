@@ -8,9 +8,9 @@ not rounded. That rounding belongs to the layer before, and would make a sound l
 from dataclasses import dataclass, replace
 
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
+from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import real_values, table
 from ..ops.quantized.via_float import is_real
-from ..ops.registry import KERNELS
 from ..runtime.program import CONTROL_KINDS, RESOURCE_KINDS
 from .grids import keeps_grid, reads_stored_values
 from .matching import CONVERSIONS, Matching, holds_reals, varying

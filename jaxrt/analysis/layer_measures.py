@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..calibration import binning
+from ..calibration.statistics import binning
 from ..graph import Tensor
 from ..ops.quantized.values import dequantize, limits, table
 from ..ops.quantized.via_float import is_real

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..calibration.details import REARRANGING
+from ..calibration.statistics.details import REARRANGING
 from ..graph import Operator, Subgraph, Usage
 from .grids import keeps_grid
 from .matching import CONVERSIONS, Chain

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..calibration.shortcuts import BOUND
+from ..calibration.statistics.shortcuts import BOUND
 
 
 class Sums(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..calibration import binning
-from ..calibration.histograms import Histogram
+from ..calibration.statistics import binning
 from ..errors import DataError, quoted
+from ..ranges.histograms import Histogram
 from .layer_measures import LayerMeasures
 from .measures import TOP, OutputMeasures
-from .report import SNR_LIMIT, Bars, Layer, Output
+from .report.records import SNR_LIMIT, Bars, Layer, Output
 from .sums import Sums
 
 _BARS = 64

@@ -1,1 +1,1 @@
-"""Ranges: measured on the device, stored, and put on a model."""
+"""Measuring statistics of a model's tensors over a data set."""

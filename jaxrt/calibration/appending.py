@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from ..errors import DataError, quoted, warn
-from ..files import PathLike
 from ..graph import Graph
-from .fit import check_fit
+from ..io.files import PathLike
+from ..ranges.merging import one_after_another, require_all_shards, with_columns_of
+from ..ranges.model_check import check_fit
+from ..ranges.ranges import Ranges, as_ranges
 from .measuring import Request
-from .merging import one_after_another, require_all_shards, with_columns_of
-from .ranges import Ranges, as_ranges
 
 
 def earlier_ranges(source: Ranges | PathLike, graph: Graph, request: Request) -> tuple[Ranges, Request]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Graph
-from .ranges import Ranges, columns_of
+from ..ranges.ranges import Ranges, columns_of
 
 
 def in_real_units(ranges: Ranges, graph: Graph) -> Ranges:

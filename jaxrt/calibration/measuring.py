@@ -11,18 +11,18 @@ import numpy as np
 
 from ..data.records import Records
 from ..errors import JaxrtError
+from ..graph.batch import Batch
 from ..graph.fingerprint import fingerprint
-from ..runtime.batch import Batch
+from ..io.signals import check_signals, uninterrupted
 from ..runtime.model import Model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Attempt, Runner, Settings
-from ..signals import check_signals, uninterrupted
-from .binning import runner_with_room
-from .details import Details
 from .ledger import Ledger
 from .pieces import UNREAD, Carried, checksums_of
-from .recording import Recorder
-from .shortcuts import Plan, quick_plan
+from .statistics.binning import runner_with_room
+from .statistics.details import Details
+from .statistics.recording import Recorder
+from .statistics.shortcuts import Plan, quick_plan
 from .tally import Tally
 
 _PATIENCE = 3  # batches in a row that had to be done twice, before the quick way is given up

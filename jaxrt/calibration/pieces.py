@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..graph import Graph
-from ..runtime.batch import Batch
-from . import channels, histograms
-from .channels import Channels
-from .histograms import Histogram
-from .ranges import Ranges, ranges_of
+from ..graph.batch import Batch
+from ..ranges import channels, histograms
+from ..ranges.channels import Channels
+from ..ranges.histograms import Histogram
+from ..ranges.ranges import Ranges, ranges_of
 
 UNREAD = -1  # in place of the checksum of a record that could not be read
 _SPARE_COPIES = 4

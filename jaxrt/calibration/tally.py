@@ -8,11 +8,11 @@ import numpy as np
 from ..errors import DataError, quoted, warn
 from ..graph import Graph
 from ..graph.names import Place
-from .details import Detailed, Details
-from .extremes import ALL_NAN, NAN
+from ..ranges.ranges import columns_of, ranges_of
 from .pieces import Carried, Piece
-from .ranges import columns_of, ranges_of
-from .recording import Measured
+from .statistics.details import Detailed, Details
+from .statistics.extremes import ALL_NAN, NAN
+from .statistics.recording import Measured
 
 
 class Tally:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from .. import limits
 from ..errors import ModelError, UnsupportedError, quoted, warn
-from ..mixups import ZIP_DAMAGE
+from ..io.file_kinds import ZIP_DAMAGE
 from .verified import Contents
 
 _END_RECORD = b"PK\x05\x06"

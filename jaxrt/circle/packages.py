@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from .. import limits
 from ..errors import ModelError, quoted
-from ..mixups import MANIFEST
+from ..io.file_kinds import MANIFEST
 from .archives import chunks_of, open_archive
 from .verified import Contents
 

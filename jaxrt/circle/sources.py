@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from .. import limits, mixups
+from .. import limits
 from ..errors import JaxrtError, ModelError, quoted
-from ..files import PathLike
 from ..graph import Graph
-from ..mixups import MANIFEST, MODEL
-from ..snapshots import snapshot
+from ..io import file_kinds as mixups
+from ..io.file_kinds import MANIFEST, MODEL
+from ..io.files import PathLike
+from ..io.snapshots import snapshot
 from .archives import InMemory
 from .packages import model_in_folder, model_in_zip
 from .reader import dialect_of, parse_graph

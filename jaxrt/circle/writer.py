@@ -9,12 +9,12 @@ import flatbuffers
 from circle_schema import circle
 
 from ..errors import UnsupportedError, quoted
-from ..files import PathLike, atomic_path
 from ..graph import (
     Graph,
     TensorType,
     validate,
 )
+from ..io.files import PathLike, atomic_path
 from .archives import append_archive
 from .dialects import CIRCLE, TFLITE, Dialect
 from .schema_objects import ALIGNMENT, code_number, model_table

@@ -12,32 +12,32 @@ import click
 
 from .. import limits
 from ..errors import JaxrtError, JaxrtWarning, printable, printable_lines, quoted
-from ..files import command_scope
+from ..io.files import command_scope
 from .process import drop_damaged_entries
 
 # Each module has a click `command`, and imports JAX only once that runs.
 NATIVE = {
-    "info": "jaxrt.cli.info",
-    "run": "jaxrt.cli.run",
-    "calibrate": "jaxrt.cli.calibrate",
-    "embed": "jaxrt.cli.embed",
-    "merge": "jaxrt.cli.merge",
-    "quantize": "jaxrt.cli.quantize",
-    "mix": "jaxrt.cli.mix",
-    "compare": "jaxrt.cli.compare",
-    "convert": "jaxrt.converters.command",
-    "shims": "jaxrt.cli.shims",
+    "info": "jaxrt.cli.commands.info",
+    "run": "jaxrt.cli.commands.run",
+    "calibrate": "jaxrt.cli.commands.calibrate",
+    "embed": "jaxrt.cli.commands.embed",
+    "merge": "jaxrt.cli.commands.merge",
+    "quantize": "jaxrt.cli.commands.quantize",
+    "mix": "jaxrt.cli.commands.mix",
+    "compare": "jaxrt.cli.commands.compare",
+    "convert": "jaxrt.cli.commands.convert",
+    "shims": "jaxrt.cli.commands.shims",
 }
 STAND_INS = {
-    "record-minmax": "jaxrt.cli.upstream.record_minmax",
-    "minmax-embedder": "jaxrt.cli.upstream.minmax_embedder",
-    "circle-interpreter": "jaxrt.cli.upstream.circle_interpreter",
-    "circle-quantizer": "jaxrt.cli.upstream.circle_quantizer",
-    "circle-eval-diff": "jaxrt.cli.upstream.circle_eval_diff",
-    "one-quantize": "jaxrt.cli.upstream.one_quantize",
-    "one-create-quant-dataset": "jaxrt.converters.one_create_quant_dataset",
-    "rawdata2hdf5": "jaxrt.converters.rawdata2hdf5",
-    "tflite2circle": "jaxrt.converters.tflite2circle",
+    "record-minmax": "jaxrt.cli.one.record_minmax",
+    "minmax-embedder": "jaxrt.cli.one.minmax_embedder",
+    "circle-interpreter": "jaxrt.cli.one.circle_interpreter",
+    "circle-quantizer": "jaxrt.cli.one.circle_quantizer",
+    "circle-eval-diff": "jaxrt.cli.one.circle_eval_diff",
+    "one-quantize": "jaxrt.cli.one.one_quantize",
+    "one-create-quant-dataset": "jaxrt.cli.one.one_create_quant_dataset",
+    "rawdata2hdf5": "jaxrt.cli.one.rawdata2hdf5",
+    "tflite2circle": "jaxrt.cli.one.tflite2circle",
 }
 _PATHS = (str, bytes, os.PathLike)
 
@@ -115,7 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _is_xla_out_of_memory(error: RuntimeError) -> bool:
     if "jax" not in sys.modules:
         return False
-    from ..runtime.devices import is_out_of_memory
+    from ..backends.devices import is_out_of_memory
 
     return is_out_of_memory(error)
 

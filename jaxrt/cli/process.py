@@ -6,8 +6,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from ..backends.cpu.processor import processor_digest
 from ..errors import quoted, warn
-from ..runtime.processor import processor_digest
 
 CACHE_VARIABLE = "JAXRT_CACHE"
 _CACHE_BYTES = 1 << 30

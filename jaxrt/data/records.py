@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from ..errors import DataError
+from ..io.snapshots import Watch
 from ..runtime.model import Model, executable_of
-from ..snapshots import Watch
-from .arrays import files_behind
-from .forms import open_source
+from .formats.arrays import files_behind
+from .formats.choice import open_source
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead

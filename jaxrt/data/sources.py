@@ -8,8 +8,8 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from ..errors import DataError
-from ..runtime.batch import Batch, Shapes
-from ..snapshots import Watch, aligned_empty
+from ..graph.batch import Batch, Shapes
+from ..io.snapshots import Watch, aligned_empty
 from .inputs import Record, error_at
 
 SizeFor = Callable[[Shapes], int]

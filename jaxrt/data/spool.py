@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, JaxrtError, quoted
-from ..runtime.batch import Batch
+from ..graph.batch import Batch
 from .sources import Chunk, Streamed
 
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .fused import activate, clamp
-from .node import Node
-from .registry import operator
+from .core.fused import activate, clamp
+from .core.node import Node
+from .core.registry import operator
 
 
 @operator("RELU", "RELU6", "RELU_N1_TO_1", "TANH")

@@ -5,8 +5,8 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .derivatives import flat_where_singular
-from .registry import Require, operator
+from .core.derivatives import flat_where_singular
+from .core.registry import Require, operator
 
 
 @operator("ADD", "CUSTOM:AddV2", weights=(0, 1))

@@ -7,8 +7,8 @@ from jax import Array, lax
 from jax.nn import softmax
 
 from ..errors import ModelError
+from .core.registry import Require, operator
 from .linear import project
-from .registry import Require, operator
 
 
 @operator("ROPE")

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .operands import size_pairs, sizes
+from .core.operands import size_pairs, sizes
+from .core.registry import operator
 from .padding import pad
-from .registry import operator
 
 
 @operator("SPACE_TO_DEPTH")

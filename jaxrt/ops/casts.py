@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 
 from .arithmetic import exact_quotient
-from .node import Node
-from .registry import operator
+from .core.node import Node
+from .core.registry import operator
 
 
 @operator("CAST")

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
+from .core.node import Node
+from .core.registry import operator
+from .core.windows import pads, spans, transposed_pads
 from .linear import add_bias
-from .node import Node
-from .registry import operator
-from .windows import pads, spans, transposed_pads
 
 
 @operator("CONV_2D", weights=(1, 2))

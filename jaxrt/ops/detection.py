@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
-from .registry import Require, operator
+from .core.registry import Require, operator
 
 Rescore = Callable[[Array, Array], tuple[Array, Array]]
 """(scores, overlaps with the box just chosen) to (new scores, which boxes stay in the running)."""

@@ -6,13 +6,13 @@ import numpy as np
 
 from ..errors import ModelError, UnsupportedError
 from ..graph import Usage
-from .binding import Call, plain_call
-from .checks import check_inputs
-from .node import Node
-from .quantized.forms import EXACT, NoIntegerForm
+from .core.binding import Call, plain_call
+from .core.checks import check_inputs
+from .core.node import Node
+from .core.registry import Kernel, kernel_of
+from .quantized.registry import EXACT, NoIntegerForm
 from .quantized.via_float import is_real, via_float
 from .refusals import with_refusals
-from .registry import Kernel, kernel_of
 
 
 def bind(node: Node) -> Call:

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .checks import check_size
-from .operands import as_indices, indices_below, one_axis, one_size, sizes
-from .registry import Require, operator
+from .core.checks import check_size
+from .core.operands import as_indices, indices_below, one_axis, one_size, sizes
+from .core.registry import Require, operator
 
 
 @operator("GATHER", weights=(0,))

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
-from .node import Node
-from .operands import as_indices, axis_set, integers, one_axis, sizes
-from .registry import Require, operator
+from .core.node import Node
+from .core.operands import as_indices, axis_set, integers, one_axis, sizes
+from .core.registry import Require, operator
 
 
 @operator("TRANSPOSE", host=(1,))

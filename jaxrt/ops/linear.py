@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from ..errors import ModelError, UnsupportedError
 from .arithmetic import guard_product
-from .node import Node
-from .registry import operator
+from .core.node import Node
+from .core.registry import operator
 
 Matrix = TypeVar("Matrix", Array, np.ndarray)
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .registry import operator
+from .core.registry import operator
 
 
 @operator("EQUAL")

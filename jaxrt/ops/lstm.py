@@ -11,11 +11,11 @@ from jax.nn import sigmoid
 
 from ..errors import ModelError
 from ..graph import Operator
-from .fused import activate
+from .core.fused import activate
+from .core.registry import operator
+from .core.sequences import backward_inputs, both_directions, state_rows, stored_like, unroll
 from .linear import add_bias, project
 from .normalization import moments
-from .registry import operator
-from .sequences import backward_inputs, both_directions, state_rows, stored_like, unroll
 
 _NORM_EPSILON = 1e-8
 _ABSENT = (None,) * 4

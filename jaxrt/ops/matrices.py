@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .operands import as_indices, sizes
-from .registry import operator
+from .core.operands import as_indices, sizes
+from .core.registry import operator
 
 
 @operator("MATRIX_DIAG")

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import ModelError
-from .node import Node
-from .registry import operator
+from .core.node import Node
+from .core.registry import operator
 
 _SMALLEST_NORM = 1e-6
 

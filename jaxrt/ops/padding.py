@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .core.operands import size_pairs
+from .core.registry import operator
 from .layout import concatenation
-from .operands import size_pairs
-from .registry import operator
 
 
 @operator("PAD", "PADV2", host=(1,))

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import UnsupportedError
-from .checks import check_size
+from .core.checks import check_size
+from .core.registry import operator
+from .core.windows import pads
 from .reductions import limits, without_nan
-from .registry import operator
-from .windows import pads
 
 Pair = tuple[int, int]
 

@@ -7,10 +7,10 @@ from jax import Array
 from jax.nn import sigmoid
 
 from ..errors import ModelError
-from .fused import activate
+from .core.fused import activate
+from .core.registry import operator
+from .core.sequences import backward_inputs, both_directions, state_rows, stored_like, unroll
 from .linear import add_bias, project
-from .registry import operator
-from .sequences import backward_inputs, both_directions, state_rows, stored_like, unroll
 
 
 @operator("RNN", weights=(1, 2, 3), mutates=(4,))

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from .arithmetic import guard_product
-from .operands import axis_set, one_axis, one_size
-from .registry import operator
+from .core.operands import axis_set, one_axis, one_size
+from .core.registry import operator
 
 
 def reduced_axes(x: Array, axes: np.ndarray) -> tuple[int, ...]:

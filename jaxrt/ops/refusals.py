@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from ..errors import UnsupportedError
-from .binding import Call
-from .checks import MISFITS
-from .derivatives import before_derivative, before_pullback
-from .node import Node
+from .core.binding import Call
+from .core.checks import MISFITS
+from .core.derivatives import before_derivative, before_pullback
+from .core.node import Node
+from .core.registry import Require
 from .quantized.via_float import is_real
-from .registry import Require
 
 TWIN_ADVICE = "Differentiate `jaxrt.Twin(model)`, which rounds alike but lets gradients pass."
 

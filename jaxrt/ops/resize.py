@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 
 from ..errors import ModelError
-from .checks import check_size
-from .registry import operator
+from .core.checks import check_size
+from .core.registry import operator
 
 _HALF = np.float32(0.5)
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .registry import operator
+from .core.registry import operator
 
 
 @operator("WHERE", dynamic=True)

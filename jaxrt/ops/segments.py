@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .checks import check_size
-from .operands import as_indices, one_size, sizes
+from .core.checks import check_size
+from .core.operands import as_indices, one_size, sizes
+from .core.registry import Require, operator
 from .reductions import limits, without_nan
-from .registry import Require, operator
 
 
 @operator("SEGMENT_SUM", host=(1,))

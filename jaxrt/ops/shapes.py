@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .checks import check_size
-from .node import Node
-from .operands import axis_set, integers, one_axis, sizes
-from .registry import operator
+from .core.checks import check_size
+from .core.node import Node
+from .core.operands import axis_set, integers, one_axis, sizes
+from .core.registry import operator
 
 
 @operator("SHAPE", raw_types=True)

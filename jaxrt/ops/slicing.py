@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .operands import as_indices, integers
-from .registry import Require, on_host, operator
+from .core.operands import as_indices, integers
+from .core.registry import Require, on_host, operator
 
 
 @operator("SLICE", host=(2,), known=(1,))

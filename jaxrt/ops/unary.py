@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .derivatives import flat_where_singular
-from .registry import operator
+from .core.derivatives import flat_where_singular
+from .core.registry import operator
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "ABS": jnp.abs,

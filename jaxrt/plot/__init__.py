@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ..analysis.report import Report
-from ..calibration.ranges import Ranges, as_ranges
+from ..analysis.report.records import Report
 from ..circle.sources import Source
 from ..errors import JaxrtError
-from ..files import PathLike
+from ..io.files import PathLike
+from ..ranges.ranges import Ranges, as_ranges
 from ..runtime.model import Model, as_model, executable_of
 
 if TYPE_CHECKING:

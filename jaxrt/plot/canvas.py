@@ -11,7 +11,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from ..errors import JaxrtError, printable
-from ..markup import shortened
+from ..io.markup import shortened
 
 # These stand out on white and on black, and differ in lightness or shape wherever two meet.
 BLUE, PALE_BLUE, ORANGE, GREY = "#2a76d2", "#9cc2ee", "#e8590c", "#8b95a1"

@@ -15,7 +15,7 @@ from matplotlib.patches import FancyBboxPatch, PathPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.text import Text
 
-from ..analysis.report import Layer
+from ..analysis.report.records import Layer
 from ..errors import JaxrtError, quoted
 from ..graph import Graph
 from ..runtime.display import callee_roles

@@ -10,10 +10,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
-from ..calibration.display import place_of
-from ..calibration.ranges import Column, Ranges
-from ..calibration.stretch import stretches
 from ..errors import DataError
+from ..ranges.display import place_of
+from ..ranges.outliers import stretches
+from ..ranges.ranges import Column, Ranges
 from .canvas import BLUE, GREY, NAMED_UP_TO, ORANGE, PALE_BLUE, axes_for, finish, label_tensors
 from .methods import method_of
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..calibration.estimators import Estimator
-from ..calibration.ranges import Ranges
-from ..calibration.thresholds import GRIDS
 from ..errors import JaxrtError
+from ..ranges.estimators import Estimator
+from ..ranges.ranges import Ranges
+from ..ranges.thresholds import GRIDS
 
 
 @dataclass(frozen=True)

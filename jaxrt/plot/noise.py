@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..analysis.report import Report, is_exact, own_snr
+from ..analysis.report.records import Report, is_exact, own_snr
 from .canvas import BLUE, NAMED_UP_TO, ORANGE, axes_for, finish, label_tensors
 
 _TOP = 0.97  # of the axes' height: where a layer without error is marked

@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..analysis.report import Report
-from ..calibration.estimators import Estimator
-from ..calibration.histograms import Histogram
-from ..calibration.ranges import Ranges
-from ..calibration.thresholds import with_extremes
+from ..analysis.report.records import Report
 from ..errors import DataError, quoted
-from ..markup import interval
+from ..io.markup import interval
+from ..ranges.estimators import Estimator
+from ..ranges.histograms import Histogram
+from ..ranges.ranges import Ranges
+from ..ranges.thresholds import with_extremes
 from .canvas import BLUE, GREY, LITERAL, ORANGE, axes_for, finish, legible
 from .methods import method_of
 

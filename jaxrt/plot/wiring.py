@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from ..analysis.report import Layer, is_exact, own_snr
+from ..analysis.report.records import Layer, is_exact, own_snr
 from ..graph import Subgraph, Tensor, Usage
 from ..runtime.display import operator_title
 from .canvas import legible

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import UnsupportedError, quoted
 from ..graph import Tensor, TensorType
-from .draft import Draft
+from ..graph.edit.draft import Draft
 from .propagation import converted_to
 from .rules import Rules
 from .scales import FLOAT32, TOP, activation_table

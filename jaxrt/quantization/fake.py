@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Graph
+from ..graph.edit.draft import Draft, Op, Value
+from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import table
-from ..ops.registry import KERNELS
-from .draft import Draft, Op, Value
 from .preparation import decoded
 from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED, kinds

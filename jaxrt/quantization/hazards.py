@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..calibration.ranges import Ranges, columns_of
 from ..errors import quoted, warn
 from ..graph import Graph, TensorType
-from .draft import Draft, Op, Range, Value, floats
+from ..graph.edit.draft import Draft, Op, Range, Value, floats
+from ..ranges.ranges import Ranges, columns_of
 from .rules import ONE
 from .scales import activation_table
 from .weights import float_constants

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .draft import Op
+from ..graph.edit.draft import Op
 from .rules import FILTERED, TFLITE, kinds
 from .scales import INT8
 

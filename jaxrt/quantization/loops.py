@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from .draft import Draft, Op, Value
+from ..graph.edit.draft import Draft, Op, Value
 
 
 def loop_controls(drafts: Sequence[Draft]) -> set[Op]:

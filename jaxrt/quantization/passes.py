@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from ..errors import DataError, UnsupportedError, warn
 from ..graph import Graph, TensorType
+from ..graph.edit.draft import Draft, Op, Value, floats
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
-from .draft import Draft, Op, Value, floats
-from .extremes import bound_infinities, check_ranges, narrow_masks
 from .hazards import Hazards
 from .loops import loop_controls
+from .masks import bound_infinities, check_ranges, narrow_masks
 from .preparation import (
     FLOAT,
     clear_tables,

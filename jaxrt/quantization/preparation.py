@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ..errors import UnsupportedError
 from ..graph import Graph, Subgraph, Tensor, Usage
+from ..graph.edit.draft import Draft, Op, Value, floats
 from ..ops.quantized.values import real_values
-from .draft import Draft, Op, Value, floats
 from .litert import has_int8_kernel
 from .rewriting import open_drafts
 from .rules import has_integer_form

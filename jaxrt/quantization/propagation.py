@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Quantization, TensorType
+from ..graph.edit.draft import Draft, Op, Value
 from ..ops.quantized.values import round_away
-from .draft import Draft, Op, Value
-from .extremes import pads_with_lowest
+from .masks import pads_with_lowest
 from .rules import ONE, WHOLE_NUMBERS, Rules, kinds
 from .scales import activation_table, same_scale
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Graph, Signature, Subgraph, Tensor
+from ..graph.edit.draft import Draft, Op, Value, new_constant
 from ..graph.records import OMITTED
-from .draft import Draft, Op, Value, new_constant
 from .metadata import updated_metadata
 
 _BLOCK_TABLES = ("scales", "zero_points")  # blockwise weights keep these in other tensors

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..graph import TensorType
-from .draft import Op
+from ..graph.edit.draft import Op
 from .scales import INT8, INT16, UINT8
 from .settings import Settings
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..graph import Quantization, TensorType
+from ..graph.edit.draft import Range
 from ..ops.quantized.values import round_away
-from .draft import Range
 
 UINT8, INT4, INT8, INT16 = TensorType.UINT8, TensorType.INT4, TensorType.INT8, TensorType.INT16
 FLOAT32 = TensorType.FLOAT32

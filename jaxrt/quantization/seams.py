@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graph import Quantization, TensorType
-from .draft import Draft, Op, Value
+from ..graph.edit.draft import Draft, Op, Value
 from .scales import INT8, INT16, UINT8, same_scale
 
 _MIDDLE = {UINT8: 128, INT8: 0, INT16: 0}

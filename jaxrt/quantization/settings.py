@@ -9,9 +9,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from ..errors import DataError, UnsupportedError, printable, quoted
-from ..files import PathLike
 from ..graph import Graph, TensorType
-from ..mixups import explain
+from ..io.file_kinds import explain
+from ..io.files import PathLike
 
 DTYPES = ("uint8", "int16", "int8")
 WEIGHT_DTYPES = ("int4", "int8", "int16")

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..errors import ModelError, quoted
 from ..graph import Quantization, TensorType
+from ..graph.edit.draft import Op, Value, new_constant
 from ..ops.quantized.values import round_away
-from .draft import Op, Value, new_constant
 from .rules import FILTERED
 from .scales import (
     FLOAT32,

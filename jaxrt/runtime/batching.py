@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .batch import Batch, Shapes
-from .devices import Device
-from .tiling import Tiling
+from ..backends.devices import Device
+from ..backends.tiling import Tiling
+from ..graph.batch import Batch, Shapes
 
 PerRecord = Callable[[Any, tuple[Any, ...]], Any]
 """From what all records share, and one record's inputs, to a pytree of arrays."""

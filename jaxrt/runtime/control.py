@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from ..errors import ModelError
-from ..ops.node import Node
-from ..ops.registry import NeedsValues
+from ..ops.core.node import Node
+from ..ops.core.registry import NeedsValues
 from . import loops
 from .frame import Frame, Result
 from .subgraphs import Run, blanks, layout, truth_of, with_variables

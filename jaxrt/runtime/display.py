@@ -4,7 +4,7 @@ from collections import Counter
 
 from ..errors import JaxrtError
 from ..graph import Graph, Operator, Subgraph, Tensor, Usage
-from ..markup import WHOLE, Cell, Name, block, counted, interval, paragraph, table
+from ..io.markup import WHOLE, Cell, Name, block, counted, interval, paragraph, table
 from .program import unsupported_operators
 
 _SUBGRAPHS_SHOWN = 6

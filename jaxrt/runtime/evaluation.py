@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import JaxrtError, ModelError, quoted
 from ..graph import Graph
-from ..ops.checks import MISFITS, check_size, check_window
-from ..ops.registry import NeedsValues, Require
+from ..ops.core.checks import MISFITS, check_size, check_window
+from ..ops.core.registry import NeedsValues, Require
 from . import control, resources
 from .frame import Arguments, Frame, Hook, Result
 from .program import CONTROL_KINDS, Program, Slot, Step

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from .. import limits
-from ..ops.registry import NeedsValues
+from ..ops.core.registry import NeedsValues
 from .evaluation import evaluate
 from .frame import Arguments, Frame, Hook, Result
 from .program import Program

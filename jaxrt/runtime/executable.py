@@ -11,16 +11,16 @@ import numpy as np
 
 from ..errors import DataError, quoted
 from ..graph import Graph, Subgraph, Tensor, Usage
-from ..graph.cutting import cut_graph
+from ..graph.edit.cutting import cut_graph
 from ..graph.names import Place, unique_names
-from ..ops.registry import KERNELS, Kernel
+from ..ops.core.registry import KERNELS, Kernel
 from .evaluator import Evaluator
 from .frame import Arguments, Hook
 from .lazy import lazy
 from .params import learnable_places
-from .passes import optimize
 from .patching import with_pauses
 from .program import Program, Slot, lower
+from .speed_passes import optimize
 from .staging import Staged
 from .structure import pack_structure, structure_digest, unpack_structure
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph.names import Place
-from ..ops.node import Node
+from ..ops.core.node import Node
 from .program import Program, Slot
 
 Check = tuple[int, int, str]

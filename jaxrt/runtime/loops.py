@@ -11,9 +11,9 @@ from jax import lax
 
 from .. import limits
 from ..errors import UnsupportedError
-from ..ops.derivatives import before_pullback, with_tangents_of
-from ..ops.node import Node
-from ..ops.registry import NeedsValues
+from ..ops.core.derivatives import before_pullback, with_tangents_of
+from ..ops.core.node import Node
+from ..ops.core.registry import NeedsValues
 from .frame import Check, Frame, Result, any_fault
 from .subgraphs import Run, blanks, layout, truth_of, with_variables
 

@@ -10,16 +10,16 @@ import numpy as np
 from ..circle import read_graph, write_graph
 from ..circle.sources import Source
 from ..errors import DataError, ModelError, UnsupportedError, quoted
-from ..files import PathLike
 from ..graph import Graph, Signature, Tensor, Usage
-from ..ops.derivatives import before_derivative
+from ..io.files import PathLike
+from ..ops.core.derivatives import before_derivative
 from ..ops.refusals import TWIN_ADVICE
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
 from .frame import Arguments, Result, raise_faults, spoiled
 from .inputs import detached, match_inputs
-from .leaves import as_stored, check_leaf, refreshed, without_ranges
+from .param_checks import as_stored, check_leaf, refreshed, without_ranges
 from .patching import replacement
 from .program import Slot
 from .readonly import ReadOnlyParams

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
 from ..graph.names import Place
-from ..ops.registry import KERNELS
+from ..ops.core.registry import KERNELS
 
 _STORED_AS = (TensorType.FLOAT32, TensorType.FLOAT16, TensorType.BFLOAT16)
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV", "CUSTOM:AddV2")

@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import ModelError, UnsupportedError, quoted
 from ..graph import Graph, Tensor, TensorType, Usage
 from ..graph.names import Place, unique_names
-from ..ops.checks import MISFITS
+from ..ops.core.checks import MISFITS
+from ..ops.core.node import Node
 from ..ops.dispatch import bind
-from ..ops.node import Node
 
 Slot = Place
 """A tensor's place, or (subgraph, a negative number) for a value that is no tensor of the file."""

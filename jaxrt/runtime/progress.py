@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .devices import Device, describe_device
+from ..backends.devices import Device, describe_device
 
 
 def progress_bar(total: int | None, wanted: bool, done: int = 0) -> Any:

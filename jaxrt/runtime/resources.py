@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from ..errors import ModelError, quoted
-from ..ops.node import Node
+from ..ops.core.node import Node
 from .frame import Frame
 
 

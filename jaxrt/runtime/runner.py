@@ -13,20 +13,20 @@ import jax
 import numpy as np
 
 from .. import limits
+from ..backends.devices import Device, core_count, describe_device, find_devices, is_out_of_memory
+from ..backends.tiling import Tiling, choose_tiling
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
-from ..ops.registry import NeedsValues
-from ..signals import STOPS
-from .batch import Batch, Shapes
+from ..graph.batch import Batch, Shapes
+from ..io.signals import STOPS
+from ..ops.core.registry import NeedsValues
 from .batching import Batched
-from .devices import Device, core_count, describe_device, find_devices, is_out_of_memory
 from .evaluation import evaluate
 from .evaluator import Evaluator, numerics
 from .frame import Arguments, Check, Hook, Result, fault_error
 from .hoisting import hoist, slots_read
 from .model import Model, cache_of, executable_of, host_params
-from .passes import optimize
 from .program import Program
-from .tiling import Tiling, choose_tiling
+from .speed_passes import optimize
 
 Finish = Callable[[Result], Any]
 """Picks, on the device, what leaves it for one record."""

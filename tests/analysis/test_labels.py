@@ -3,7 +3,7 @@
 import pytest
 
 from jaxrt import DataError
-from jaxrt.analysis.labels import read_labels
+from jaxrt.data.labels import read_labels
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from jaxrt.analysis.report import Bars, Layer, Output, Report
+from jaxrt.analysis.report.records import Bars, Layer, Output, Report
 
 BROWSER = os.environ.get("JAXRT_BROWSER") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None

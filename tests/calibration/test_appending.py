@@ -68,7 +68,7 @@ def test_a_repeat_is_known_on_a_machine_that_rounds_differently(model, factor, r
 def test_a_kill_between_the_output_and_the_end_of_the_checkpoint_adds_nothing_twice(monkeypatch, capsys):
     run("--data a.npy -o o.h5")
     with monkeypatch.context() as patch, saving_every_batch():
-        patch.setattr("jaxrt.calibration.checkpoint.Checkpoint.remove", lambda _: None)
+        patch.setattr("jaxrt.calibration.checkpoint.saving.Checkpoint.remove", lambda _: None)
         run("--data b.npy -o o.h5 --append --resume")
     assert run("--data b.npy -o o.h5 --append --resume") == 0
     assert "the checkpoint held every record" in capsys.readouterr().err

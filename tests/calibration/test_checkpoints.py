@@ -13,11 +13,13 @@ from long_runs import VALUES, contents, ctrl_c_after, heard, saving_every_batch,
 from runtime.test_control_flow import accumulating, looping
 
 import jaxrt
-from jaxrt.calibration import checkpoint, checkpoint_file, measuring
-from jaxrt.calibration.checkpoint import checkpoint_at
-from jaxrt.calibration.checkpoint_file import read_checkpoint
+from jaxrt.calibration import measuring
+from jaxrt.calibration.checkpoint import file_format as checkpoint_file
+from jaxrt.calibration.checkpoint import saving as checkpoint
+from jaxrt.calibration.checkpoint.file_format import read_checkpoint
+from jaxrt.calibration.checkpoint.saving import checkpoint_at
 from jaxrt.cli.main import main
-from jaxrt.files import exclusive
+from jaxrt.io.files import exclusive
 
 pytestmark = pytest.mark.filterwarnings("ignore:the first .* are saved")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "calibration-v1.checkpoint"
@@ -78,7 +80,7 @@ def test_a_shard_resumes(model):
 
 @pytest.mark.parametrize("data", [lambda: "spoilt.npy", lambda: iter(SPOILT)], ids=["stored", "sent"])
 def test_a_run_on_an_executor_resumes(model, data, monkeypatch):
-    monkeypatch.setattr("jaxrt.calibration.dispatch._UNCOUNTED_PIECE", 8)
+    monkeypatch.setattr("jaxrt.calibration.parallel.dispatch._UNCOUNTED_PIECE", 8)
     np.save("spoilt.npy", SPOILT)
     options = {"skip_bad_records": True, **DETAILS}
     with ThreadPoolExecutor(2) as pool:
@@ -152,7 +154,7 @@ def test_another_run_is_refused_and_the_checkpoint_kept(model, change, message):
 
 def test_another_number_of_cores_is_worth_a_warning(model, monkeypatch):
     stop(2, model, VALUES, device="cpu")
-    monkeypatch.setattr("jaxrt.calibration.resuming.core_count", lambda: 999)
+    monkeypatch.setattr("jaxrt.calibration.checkpoint.resuming.core_count", lambda: 999)
     with pytest.warns(jaxrt.JaxrtWarning, match="999 core.*may round differently"):
         assert len(calibrate(model, VALUES, device="cpu").records) == 40
 
@@ -171,7 +173,7 @@ def test_a_shard_that_longer_data_has_moved_is_refused(model):
 
 def test_one_stalled_save_does_not_put_off_the_next_for_hours(monkeypatch):
     clock = iter([0, 0, 300, 300 + 601])
-    monkeypatch.setattr("jaxrt.calibration.checkpoint.time", SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr("jaxrt.calibration.checkpoint.saving.time", SimpleNamespace(monotonic=clock.__next__))
     with checkpoint_at("c", True, "") as checkpoint:
         checkpoint.save()
         assert checkpoint.tick()

@@ -9,10 +9,10 @@ from range_tables import embedded, mixed_graph, ranges_for, write_plainly
 
 import jaxrt
 from jaxrt import DataError, JaxrtWarning, Ranges
-from jaxrt.calibration.embedding import embed_graph
-from jaxrt.calibration.estimators import Estimator
 from jaxrt.circle import read_graph, write_graph
 from jaxrt.cli.main import main
+from jaxrt.ranges.embedding import embed_graph
+from jaxrt.ranges.estimators import Estimator
 
 EMBEDDER = Path(__file__).parents[3] / "shared/data/embedder"
 VARIANTS = json.loads((EMBEDDER / "index.json").read_text())["variants"] if EMBEDDER.exists() else {}

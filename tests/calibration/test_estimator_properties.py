@@ -10,10 +10,10 @@ from builder import Builder
 from range_tables import embedded
 
 import jaxrt
-from jaxrt.calibration.details import SAMPLE
-from jaxrt.calibration.estimators import HISTOGRAM_METHODS, METHODS
+from jaxrt.calibration.statistics.details import SAMPLE
 from jaxrt.cli.main import main
 from jaxrt.graph import TensorType
+from jaxrt.ranges.estimators import HISTOGRAM_METHODS, METHODS
 
 _random = np.random.default_rng(0)
 RECORDS = (_random.laplace(size=(24, 40, 3)) * np.exp(_random.normal(size=(24, 1, 1)))).astype(np.float32)

@@ -5,8 +5,8 @@ import pytest
 from numpy import float32 as f32
 
 from jaxrt import JaxrtError
-from jaxrt.calibration import estimators
-from jaxrt.calibration.estimators import Estimator
+from jaxrt.ranges import estimators
+from jaxrt.ranges.estimators import Estimator
 
 
 def estimate(series, **settings):

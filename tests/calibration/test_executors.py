@@ -11,9 +11,9 @@ import pytest
 from builder import Builder
 
 import jaxrt
-from jaxrt.calibration.cluster import cluster_executor
+from jaxrt.calibration.parallel.cluster import cluster_executor
 from jaxrt.cli.main import main
-from jaxrt.snapshots import Watch
+from jaxrt.io.snapshots import Watch
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 VALUES = np.random.default_rng(0).normal(size=(1500, 1, 6)).astype(np.float32)
@@ -109,9 +109,7 @@ def test_a_workers_warnings_and_first_error_reach_the_caller(model, processes):
 
 @pytest.mark.parametrize("there", [VALUES[:-1], VALUES + 1, None])
 def test_a_worker_that_sees_other_data_is_refused(model, stored, processes, there, monkeypatch):
-    monkeypatch.setattr(
-        Watch, "check", lambda *_: None
-    )  # on another machine, the caller's copy stays as it is
+    monkeypatch.setattr(Watch, "check", lambda *_: None)  # as if only the worker's copy changed
 
     def swap(task):
         if task.parcel and not any(earlier.parcel for earlier in watched.tasks[:-1]):

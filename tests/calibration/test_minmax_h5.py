@@ -17,8 +17,8 @@ from range_tables import (
 )
 
 from jaxrt import DataError, JaxrtWarning, Ranges
-from jaxrt.calibration import entries
-from jaxrt.calibration.ranges import Column
+from jaxrt.ranges import entries
+from jaxrt.ranges.ranges import Column
 
 MAIN = "model_0/subg_0"
 

@@ -7,8 +7,8 @@ import pytest
 from builder import Builder
 
 import jaxrt
-from jaxrt.calibration import calibrate as calibration
 from jaxrt.cli.main import main
+from jaxrt.pipelines import calibrate as calibration
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 VALUES = np.random.default_rng(1).normal(size=(50, 1, 6)).astype(np.float32)

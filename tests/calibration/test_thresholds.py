@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from jaxrt.calibration.histograms import Histogram, bins_of
-from jaxrt.calibration.thresholds import GRIDS, entropy, least_squares, value_percentile
+from jaxrt.ranges.histograms import Histogram, bins_of
+from jaxrt.ranges.thresholds import GRIDS, entropy, least_squares, value_percentile
 
 _random = np.random.default_rng(0)
 SIZE = 60_000

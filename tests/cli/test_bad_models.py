@@ -22,11 +22,12 @@ from jaxrt.converters import read_tza
 from model_files import network, raw, zipped
 
 import jaxrt
-from jaxrt import limits, mixups
+from jaxrt import limits
 from jaxrt.circle import write_graph
-from jaxrt.cli import info
+from jaxrt.cli.commands import info
 from jaxrt.cli.main import main
 from jaxrt.graph import Metadata, Signature
+from jaxrt.io import file_kinds as mixups
 
 HOSTILE = "a\x1b[2J\x9b\r\n\u202e\u2066\udcff"
 

@@ -2,7 +2,7 @@ import click
 import pytest
 
 from jaxrt import DataError
-from jaxrt.cli.upstream.conventions import VERBOSE, Flag, stand_in
+from jaxrt.cli.one.conventions import VERBOSE, Flag, stand_in
 
 FLAGS = [
     VERBOSE,

@@ -13,7 +13,7 @@ from builder import Builder
 from long_runs import contents
 
 import jaxrt
-from jaxrt.calibration.checkpoint_file import read_checkpoint
+from jaxrt.calibration.checkpoint.file_format import read_checkpoint
 from jaxrt.cli.main import main
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jaxrt
-from jaxrt.analysis.labels import read_labels
 from jaxrt.cli.main import main
+from jaxrt.data.labels import read_labels
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits"
 

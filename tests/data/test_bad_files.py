@@ -14,8 +14,8 @@ from range_tables import chain_ranges
 
 import jaxrt
 from jaxrt import DataError, Ranges, limits
-from jaxrt.analysis.labels import read_labels
 from jaxrt.cli.main import main
+from jaxrt.data.labels import read_labels
 
 VALUES = np.float32([[1, 2], [3, 4]])
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"

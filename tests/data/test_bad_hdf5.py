@@ -10,8 +10,8 @@ import pytest
 from range_tables import chain_ranges, write_plainly
 
 from jaxrt import DataError, Ranges, limits
-from jaxrt.calibration import run_groups
-from jaxrt.data.hdf5_file import open_root
+from jaxrt.io.hdf5.guarded import open_root
+from jaxrt.ranges.formats import run_groups
 
 VALUES = np.arange(64, dtype="f").reshape(1, 64)
 FLOAT32 = struct.pack("<4BIHH4BI", 0x11, 0x20, 31, 0, 4, 0, 32, 23, 8, 0, 23, 127)

@@ -9,7 +9,7 @@ import pytest
 from builder import Builder
 
 import jaxrt
-from jaxrt.data import numpy_files
+from jaxrt.data.formats import numpy_files
 from jaxrt.data.records import open_records
 
 OLD = np.arange(8 * 3 * 1024, dtype=np.float32).reshape(8, 1, 3, 1024)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrt import DataError
-from jaxrt.data import hdf5
+from jaxrt.data.formats import hdf5
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 
@@ -157,7 +157,7 @@ def test_stacked_datasets(model_of, read, storage, monkeypatch):
         file.create_dataset("images", data=values, **storage)
     expected = [[[row]] for row in values.tolist()]
     assert read("x.h5", model_of([1, 3])) == expected
-    monkeypatch.setattr("jaxrt.data.hdf5_stacked._BLOCK_BYTES", 1)
+    monkeypatch.setattr("jaxrt.data.formats.hdf5_stacked._BLOCK_BYTES", 1)
     with h5py.File("x.h5", "a") as file:
         file["labels"] = np.arange(11)
     assert read("x.h5", model_of([1, 3]), bind={"images": 0}) == expected

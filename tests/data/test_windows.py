@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrt
-from jaxrt.calibration.sharding import share_of
+from jaxrt.calibration.parallel.sharding import share_of
 from jaxrt.data.records import open_records
 
 VALUES = np.arange(22, dtype=np.float32).reshape(11, 1, 2)

@@ -15,8 +15,8 @@ from shown import NAMES, chain, looping, report_of
 
 import jaxrt
 from jaxrt import plot
-from jaxrt.calibration.histograms import Histogram, bins_of
-from jaxrt.calibration.ranges import Column, Ranges
+from jaxrt.ranges.histograms import Histogram, bins_of
+from jaxrt.ranges.ranges import Column, Ranges
 
 
 def ranges_of_values(values, name="x"):

@@ -11,8 +11,8 @@ from range_tables import chain_ranges, mixed_graph, ranges_for
 from shown import NAMES, chain, looping, report_of
 
 import jaxrt
-from jaxrt.calibration.ranges import Column, Ranges
 from jaxrt.graph import Quantization
+from jaxrt.ranges.ranges import Column, Ranges
 from jaxrt.runtime.display import model_html
 
 DASH = "\N{EN DASH}"

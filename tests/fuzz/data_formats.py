@@ -23,17 +23,17 @@ from PIL import Image
 from range_tables import mixed_graph, ranges_for, write_plainly
 
 from jaxrt import DataError, DataOptions, Ranges
-from jaxrt.analysis.labels import read_labels
-from jaxrt.calibration import checkpoint_file
-from jaxrt.calibration.channels import Channels
-from jaxrt.calibration.embedding import embed_graph
-from jaxrt.calibration.estimators import Estimator
-from jaxrt.calibration.histograms import Histogram
-from jaxrt.cli.ranges_info import ranges_facts, ranges_lines
-from jaxrt.cli.upstream import one_quantize
-from jaxrt.data import hdf5
+from jaxrt.calibration.checkpoint import file_format as checkpoint_file
+from jaxrt.cli.commands.ranges_info import ranges_facts, ranges_lines
+from jaxrt.cli.one import one_quantize
+from jaxrt.data.formats import hdf5
+from jaxrt.data.labels import read_labels
 from jaxrt.data.records import open_records
 from jaxrt.quantization.settings import read_config
+from jaxrt.ranges.channels import Channels
+from jaxrt.ranges.embedding import embed_graph
+from jaxrt.ranges.estimators import Estimator
+from jaxrt.ranges.histograms import Histogram
 
 _GRAPH = mixed_graph()
 _VALUES = np.arange(24, dtype=np.float32).reshape(4, 2, 3)

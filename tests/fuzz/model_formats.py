@@ -20,7 +20,7 @@ from model_files import manifest, model_files, network, pack, unpack, zipped
 import jaxrt
 from jaxrt import limits
 from jaxrt.circle import read_graph, serialize_graph
-from jaxrt.cli.info import model_facts, model_lines
+from jaxrt.cli.commands.info import model_facts, model_lines
 from jaxrt.graph import Usage
 
 _NUMBERS = [-(2**31), -129, -2, -1, 0, 1, 2, 3, 4, 5, 7, 9, 127, 128, 255, 30_000, 2**24, 2**31 - 1]

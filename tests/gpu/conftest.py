@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import jaxrt
+from jaxrt.backends.devices import find_devices
 from jaxrt.ops.quantized import sums
-from jaxrt.runtime.devices import find_devices
 from jaxrt.runtime.runner import Settings
 
 CHECKOUT = Path(__file__).resolve().parents[2]

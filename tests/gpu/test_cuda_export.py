@@ -9,15 +9,15 @@ import pytest
 from networks import NETWORKS, loaded
 
 import jaxrt
-from jaxrt.calibration.recording import Recorder
-from jaxrt.calibration.shortcuts import quick_plan
+from jaxrt.backends.tiling import Tiling
+from jaxrt.calibration.statistics.recording import Recorder
+from jaxrt.calibration.statistics.shortcuts import quick_plan
 from jaxrt.runtime.batching import tiled
 from jaxrt.runtime.evaluation import evaluate
 from jaxrt.runtime.evaluator import numerics
 from jaxrt.runtime.frame import Arguments
 from jaxrt.runtime.model import executable_of, host_params
-from jaxrt.runtime.passes import optimize
-from jaxrt.runtime.tiling import Tiling
+from jaxrt.runtime.speed_passes import optimize
 
 BATCH = 8
 PRODUCT = re.compile(r"stablehlo\.(?:dot_general|dot|convolution)\b.*")

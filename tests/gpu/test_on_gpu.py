@@ -10,8 +10,8 @@ from on_device import assert_close, bounds, outputs_of, ranges_of
 from sketch import Sketch
 
 import jaxrt
+from jaxrt.backends.devices import find_devices
 from jaxrt.graph import Quantization
-from jaxrt.runtime.devices import find_devices
 from jaxrt.runtime.runner import Settings
 
 CPU = Settings("cpu")

@@ -9,7 +9,7 @@ from runtime.flows import LOOP, branching, looping, unary
 
 import jaxrt
 from jaxrt.graph import Quantization
-from jaxrt.ops.registry import KERNELS
+from jaxrt.ops.core.registry import KERNELS
 
 X = np.float32([1, 4])
 

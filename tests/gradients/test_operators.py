@@ -6,7 +6,7 @@ import pytest
 from gradients.cases import F32, FAMILIES, I32, WITHOUT_A_CASE, built, rarer_layers, recurrent
 from ops.layers import Layers
 
-from jaxrt.ops.registry import KERNELS
+from jaxrt.ops.core.registry import KERNELS
 
 STEP, INF = 2.0**-8, np.inf
 

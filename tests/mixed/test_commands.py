@@ -10,9 +10,9 @@ from chains import RECORDS, WIDTH, chain, promoted
 from quantization.nets import ints, named
 
 import jaxrt
+from jaxrt.accuracy.mixed.patterns import pattern_layers
 from jaxrt.cli.main import main
-from jaxrt.cli.upstream import one_quantize
-from jaxrt.tuning.mixed.patterns import pattern_layers
+from jaxrt.cli.one import one_quantize
 
 AMPQ = "one-quantize -i model.circle -d data.h5 --ampq"
 INI = b"[one-quantize]\ninput_path=model.circle\noutput_path=out.circle\n"

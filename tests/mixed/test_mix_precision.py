@@ -6,12 +6,12 @@ from chains import RECORDS, WIDTH, chain, dense, promoted
 from quantization.nets import random
 
 import jaxrt
+from jaxrt.accuracy.mixed.judge import Judge
+from jaxrt.accuracy.mixed.layers import find_choices
+from jaxrt.accuracy.mixed.planning import Planner
 from jaxrt.circle import serialize_graph
 from jaxrt.ops.quantized.values import dequantize, quantize
 from jaxrt.quantization.settings import Precision, Settings
-from jaxrt.tuning.mixed.judge import Judge
-from jaxrt.tuning.mixed.layers import find_choices
-from jaxrt.tuning.mixed.planning import Planner
 
 
 @pytest.fixture(scope="module")

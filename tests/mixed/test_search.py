@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from jaxrt.tuning.mixed.search import Search
+from jaxrt.accuracy.mixed.search import Search
 
 
 class Chain:

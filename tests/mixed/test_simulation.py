@@ -7,13 +7,13 @@ from builder import Builder
 from quantization.nets import WINDOW, ints, random
 
 import jaxrt
+from jaxrt.accuracy.mixed.layers import config_for, find_choices
+from jaxrt.accuracy.mixed.planning import Planner, edge_name
+from jaxrt.accuracy.mixed.simulation import Simulation
+from jaxrt.graph.batch import Batch
 from jaxrt.ops.quantized.values import dequantize, quantize
 from jaxrt.quantization.settings import Precision, Settings, boundary_types
 from jaxrt.runtime import runner
-from jaxrt.runtime.batch import Batch
-from jaxrt.tuning.mixed.layers import config_for, find_choices
-from jaxrt.tuning.mixed.planning import Planner, edge_name
-from jaxrt.tuning.mixed.simulation import Simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrt.JaxrtWarning")
 X = random(6, 1, 4, 4, 40)

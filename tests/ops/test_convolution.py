@@ -7,8 +7,8 @@ from agreement import assert_same
 from ops.layers import ACTIVATIONS, PADDINGS, TOLERANCE, Layers, random_layers
 
 import jaxrt
+from jaxrt.ops.core.node import Node
 from jaxrt.ops.dispatch import bind
-from jaxrt.ops.node import Node
 
 
 def window_options(net, axes, dilate=True):

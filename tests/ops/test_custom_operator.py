@@ -5,7 +5,7 @@ import pytest
 from ops.layers import Layers
 
 import jaxrt
-from jaxrt.ops.registry import KERNELS
+from jaxrt.ops.core.registry import KERNELS
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ from flatbuffers import flexbuffers
 from quantized_cases import Cases, add_lstm, add_weights, ints, table
 
 from jaxrt.graph import TensorType
-from jaxrt.ops.node import Node
-from jaxrt.ops.quantized.forms import EXACT, TYPES
+from jaxrt.ops.core.node import Node
+from jaxrt.ops.quantized.registry import EXACT, TYPES
 
 RECIPES = {}
 """By label: `recipe(c, label, x, shape)` adds that operator to `c`, given an image `x`."""

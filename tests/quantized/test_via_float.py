@@ -10,9 +10,9 @@ from quantized_cases import Cases, ints, table
 import jaxrt
 from jaxrt.graph import Quantization, Tensor, TensorType
 from jaxrt.graph.storage import SparseLevel, Sparsity
-from jaxrt.ops.quantized.forms import EXACT, quantized_forms
+from jaxrt.ops.core.registry import KERNELS
+from jaxrt.ops.quantized.registry import EXACT, quantized_forms
 from jaxrt.ops.quantized.values import dequantize, quantize
-from jaxrt.ops.registry import KERNELS
 
 
 def real(c, index, stored):

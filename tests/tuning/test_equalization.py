@@ -4,8 +4,8 @@ from quantization.nets import ints, named, random
 from tuning.tuned_nets import POOL, Net, error, real_outputs
 
 import jaxrt
-from jaxrt.quantization.equalization import equalized
-from jaxrt.tuning.flow import quantize
+from jaxrt.accuracy.equalization import equalized
+from jaxrt.pipelines.quantize import quantize
 
 SPREAD = np.float32([1, 30, 0.02, 5])
 RELU = {"fused_activation_function": "RELU"}

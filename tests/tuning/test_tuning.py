@@ -7,14 +7,14 @@ from quantization.nets import chain, ints, named, random, real, table
 from tuning.tuned_nets import Net, branching, correlated, dense, error, file_of, real_outputs
 
 import jaxrt
+from jaxrt.accuracy.judge import Judge
+from jaxrt.accuracy.tuning import fitting, sample, tune
 from jaxrt.cli.main import main
 from jaxrt.data.records import open_records
 from jaxrt.graph import TensorType
-from jaxrt.runtime.batch import Batch
+from jaxrt.graph.batch import Batch
+from jaxrt.pipelines.quantize import quantize
 from jaxrt.runtime.runner import Settings
-from jaxrt.tuning import fitting, sample, tune
-from jaxrt.tuning.flow import quantize
-from jaxrt.tuning.judge import Judge
 
 RECORDS, UNSEEN = correlated(100, 12), correlated(32, 12, seed=1)
 INT4 = {"weights_only": "int4", "tune": True}

@@ -12,10 +12,10 @@ from quantization.nets import FLOAT_ENDS, Recorded, chain, ints, named, random, 
 from tuning.tuned_nets import branching, correlated, dense, error, file_of, real_outputs
 
 import jaxrt
+from jaxrt.accuracy.twin.model import Twin
+from jaxrt.accuracy.twin.rounding import Steps, fake_quantize
 from jaxrt.graph import Quantization, TensorType
 from jaxrt.ops.quantized.values import dequantize
-from jaxrt.tuning.rounding import Steps, fake_quantize
-from jaxrt.tuning.twin import Twin
 
 ZOO = Path(__file__).parents[3] / "shared/data/zoo"
 IMAGES = random(16, 4, 4, 2)

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..binding import Call
-from ..node import Node
+from ..core.binding import Call
+from ..core.node import Node
+from .approximations import reciprocal
 from .fixed_point import Multiplier, bit_length, high_product, multiplier, rescale, wide
-from .forms import BYTES, INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
 from .grid import Grid, activated, grid, grids, symmetric
-from .series import reciprocal
+from .registry import BYTES, INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
 from .values import table
 from .via_float import is_real
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..binding import Call, plain_call
-from ..node import Node
-from ..registry import KERNELS, operator
+from ..core.binding import Call, plain_call
+from ..core.node import Node
+from ..core.registry import KERNELS, operator
 from .fixed_point import multiplier, rescale
-from .forms import INT8, exact, integer_call
 from .grid import grid
+from .registry import INT8, exact, integer_call
 from .values import dequantize, quantize
 from .via_float import is_real, via_float
 

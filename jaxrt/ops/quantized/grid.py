@@ -9,9 +9,9 @@ import numpy as np
 
 from ...errors import ModelError
 from ...graph import Tensor, TensorType
-from ..fused import CLAMPS
-from ..node import Node
-from .forms import INT16, TYPES, NoIntegerForm
+from ..core.fused import CLAMPS
+from ..core.node import Node
+from .registry import INT16, TYPES, NoIntegerForm
 from .values import limits, round_away, table
 
 

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..binding import Call
-from ..node import Node
+from ..core.binding import Call
+from ..core.node import Node
 from ..pooling import cell_counts, max_pool_2d, reduce_windows
 from ..resize import new_sizes, scaled_cells
 from .fixed_point import divide_rounding, shift_right, single, wide
-from .forms import INT8, UINT8, exact, integer_call
 from .grid import activated, grids, shared_grid, symmetric
+from .registry import INT8, UINT8, exact, integer_call
 from .sums import sum_type
 
 Taps = list[tuple[np.ndarray, np.ndarray]]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...graph import Tensor, TensorType
-from ..node import Node
+from ..core.node import Node
 from .values import divide
 
 _KINDS = ("FULLY_CONNECTED", "CONV_2D", "EMBEDDING_LOOKUP", "SVDF", "RNN", "LSTM")

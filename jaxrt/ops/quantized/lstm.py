@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 
 from ...graph import Tensor, TensorType
-from ..binding import Call
+from ..core.binding import Call
+from ..core.node import Node
+from ..core.sequences import state_rows, stored_like, unroll
 from ..linear import add_bias, project
-from ..node import Node
-from ..sequences import state_rows, stored_like, unroll
+from .approximations import inverse_root, sigmoid_16, tanh_16
 from .fixed_point import Multiplier, divide_rounding, multiplier, rescale, saturate, shift_right, wide
-from .forms import INT8, INT16, NoIntegerForm, exact, integer_call
 from .grid import Grid, grid
-from .series import inverse_root, sigmoid_16, tanh_16
+from .registry import INT8, INT16, NoIntegerForm, exact, integer_call
 from .sums import product_type
 
 _PROJECTION, _PROJECTION_BIAS, _HIDDEN, _CELL, _TABLES = 16, 17, 18, 19, 24

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..binding import Call, plain_call
-from ..node import Node
-from ..registry import KERNELS, Require
-from .forms import UINT8, NoIntegerForm, exact, integer_call
+from ..core.binding import Call, plain_call
+from ..core.node import Node
+from ..core.registry import KERNELS, Require
 from .grid import Grid, grid, shared_grid
 from .pointwise import tabulated
+from .registry import UINT8, NoIntegerForm, exact, integer_call
 from .values import round_away
 
 _FIRST = """

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..binding import Call
-from ..node import Node
-from ..registry import Require
+from ..core.binding import Call
+from ..core.node import Node
+from ..core.registry import Require
+from .approximations import inverse_root
 from .fixed_point import Multiplier, high_product, multiplier, rescale, shift_left, shift_right, wide
-from .forms import BYTES, INT8, NoIntegerForm, exact, integer_call
 from .grid import Grid, grids
-from .series import inverse_root
+from .registry import BYTES, INT8, NoIntegerForm, exact, integer_call
 from .values import round_away
 
 _RELU_BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..binding import Call
-from ..node import Node
+from ..core.binding import Call
+from ..core.node import Node
 from ..reductions import reduced_axes
 from .fixed_point import Multiplier, divide_rounding, multiplier, rescale, rescale_coarsely, single, wide
-from .forms import INT8, INT16, UINT8, exact, integer_call
 from .grid import grids, symmetric
+from .registry import INT8, INT16, UINT8, exact, integer_call
 from .sums import sum_type
 from .values import round_away
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from ...errors import ModelError
-from ..windows import Pads, spans
+from ..core.windows import Pads, spans
 
 Pair = tuple[int, int]
 

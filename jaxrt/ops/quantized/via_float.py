@@ -7,9 +7,9 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, TensorType, Usage
-from ..binding import Call, plain_call
-from ..node import Node
-from ..registry import Kernel, Require
+from ..core.binding import Call, plain_call
+from ..core.node import Node
+from ..core.registry import Kernel, Require
 from .legacy import as_meant, round_rows
 from .values import dequantize, quantize, real_values, table
 

@@ -11,14 +11,14 @@ from jax import Array, lax
 
 from ...errors import ModelError
 from ...graph import Tensor, TensorType, Usage
-from ..binding import Call, plain_call
+from ..core.binding import Call, plain_call
+from ..core.node import Node
+from ..core.registry import KERNELS
+from ..core.windows import pads, spans, transposed_pads
 from ..linear import add_bias, batch_matmul
-from ..node import Node
-from ..registry import KERNELS
-from ..windows import pads, spans, transposed_pads
 from .fixed_point import Multiplier, multiplier, rescale, rescale_coarsely, scale_down
-from .forms import INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
 from .grid import Grid, activated, grid, grids, symmetric
+from .registry import INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
 from .sums import Window, convolve, convolve_depthwise, product_type, sum_type
 from .values import channel_axis, limits, table
 from .via_float import is_real

@@ -1,0 +1,1 @@
+"""Methods that win accuracy back, and the twin that they share."""

@@ -1,0 +1,1 @@
+"""Tuning a quantized model on unlabelled records."""

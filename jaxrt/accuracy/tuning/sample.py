@@ -1,0 +1,96 @@
+"""A seeded sample of the records, small enough to keep in memory, in two parts."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...data.inputs import Record
+from ...data.records import Records
+from ...errors import DataError, warn
+from ...graph.batch import Batch, Shapes
+from ...runtime.model import Model
+from ...runtime.progress import progress_bar
+
+MOST_RECORDS = 1280
+MOST_BYTES = 1 << 29
+FULL_STEP = 8  # records; a large model takes fewer
+_MOST_SHAPES = 8  # each is compiled for
+_HELD_OUT = 5  # one record in so many
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A batch for each shape of record, the fullest first."""
+
+    fitted: tuple[Batch, ...]
+    held_out: tuple[Batch, ...]
+
+
+def draw_sample(records: Records, model: Model, random: np.random.Generator, progress: bool) -> Sample:
+    kept = _shuffled(records, sum(4 * tensor.size for tensor in model.outputs), random, progress)
+    if len(kept) < 2:
+        raise DataError(
+            f"tuning needs at least 2 records without NaN, one to fit and one to judge the result by, but "
+            f"{records.name} has {len(kept)}. A few hundred are best."
+        )
+    count = max(1, len(kept) // _HELD_OUT)
+    fitted = _by_shape(kept[count:])
+    if left_out := sum(batch.count for batch in fitted[_MOST_SHAPES:]):
+        warn(
+            f"the records have {len(fitted)} shapes, and tuning fits only the {_MOST_SHAPES} most common, "
+            f"which leaves {left_out} records out. Pad or resize them to fewer shapes."
+        )
+    return Sample(fitted[:_MOST_SHAPES], _by_shape(kept[:count]))
+
+
+def _shuffled(
+    records: Records, output_bytes: int, random: np.random.Generator, progress: bool
+) -> list[Record]:
+    """Each record draws a lot, and those with the highest lots stay."""
+    heap: list[tuple[float, int, Record]] = []
+    size, bar_to_pass = 0, 0.0
+
+    def bytes_of(record: Record) -> int:
+        return output_bytes + sum(array.nbytes for array in record)
+
+    with progress_bar(records.count, progress) as bar:
+        for number, record in enumerate(records):
+            bar.update()
+            lot = random.random()
+            if lot < bar_to_pass or any(x.dtype.kind == "f" and np.isnan(x).any() for x in record):
+                continue
+            heapq.heappush(heap, (lot, number, tuple(array.copy() for array in record)))
+            size += bytes_of(record)
+            while len(heap) > MOST_RECORDS or (size > MOST_BYTES and len(heap) > 2):
+                bar_to_pass, _, dropped = heapq.heappop(heap)
+                size -= bytes_of(dropped)
+    return [record for *_, record in sorted(heap, reverse=True)]
+
+
+def _by_shape(records: Sequence[Record]) -> tuple[Batch, ...]:
+    alike: dict[Shapes, list[Record]] = defaultdict(list)
+    for record in records:
+        alike[tuple(array.shape for array in record)].append(record)
+    batches = [Batch(0, len(rows), tuple(map(np.stack, zip(*rows, strict=True)))) for rows in alike.values()]
+    return tuple(sorted(batches, key=lambda batch: -batch.count))
+
+
+def rows_of(batch: Batch, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    return tuple(array[rows] for array in batch.inputs)
+
+
+def minibatches(
+    batches: Sequence[Batch], size: int, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Without end. In each round every record comes once, and a few twice, to fill the last of a shape."""
+    while True:
+        chosen = []
+        for batch in batches:
+            width = min(size, batch.count)
+            order = np.resize(random.permutation(batch.count), (-(-batch.count // width), width))
+            chosen += [(batch, rows) for rows in order]
+        for position in random.permutation(len(chosen)):
+            yield rows_of(*chosen[position])

@@ -1,0 +1,175 @@
+"""A quantized model that gradients can train."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...circle.sources import Source
+from ...errors import DataError, ModelError, quoted
+from ...graph import Graph
+from ...ops.quantized.values import dequantize
+from ...quantization.passes import quantize_graph
+from ...quantization.settings import Precision, Settings
+from ...runtime.evaluator import Evaluator, numerics
+from ...runtime.executable import on_device
+from ...runtime.frame import Result, raise_faults, spoiled
+from ...runtime.inputs import detached, input_positions, match_inputs
+from ...runtime.model import Model, as_model, executable_of
+from ...runtime.readonly import ReadOnlyParams
+from .integer_run import IntegerRun
+from .originals import unrounded_start
+from .storing import integer_graph
+from .structure import KINDS, WEIGHTS, Blueprint, Params
+from .surrogate import surrogate
+from .unquantized import quantized_tensors
+
+
+class _Structure:
+    """The static part of a twin's tree, with what is compiled for it. Twins of one model have equal ones."""
+
+    def __init__(self, graph: Graph, entry: int, loop_bound: int | None) -> None:
+        interface = graph.subgraphs[entry].inputs + graph.subgraphs[entry].outputs  # applications count on it
+        self.blueprint = Blueprint(graph, entry, interface, loop_bound)
+        self.arguments = jax.jit(self.blueprint.arguments)
+        self.integer_run = IntegerRun(self.blueprint)
+
+    @cached_property
+    def plain(self) -> Evaluator:
+        return surrogate(self.blueprint)
+
+    @cached_property
+    def capturing(self) -> Evaluator:
+        entry, tensors = self.blueprint.entry, self.blueprint.executable.subgraph.tensors
+        return surrogate(self.blueprint, frozenset((entry, tensor.index) for tensor in tensors))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and self.blueprint.integer == other.blueprint.integer
+
+    def __hash__(self) -> int:
+        return hash(self.blueprint.integer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled functions cannot be pickled."""
+        integer = self.blueprint.integer
+        return _Structure, (integer.graph, integer.entry, integer.loop_bound)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Twin:
+    """The differentiable twin of a quantized model: it has the model's own values, and gradients.
+
+    `model` is quantized, in whole or in its weights only. Or it has ranges recorded on its tensors, and is
+    first quantized as `quantize` does by default. With `original`, the float model that it was made from,
+    training starts from the unrounded weights.
+
+    A Twin is a pytree whose leaves are `params`. Gradients pass straight through the rounding.
+
+        twin = jaxrt.Twin(quantized, model)
+        updates, state = optimizer.update(jax.grad(loss)(twin), state)
+        optax.apply_updates(twin, updates).to_model().save("trained.circle")
+    """
+
+    def __init__(self, model: Model | Source, original: Model | Source | None = None) -> None:
+        model = as_model(model)
+        graph, entry = model.graph, executable_of(model).entry
+        if not quantized_tensors(graph, entry):
+            if not any(t.quantization and t.quantization.min for t in graph.subgraphs[entry].tensors):
+                raise ModelError(
+                    "the model has neither quantized tensors nor recorded ranges, so it has no twin. "
+                    "Give the result of `jaxrt.quantize` or `jaxrt.embed`; a float Model trains as it is."
+                )
+            original = model if original is None else original
+            graph = quantize_graph(graph, Settings(Precision.named("uint8", "channel")), entry)
+        self._structure = _Structure(graph, entry, executable_of(model).loop_bound)
+        params = self._blueprint.stored_params()
+        if original is not None:
+            params[WEIGHTS] |= unrounded_start(self._blueprint, as_model(original).graph)
+        self._params: Params = on_device(params)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
+        """Real values in, real values out. A quantized input also takes its stored integers."""
+        return self._run(self._structure.plain, inputs, named).outputs
+
+    def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:
+        """Every input and operator output by name, as the real values that its integers stand for."""
+        notes = self._run(self._structure.capturing, inputs, named).notes
+        return {self._blueprint.executable.names[place]: value for place, value in notes.items()}
+
+    @property
+    def params(self) -> dict[str, dict[str, jax.Array]]:
+        """Three dictionaries by tensor name. Tensors that share a scale go by the name of the first.
+
+        "weights"      real values, before rounding
+        "log_scales"   the logarithm of each scale over the model's own, so 0 at the start
+        "zero_shifts"  how far each zero point has moved, as a fraction of the whole grid
+        """
+        return ReadOnlyParams({kind: ReadOnlyParams(self._params[kind]) for kind in KINDS})
+
+    def with_params(self, params: Params) -> "Twin":
+        """A twin with these parameters in place of its own. Those left out stay as they are."""
+        merged = {kind: dict(self._params[kind]) for kind in KINDS}
+        for kind, named in params.items():
+            if kind not in merged or not isinstance(named, Mapping):
+                kinds = ", ".join(map(quoted, KINDS))
+                raise DataError(
+                    f"got {quoted(str(kind))}, but a twin's parameters are dictionaries under {kinds}"
+                )
+            for name, value in named.items():
+                if name not in merged[kind]:
+                    raise DataError(f"the twin has no {kind} for {quoted(str(name))}; see `twin.params`")
+                if np.shape(value) != merged[kind][name].shape:
+                    shapes = f"{list(np.shape(value))}, expected {list(merged[kind][name].shape)}"
+                    raise DataError(f"the {kind} for {quoted(name)} got shape {shapes}")
+                merged[kind][name] = jnp.asarray(detached(value), jnp.float32)
+        return self.tree_unflatten(self._structure, [merged[kind] for kind in KINDS])
+
+    def to_model(self) -> Model:
+        """The integer model with these weights, scales and zero points."""
+        return Model(integer_graph(self._blueprint, self._params), subgraph=self._blueprint.entry)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(self._params[kind])} {kind}" for kind in KINDS)
+        return f"<Twin of {len(self._blueprint.executable.subgraph.operators)} operators: {counts}>"
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Structure]:
+        return [(jax.tree_util.DictKey(kind), self._params[kind]) for kind in KINDS], self._structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: _Structure, children: Sequence[Any]) -> "Twin":
+        twin = object.__new__(cls)
+        twin._structure, twin._params = structure, dict(zip(KINDS, children, strict=True))
+        return twin
+
+    @property
+    def _blueprint(self) -> Blueprint:
+        return self._structure.blueprint
+
+    def _run(self, evaluator: Evaluator, positional: Sequence[Any], named: Mapping[str, Any]) -> Result:
+        blueprint = self._blueprint
+        graph, entry = blueprint.executable.graph, blueprint.entry
+        positions = input_positions(graph, entry)
+        with numerics(evaluator.program), numerics(blueprint.integer.program):
+            positional = [self._real(value, position) for position, value in enumerate(positional)]
+            named = {name: self._real(value, positions.get(name, -1)) for name, value in named.items()}
+            inputs = match_inputs(graph, entry, positional, named)
+            params = jax.tree.map(detached, self._params)
+            # With no activation to round, the float pass is the model's own arithmetic.
+            values, faults = self._structure.integer_run(params, inputs) if blueprint.rounded else ({}, {})
+            raise_faults(evaluator.program, faults)
+            arguments = self._structure.arguments(params)
+            result = evaluator(arguments._replace(extras=(arguments.extras, values)), inputs, {})
+            raise_faults(evaluator.program, result.faults)
+            return spoiled(result._replace(faults=result.faults | faults))
+
+    def _real(self, value: Any, position: int) -> Any:
+        """Whatever is no stored value of an input passes, for `match_inputs` to judge."""
+        blueprint = self._blueprint
+        index = dict(enumerate(blueprint.executable.subgraph.inputs)).get(position, -1)
+        tensor = blueprint.tensors.get((blueprint.entry, index))
+        if tensor is None or not hasattr(value, "dtype") or value.dtype != tensor.dtype:
+            return value
+        return dequantize(value, tensor)

@@ -1,0 +1,1 @@
+"""How operators run fast on each platform. What they mean is in `ops/`."""

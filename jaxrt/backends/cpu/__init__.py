@@ -1,0 +1,1 @@
+"""Kernels that XLA's CPU backend runs faster than the reference ones."""

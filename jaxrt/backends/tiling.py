@@ -1,0 +1,49 @@
+"""How many records go to a device in one call, and how many of them run side by side."""
+
+import math
+from dataclasses import dataclass
+
+from ..graph import Usage
+from ..graph.batch import Shapes
+from ..runtime.program import Program
+from .devices import Device
+
+_CPU_CACHE_BYTES = 1 << 19  # the largest tensor of the records that go together should stay in cache
+_CPU_LAST_CACHE_BYTES = 1 << 24
+_CPU_CALL_BYTES = 1 << 30  # activations per call: enough work to hide the cost of its fresh memory
+_CPU_MAX_WIDTH = 16
+_MAX_BATCH = 256
+_MAX_INPUT_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A device takes `size` records in a call, and runs `width` of them side by side."""
+
+    size: int
+    width: int
+
+
+def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | None) -> Tiling:
+    """Sizes are estimated from the declared shapes, scaled by how much larger the real inputs are."""
+    subgraph = program.graph.subgraphs[program.entry]
+    elements = sum(map(math.prod, shapes))
+    growth = max(1.0, elements / max(1, sum(tensor.size for tensor in subgraph.input_tensors)))
+    written = [t for t in subgraph.tensors if t.defined_by is not None and t.size > 0]
+    sizes = [4 * growth * tensor.size for tensor in written] + [4.0 * max(1, elements)]
+    if device.platform != "cpu":
+        memory = (device.memory_stats() or {}).get("bytes_limit", 1 << 32)
+        size = size or _power_of_two(min(_MAX_BATCH, memory / 4 / sum(sizes)))
+        return Tiling(size, size)
+    width = _power_of_two(min(_CPU_MAX_WIDTH, _CPU_CACHE_BYTES / max(sizes)))
+    weights = sum(t.byte_size or 0 for t in subgraph.tensors if t.usage is Usage.CONSTANT)
+    if weights > _CPU_LAST_CACHE_BYTES:  # reading them from memory for each record costs more
+        width = max(width, _power_of_two(min(4, _CPU_LAST_CACHE_BYTES / max(sizes))))
+    if size is None:
+        fitting = min(_MAX_BATCH, _CPU_CALL_BYTES / sum(sizes), _MAX_INPUT_BYTES / sizes[-1])
+        size = max(width, _power_of_two(fitting))
+    return Tiling(size, max(w for w in range(1, width + 1) if size % w == 0))
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(0, int(limit).bit_length() - 1)

@@ -1,0 +1,1 @@
+"""Saving a calibration as it goes, and resuming it."""

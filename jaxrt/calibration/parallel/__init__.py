@@ -1,0 +1,1 @@
+"""Sharing a calibration out over shards and workers."""

@@ -1,0 +1,1 @@
+"""Statistics of tensors, each as init, update and merge."""

@@ -1,0 +1,44 @@
+"""jaxrt embed"""
+
+import click
+
+from ...errors import DataError, quoted
+from ...io.files import check_output
+from ...ranges.estimators import Estimator
+from ..options.estimator import dtype_option, estimator_options
+from ..options.outputs import model_name
+
+
+@click.command("embed", short_help="Put measured ranges on a model's tensors.")
+@click.argument("model")
+@click.argument("minmax")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="RECORDED.circle",
+    callback=model_name,
+    help="The model to write.",
+)
+@estimator_options
+@dtype_option
+def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: str) -> None:
+    """Put a minimum and a maximum on each float tensor of MODEL, ready for a quantizer.
+
+    MINMAX is a min/max HDF5 file or onert's minmax.bin, measured on this very model.
+
+    \b
+        jaxrt embed model.circle minmax.h5 -o recorded.circle
+    """
+    from ...circle import read_graph, write_graph
+    from ...ranges.embedding import embed_graph
+    from ...ranges.ranges import Ranges
+
+    check_output(output, [model, minmax])
+    graph, ranges = read_graph(model), Ranges.load(minmax)
+    try:
+        graph = embed_graph(graph, ranges, estimator, dtype=dtype)
+    except DataError as error:
+        raise DataError(f"cannot embed {quoted(minmax)} in {quoted(model)}: {error}") from error
+    write_graph(graph, output)
+    click.echo(f"embedded the ranges of {len(ranges.records)} runs in {quoted(output)}", err=True)

@@ -1,0 +1,106 @@
+"""jaxrt quantize"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import click
+
+from ...data.options import DataOptions
+from ...errors import quoted, warn
+from ...io.files import check_output
+from ...quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES, read_config
+from ...ranges.estimators import Estimator
+from ..options.data import reading_options
+from ..options.device import device_options, entry_options
+from ..options.estimator import estimator_options
+from ..options.outputs import model_name
+
+_TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: --dtype."
+
+
+@click.command("quantize", short_help="Turn a float model into an integer one.")
+@click.argument("model")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="Q.circle",
+    callback=model_name,
+    help="Circle, or TFLite if named .tflite.",
+)
+@click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
+@click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
+@click.option(
+    "--dtype",
+    type=click.Choice(DTYPES),
+    help="Default: the configuration's; int8 for .tflite; a partly quantized MODEL's; or uint8.",
+)
+@click.option("--granularity", type=click.Choice(GRANULARITIES), help="Of filters' scales. Default: channel.")
+@click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
+@click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
+@click.option("--config", metavar="FILE.json", help="Types by layer, in ONE's format.")
+@click.option("--weights-only", type=click.Choice(WEIGHT_DTYPES), help="Leave all else float. Needs no data.")
+@click.option("--tune", is_flag=True, help="Fit rounding, biases and ranges to the float model, on --data.")
+@click.option(
+    "--tune-steps", type=click.IntRange(0), metavar="N", help="Default: 2000. 0 only corrects biases."
+)
+@click.option("--equalize", is_flag=True, help="First even out the channels' ranges between layers.")
+@click.option("--fake", is_flag=True, help="Write a float model that rounds as the integer one does.")
+@click.option("--tf-style-maxpool", is_flag=True, help="Give a max pool's output the scale of its input.")
+@click.option("--save-min-max", is_flag=True, help="Keep the ranges in the quantized model.")
+@estimator_options
+@reading_options
+@device_options
+@entry_options
+def command(
+    model: str,
+    output: str,
+    data: str | None,
+    ranges: str | None,
+    dtype: str | None,
+    granularity: str | None,
+    config: str | None,
+    estimator: Estimator,
+    data_options: DataOptions,
+    signature: str | None,
+    subgraph: int | None,
+    **options: Any,
+) -> None:
+    """Round MODEL's weights, calibrate it, and write the integer model.
+
+    uint8 and int16 follow Samsung ONE's algorithm, and int8 TFLite's specification. A MODEL with ranges
+    recorded on its tensors needs neither --data nor --ranges.
+
+    \b
+        jaxrt quantize model.circle --data inputs.h5 -o uint8.circle
+        jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
+        jaxrt quantize model.circle --data inputs.h5 --weights-only int4 --tune --seed 1 -o int4.circle
+    """
+    if data and ranges:
+        raise click.UsageError("Give --data or --ranges, not both.")
+    check_output(output, [model, data, ranges, config])
+    defaults = read_config(config)
+    if output.lower().endswith(".tflite") and not (options["weights_only"] or options["fake"]):
+        dtype = dtype or defaults.dtype or "int8"
+        if dtype != "int8" and (granularity or defaults.granularity) != "layer":
+            warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
+    if options["tune"]:  # one flag seeds whatever is random
+        options["seed"] = data_options.seed
+        data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)
+
+    from ...pipelines.quantize import quantize
+    from ...ranges.ranges import Ranges
+    from ...runtime.model import load
+
+    quantize(
+        load(model, signature=signature, subgraph=subgraph),
+        Ranges.load(ranges) if ranges else data,
+        dtype=dtype,
+        granularity=granularity,
+        config=config,
+        data_options=data_options,
+        progress=True,
+        **asdict(estimator),
+        **options,
+    ).save(output)
+    click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what it lost", err=True)

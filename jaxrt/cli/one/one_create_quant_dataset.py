@@ -1,0 +1,24 @@
+"""A stand-in for ONE's one-create-quant-dataset."""
+
+import click
+
+from ...errors import JaxrtError
+from .rawdata2hdf5 import package
+
+_NAME = "one-create-quant-dataset"
+
+
+@click.command(_NAME, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-i", "--input_data_format", required=True, type=click.Choice(["rawdata", "numpy"]), help="Of the files."
+)
+@click.option("-l", "--data_list", required=True, metavar="FILE", help="A line for each record's files.")
+@click.option("-p", "--output_path", required=True, metavar="FILE", help="The HDF5 file to write.")
+def command(input_data_format: str, data_list: str, output_path: str) -> int:
+    """Package raw or .npy files, with ONE's flags."""
+    try:
+        package(data_list, output_path, is_raw=input_data_format == "rawdata")
+    except JaxrtError as error:
+        click.echo(f"{_NAME}: {type(error).__name__}: {error}", err=True)
+        return 255
+    return 0

@@ -1,0 +1,165 @@
+"""ONE's input HDF5: input i of record r is the dataset /value/{r}/{i}."""
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from h5py import h5t
+
+from ...errors import DataError, quoted
+from ...graph import Tensor
+from ...io import file_kinds as mixups
+from ...io.hdf5.guarded import FAILURES, Node, explained, open_root, reading
+from ...io.hdf5.structures import Listings
+from ...io.reading import naming_mixups, open_regular
+from ...io.text import excerpt
+from ..inputs import Inputs, Record, located
+from ..shapes import record_shape
+from ..sources import Indexed, Read, Source
+from .hdf5_fast_path import Shortcut
+from .hdf5_stacked import open_stacked_hdf5
+from .raw import from_bytes, raw_meaning
+
+_OUTPUTS = "jaxrt_outputs_version"  # What `jaxrt run` writes can feed another model.
+_RANGES = "it holds recorded ranges, not input records. Are the arguments swapped?"
+
+
+def open_hdf5(path: Path, inputs: Inputs) -> Source:
+    listings: Listings = {}
+    with _open_records(path, listings) as value:
+        count = None if value is None else len(value.members)
+    if count is None:
+        return open_stacked_hdf5(path, inputs)
+    inputs.refuse_options(["bind"], "data that gives its inputs in order")
+
+    @contextmanager
+    def open_reader() -> Iterator[Read]:
+        with ExitStack() as stack:
+            value = cast(Node, stack.enter_context(_open_records(path, listings)))
+            with located(quoted(path)), reading():
+                reader = _Reader(value, inputs, stack.enter_context(open_regular(path)).fileno())
+            yield reader
+
+    return Indexed(count, open_reader, lambda index: f"{quoted(path)}, record {index}")
+
+
+@contextmanager
+def _open_records(path: Path, listings: Listings) -> Iterator[Node | None]:
+    """The group /value, if there is one, with its members listed."""
+    with ExitStack() as stack:
+        with located(quoted(path)), naming_mixups(path, mixups.RECORDS):
+            root = stack.enter_context(open_root(path, listings))
+            with reading():
+                value = _value_group(root)
+        yield value
+
+
+def _value_group(root: Node) -> Node | None:
+    if root.has_attribute(_OUTPUTS.encode()) and (version := root.attributes().get(_OUTPUTS)) != 1:
+        raise DataError(
+            f"it holds outputs of format version {version!r:.20}, and this jaxrt reads version 1. "
+            "Upgrade jaxrt."
+        )
+    value = root.get(b"value")
+    if value is None or not value.is_group:
+        if b"jaxrt" in root.members:
+            raise DataError(_RANGES)
+        return None
+    if value.members and b"0" not in value.members:
+        raise _numbering_error(value)
+    return value
+
+
+def _record_addresses(value: Node) -> list[int]:
+    """Where each record is in the file. This also finds a gap before any work is done."""
+    members = value.members
+    try:
+        return [members[b"%d" % index] for index in range(len(members))]
+    except KeyError:
+        raise _numbering_error(value) from None
+
+
+def _numbering_error(group: Node, noun: str = "records") -> DataError:
+    names = {name.decode(errors="surrogateescape") for name in group.members}
+    wanted = {str(index) for index in range(len(names))}
+    missing = min(map(int, wanted - names), default=0)
+    stray = min(names - wanted, key=lambda name: (len(name), name), default="")
+    if stray.startswith("run_"):
+        return DataError(_RANGES)
+    return DataError(
+        f"the {len(names)} {noun} must be numbered from 0 with no gap and no leading zero, "
+        f"but {missing} is missing and there is {excerpt(stray)}. Renumber them"
+    )
+
+
+class _Reader:
+    def __init__(self, value: Node, inputs: Inputs, descriptor: int) -> None:
+        self._value, self._is_raw, self._inputs = value, value.has_attribute(b"rawData"), inputs
+        self._names = [b"%d" % position for position in range(len(inputs.tensors))]
+        # How each input was last stored, if its bytes needed no conversion: HDF5 type and shape.
+        self._plain: list[tuple[h5t.TypeID, tuple[int, ...]] | None] = [None] * len(self._names)
+        self._addresses, file = _record_addresses(value), value.structures
+        self._shortcut = None
+        if file.base == 0 and file.sizes == (8, 8):
+            self._shortcut = Shortcut(descriptor, self._names, file.start, file.end)
+
+    def __call__(self, index: int, slot: Record | None) -> Record:
+        shortcut, address = self._shortcut, self._addresses[index]
+        if shortcut and slot and address > 0 and shortcut.read(address, slot):
+            return slot
+        try:
+            datasets = self._datasets(index)
+            arrays = tuple(self._read(d, i, slot[i] if slot else None) for i, d in enumerate(datasets))
+            is_in_place = bool(slot) and all(map(operator.is_, arrays, slot or ()))
+            if shortcut and is_in_place and address > 0:
+                shortcut.learn(address, (dataset.id.get_offset() for dataset in datasets))
+            elif shortcut:
+                shortcut.forget()
+        except FAILURES as error:
+            raise explained(error) from error
+        return slot if slot and is_in_place else arrays
+
+    def _datasets(self, index: int) -> list[Node]:
+        record = self._value.child(b"%d" % index)
+        count = len(record.members) if record.is_group else 1
+        if count != len(self._names):
+            raise DataError(f"it has {count} input(s), but {self._inputs.takes}")
+        if not record.is_group:
+            return [record]
+        if not all(name in record.members for name in self._names):
+            raise _numbering_error(record, "inputs")
+        return [record.child(name) for name in self._names]
+
+    def _read(self, dataset: Node, position: int, target: np.ndarray | None) -> np.ndarray:
+        tensor = self._inputs.tensors[position]
+        if not dataset.is_dataset:
+            raise DataError(f"input {tensor.describe()} is not a dataset")
+        stored = dataset.id.get_type(), dataset.id.shape
+        if target is not None and stored == self._plain[position]:
+            dataset.read_into(target, stored[0])
+            return target
+        values, is_plain = self._convert(dataset, tensor)
+        self._plain[position] = stored if is_plain else None
+        return values
+
+    def _convert(self, dataset: Node, tensor: Tensor) -> tuple[np.ndarray, bool]:
+        shape, dtype = dataset.id.shape, dataset.id.dtype
+        if shape is None or dtype.kind not in "biufc":
+            raise DataError(f"input {tensor.describe()} got a dataset that does not hold numbers")
+        # A shape that does not fit is refused before anything of that size is made.
+        if self._is_raw and dtype == np.uint8:
+            raw_meaning(math.prod(shape), tensor, self._inputs)
+            values = dataset.values()
+            converted = from_bytes(values.reshape(-1), tensor, self._inputs)
+        else:
+            record_shape(shape, tensor)
+            values = dataset.values()
+            converted = self._inputs.convert_one(values, tensor)
+        is_same_type = dataset.id.get_type() == h5t.py_create(dtype, True)
+        return converted, is_same_type and np.may_share_memory(
+            values, converted
+        ) and converted.nbytes == values.nbytes

@@ -1,0 +1,227 @@
+"""NumPy's .npy and .npz, read a slice at a time. Nothing is ever unpickled."""
+
+import io
+import math
+import os
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ... import limits
+from ...errors import DataError, printable, quoted
+from ...io import file_kinds as mixups
+from ...io.files import PathLike, check_inputs
+from ...io.reading import naming_mixups, open_regular, within_limits
+from ...io.snapshots import Watch, aligned_empty
+from ..inputs import Inputs, Record, located
+from ..sources import Indexed, Read, Source
+from .arrays import item_layouts, open_stacked, slice_records
+
+NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_DAMAGE = (*mixups.ZIP_DAMAGE, zlib.error)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without any bound
+_LONGEST_HEADER = 1 << 16
+_WINDOW_BYTES = 1 << 28
+_MOST_AXES = 62  # NumPy has 64, and a record may get two more
+
+
+def open_numpy(path: PathLike, inputs: Inputs) -> Source:
+    return open_stacked(lambda: _open_arrays(path, inputs), inputs, quoted(path))
+
+
+def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
+    """Each file holds one record or several, as a loader's batch does."""
+    check_inputs(paths)
+    starts, watch = [0], Watch(paths)
+    for path in paths:
+        if starts[-1] >= (inputs.options.limit or math.inf):
+            break
+        try:
+            with located(quoted(path)), _open_arrays(path, inputs) as arrays:
+                count = item_layouts([array.shape for array in arrays], inputs)[0]
+        except DataError:
+            if not inputs.skips_bad:
+                raise
+            count = 1  # Reading it fails in the same way.
+        starts.append(starts[-1] + count)
+
+    def place(index: int) -> str:
+        number = bisect_right(starts, index) - 1
+        is_alone = starts[number + 1] - starts[number] == 1
+        return quoted(paths[number]) + ("" if is_alone else f", record {index - starts[number]}")
+
+    @contextmanager
+    def open_reader() -> Iterator[Read]:
+        current: Any = (None, (), ())
+
+        def read(index: int, _slot: Record | None) -> Record:
+            nonlocal current
+            number = bisect_right(starts, index) - 1
+            row = index - starts[number]
+            with watch.reading([paths[number]]):
+                if number != current[0]:
+                    stack.close()
+                    current = None, (), ()
+                    arrays = stack.enter_context(_open_arrays(paths[number], inputs))
+                    current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
+                parts = slice_records(current[1], current[2], row, row + 1)
+            return tuple(part[0, ...] for part in map(inputs.convert, parts, inputs.tensors))
+
+        with ExitStack() as stack:
+            yield read
+
+    return Indexed(starts[-1], open_reader, place, watch)
+
+
+def parse_npy(content: bytes) -> np.ndarray:
+    return np.asarray(_StoredArray(io.BytesIO(content), len(content)))
+
+
+def read_npz(path: PathLike, inputs: Inputs) -> list[np.ndarray]:
+    """An array for each input."""
+    with _open_arrays(path, inputs) as arrays:
+        return [np.asarray(array) for array in arrays]
+
+
+@contextmanager
+def _open_arrays(path: PathLike, inputs: Inputs) -> Iterator[list[Any]]:
+    with ExitStack() as stack:
+        with naming_mixups(path, mixups.RECORDS):
+            file = stack.enter_context(open_regular(path))
+            size = os.fstat(file.fileno()).st_size
+            if file.peek(4).startswith(ZIP_MAGIC):
+                arrays = _open_members(file, size, inputs, stack)
+            elif len(inputs.tensors) != 1:
+                raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
+            else:
+                arrays = [_StoredArray(file, size, seeks=True)]
+        yield arrays
+
+
+def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
+    with _reading():
+        archive = stack.enter_context(zipfile.ZipFile(file))
+    members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+    if inputs.tensors and not members:
+        raise DataError("it is a zip archive with no .npy array in it; unpack it first")
+    chosen = [members[key] for key in inputs.keys_in_order(members)]
+    for member in chosen:
+        if member.compress_type not in _METHODS:
+            raise DataError(
+                f"{quoted(member.filename)} in it is packed with method {member.compress_type}, expected "
+                "deflate. Save it with numpy.savez or numpy.savez_compressed"
+            )
+    # Members are read a batch at a time, so their size alone is no reason to refuse them.
+    with within_limits():
+        limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
+    with _reading():
+        # A checksum fails only at the end of its array, which would blame and skip just the last records.
+        for member in chosen if inputs.skips_bad else ():
+            with archive.open(member) as stream:
+                while stream.read(1 << 20):
+                    pass
+        return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise DataError(f"it cannot be read as NumPy data ({printable(str(error))})") from error
+
+
+@lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
+def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if b"\\" in header[4:]:  # No array of numbers has one, and Python would warn of what follows it.
+        raise ValueError("its header is garbled")
+    try:
+        shape, is_fortran, dtype = read(io.BytesIO(header))
+    except Exception as error:  # It is Python text, and Python's parser fails in any number of ways.
+        raise ValueError(f"its header is garbled: {str(error)[:200]}") from None
+    if len(shape) > _MOST_AXES or not all(type(length) is int and length >= 0 for length in shape):
+        raise ValueError(f"its shape is {str(shape)[:200]}")
+    return shape, is_fortran, dtype
+
+
+class _StoredArray:
+    """One .npy stream, of which `[start:stop]` reads just those rows."""
+
+    def __init__(self, file: IO[bytes], size: int, *, seeks: bool = False) -> None:
+        with _reading():
+            if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+                raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
+            is_first = version[0] == 1
+            length = file.read(2 if is_first else 4)
+            header = length + file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            self.shape, is_fortran, self.dtype = _parse_header(header, read)
+        if self.dtype.hasobject:
+            raise DataError(
+                "it holds pickled Python objects, which are never loaded. Save plain arrays; "
+                "records of different shapes can go in a folder, one file each"
+            )
+        if self.dtype.kind not in "biufc":
+            raise DataError(
+                f"it holds values of type {printable(str(self.dtype))[:200]}, which are not numbers"
+            )
+        self._file, self._offset = file, file.tell()
+        found, expected = size - self._offset, math.prod(self.shape) * self.dtype.itemsize
+        if found != expected:
+            cause = "it is cut short" if found < expected else "save one array a file, with one numpy.save"
+            raise DataError(
+                f"it has {found} bytes of values, but {list(self.shape)} needs {expected}: {cause}"
+            )
+        if not expected:  # Otherwise the size of the file bounds the shape.
+            with within_limits():
+                limits.require(
+                    "count", math.prod(filter(None, self.shape)), "the product of its lengths but 0"
+                )
+        self._is_fortran = is_fortran and len(self.shape) > 1 and expected > 0
+        self._window_bytes = _WINDOW_BYTES if seeks else expected  # Seeking in a zip member unpacks it anew.
+        self._window = range(0), np.empty(0)
+        if self._is_fortran and not seeks:
+            with within_limits():
+                limits.require("archive_bytes", expected, "the size of its array in Fortran order")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self[0 : self.shape[0]] if self._is_fortran else self._read(0, self.shape)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        if not self._is_fortran:
+            first = rows.start * math.prod(self.shape[1:])
+            return self._read(first, (rows.stop - rows.start, *self.shape[1:]))
+        if rows.start not in self._window[0] or rows.stop - 1 not in self._window[0]:
+            self._window = self._fortran_window(rows)
+        held, values = self._window
+        return np.array(values[rows.start - held.start : rows.stop - held.start], order="C")
+
+    def _fortran_window(self, rows: slice) -> tuple[range, np.ndarray]:
+        """In Fortran order a record is spread over the whole file, so many are read in one go."""
+        count, width = self.shape[0], math.prod(self.shape[1:])
+        room = max(rows.stop - rows.start, self._window_bytes // (width * self.dtype.itemsize))
+        if room >= count:
+            return range(count), self._read(0, self.shape[::-1]).T
+        held = range(rows.start, min(rows.start + room, count))
+        values = np.empty((width, len(held)), self.dtype)
+        for column in range(width):
+            values[column] = self._read(column * count + held.start, (len(held),))
+        return held, values.reshape((*self.shape[:0:-1], len(held))).T
+
+    def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
+        file: Any = self._file
+        array, position = aligned_empty(shape, self.dtype), self._offset + first * self.dtype.itemsize
+        with _reading():
+            if file.tell() != position:  # A needless seek would switch off a zip member's checksum.
+                file.seek(position)
+            if array.nbytes and file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
+                raise EOFError("it ends early")
+        return array

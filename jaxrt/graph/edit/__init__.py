@@ -1,0 +1,1 @@
+"""Changing a graph: `Draft`, patterns, and the driver that applies rules."""

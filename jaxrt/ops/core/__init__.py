@@ -1,0 +1,1 @@
+"""What all operators share: the registry, binding, checks and helpers."""

@@ -1,0 +1,1 @@
+"""Recorded ranges: their table, estimators, merging, embedding and files."""
