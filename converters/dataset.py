@@ -19,13 +19,13 @@ from jaxrt.data.formats.numpy_files import NPY_MAGIC, parse_npy
 from jaxrt.data.formats.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.inputs import located
 from jaxrt.data.options import DataOptions
-from jaxrt.data.records import open_records
 from jaxrt.errors import DataError, quoted
 from jaxrt.graph import Tensor, TensorType
 from jaxrt.graph.storage import encode
 from jaxrt.io.files import PathLike, atomic_path, check_output, command_scope
 from jaxrt.io.hdf5.output import hdf5_output
 from jaxrt.io.reading import content_of
+from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.model import Model, as_model
 
 # ONE reads any other type only from a file of raw bytes.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxrt.data.records import open_records
 from jaxrt.pipelines.calibrate import record_ranges
+from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.runner import output_runner
 
 TOLERANCE = 2e-4

@@ -24,7 +24,7 @@ from range_tables import embedded
 import jaxrt
 from jaxrt import DataError, Ranges
 from jaxrt.cli.main import main
-from jaxrt.data.records import open_records
+from jaxrt.pipelines.records import open_records
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RECORDS = np.float32([[-1, 2], [3, -4], [0.5, 6], [-8, 1]])

@@ -12,10 +12,11 @@ import numpy as np
 from ..errors import warn
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.kinds import kinds
 from ..quantization.masks import pads_with_lowest
 from ..quantization.preparation import clear_tables, open_float_drafts
 from ..quantization.rewriting import close_drafts
-from ..quantization.rules import FILTERED, kinds
+from ..quantization.rules import FILTERED
 from ..quantization.scales import FLOAT32
 from ..quantization.weights import float_constants, float_filter
 

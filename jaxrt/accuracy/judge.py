@@ -10,14 +10,14 @@ from ..graph import Tensor
 from ..graph.batch import Batch
 from ..ops.quantized.values import dequantize
 from ..runtime.model import Model
-from ..runtime.runner import Settings, output_runner
+from ..runtime.runner import RunOptions, output_runner
 
 EXTREME = 1e18
 """A float value beyond this stands for infinity. No grid holds it, and its square is no float32."""
 
 
 class Judge:
-    def __init__(self, model: Model, records: Sequence[Batch], settings: Settings) -> None:
+    def __init__(self, model: Model, records: Sequence[Batch], settings: RunOptions) -> None:
         self._inputs, self._records, self._settings = model.inputs, records, settings
         self._is_real = [tensor.type.is_float for tensor in model.outputs]
         self._expected = list(self._outputs(model))

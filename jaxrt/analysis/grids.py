@@ -6,16 +6,11 @@ import numpy as np
 
 from ..errors import quoted
 from ..graph import Operator, Subgraph, Tensor, Usage
+from ..graph.kinds import SELECTING
 from ..ops.quantized.values import limits, table
 from ..ops.quantized.via_float import is_real
 from .matching import Chain
 
-_SELECTING = {
-    "RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS", "SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK",
-    "PACK", "CONCATENATION", "GATHER", "GATHER_ND", "TILE", "BROADCAST_TO", "PAD", "PADV2", "MIRROR_PAD",
-    "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND", "REVERSE_V2",
-    "RESIZE_NEAREST_NEIGHBOR", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM", "RELU",
-}  # fmt: skip
 _INPUT_AND_BIAS = {
     "CONV_2D": (0, 2),
     "DEPTHWISE_CONV_2D": (0, 2),
@@ -30,7 +25,7 @@ Span = tuple[float, float, float]
 
 def keeps_grid(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
     """Whether the operator only picks among values that are on its output's grid, and so rounds nothing."""
-    if op.kind not in _SELECTING or not is_real(output):
+    if op.kind not in SELECTING or not is_real(output):
         return False
     sources = [tensors[i] for i in op.inputs if i >= 0 and is_real(tensors[i])]
     sources = [tensor for tensor in sources if tensor.usage is not Usage.CONSTANT]

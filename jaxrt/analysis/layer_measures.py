@@ -15,11 +15,11 @@ from jax import lax
 
 from ..calibration.statistics import binning
 from ..graph import Tensor
+from ..graph.kinds import MASK_LEVEL
 from ..ops.quantized.values import dequantize, limits, table
 from ..ops.quantized.via_float import is_real
 from .grids import Span
 from .joint import Probe
-from .structure import MASK_LEVEL
 from .sums import Sums, ordinary, sums_of, total
 
 WHOLE_UP_TO = 2048  # a larger tensor is sampled: so many values, or more if that is too small a share

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from ..calibration.statistics.details import REARRANGING
 from ..graph import Operator, Subgraph, Usage
+from ..graph.kinds import COPYING, REARRANGING, kinds
 from .grids import keeps_grid
 from .matching import CONVERSIONS, Chain
 
-MASK_LEVEL = -9e3  # -10000 is the mildest attention mask in common use
-_HANDING_MASKS_ON = {
-    *REARRANGING, *CONVERSIONS, "ADD", "SUB", "MUL", "DIV", "MINIMUM", "SELECT", "SELECT_V2", "SLICE",
-    "STRIDED_SLICE", "BROADCAST_TO", "TILE", "CAST", "CONCATENATION",
-}  # fmt: skip
+_HANDING_MASKS_ON = COPYING.union(
+    CONVERSIONS, kinds("ADD SUB MUL DIV MINIMUM SELECT SELECT_V2 CAST CONCATENATION")
+)
 
 
 def depths(subgraph: Subgraph) -> dict[int, int]:

@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..graph import Usage
+from ..graph import Subgraph, Usage
 from ..graph.batch import Shapes
-from ..runtime.program import Program
 from .devices import Device
 
 _CPU_CACHE_BYTES = 1 << 19  # the largest tensor of the records that go together should stay in cache
@@ -24,9 +23,8 @@ class Tiling:
     width: int
 
 
-def choose_tiling(program: Program, shapes: Shapes, device: Device, size: int | None) -> Tiling:
+def choose_tiling(subgraph: Subgraph, shapes: Shapes, device: Device, size: int | None) -> Tiling:
     """Sizes are estimated from the declared shapes, scaled by how much larger the real inputs are."""
-    subgraph = program.graph.subgraphs[program.entry]
     elements = sum(map(math.prod, shapes))
     growth = max(1.0, elements / max(1, sum(tensor.size for tensor in subgraph.input_tensors)))
     written = [t for t in subgraph.tensors if t.defined_by is not None and t.size > 0]

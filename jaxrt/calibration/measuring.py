@@ -16,7 +16,7 @@ from ..graph.fingerprint import fingerprint
 from ..io.signals import check_signals, uninterrupted
 from ..runtime.model import Model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
-from ..runtime.runner import Attempt, Runner, Settings
+from ..runtime.runner import Attempt, Runner, RunOptions
 from .ledger import Ledger
 from .pieces import UNREAD, Carried, checksums_of
 from .statistics.binning import runner_with_room
@@ -32,7 +32,7 @@ _PATIENCE = 3  # batches in a row that had to be done twice, before the quick wa
 class Request:
     """What to measure and how: the same for every shard and worker."""
 
-    settings: Settings
+    settings: RunOptions
     histograms: bool = False
     channels: bool = False
     checksums: bool = False

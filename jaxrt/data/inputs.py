@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError, UnsupportedError, quoted, warn
 from ..graph import Graph, Tensor
-from ..runtime.inputs import input_positions
+from ..graph.names import input_positions
 from .conversion import normalize, to_type
 from .options import DataOptions
 from .shapes import record_shape

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from ..errors import DataError
+from ..graph import Graph
 from ..io.snapshots import Watch
-from ..runtime.model import Model, executable_of
 from .formats.arrays import files_behind
 from .formats.choice import open_source
 from .inputs import Inputs, Record
@@ -30,9 +30,9 @@ class Origin:
     working_directory: str
     skips_bad: bool
 
-    def open(self, model: Model) -> "Records":
+    def open(self, graph: Graph, entry: int) -> "Records":
         path = self.path and os.path.join(self.working_directory, self.path)
-        return _open(path, model, self.options, self.skips_bad, self.working_directory)
+        return _open(path, graph, entry, self.options, self.skips_bad, self.working_directory)
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,8 @@ def _in_two_goes(source: Streamed) -> tuple[Streamed, Streamed]:
     return replace(source, chunks=first), replace(source, chunks=second)
 
 
-def open_records(
-    data: Any, model: Model, options: DataOptions | None = None, *, skips_bad: bool = False
+def records_for_subgraph(
+    data: Any, graph: Graph, entry: int, options: DataOptions | None = None, *, skips_bad: bool = False
 ) -> Records:
     """`data` is a path, arrays, or an iterable of records; see docs/data.md. Records pass through."""
     if isinstance(data, Records):
@@ -170,7 +170,7 @@ def open_records(
     options = options or DataOptions()
     if not isinstance(options, DataOptions):
         raise DataError(f"data_options is a {type(options).__name__}, expected jaxrt.DataOptions(...)")
-    records = _open(data, model, options, skips_bad)
+    records = _open(data, graph, entry, options, skips_bad)
     if data is None or _is_stored(data):
         with suppress(FileNotFoundError):  # the working directory may have been deleted
             return replace(records, origin=Origin(data and os.fspath(data), options, os.getcwd(), skips_bad))
@@ -186,10 +186,9 @@ def _is_stored(data: Any) -> bool:
 
 
 def _open(
-    data: Any, model: Model, options: DataOptions, skips_bad: bool, working_directory: str = ""
+    data: Any, graph: Graph, entry: int, options: DataOptions, skips_bad: bool, working_directory: str = ""
 ) -> Records:
-    executable = executable_of(model)
-    inputs = Inputs(executable.graph, executable.entry, options, working_directory, skips_bad)
+    inputs = Inputs(graph, entry, options, working_directory, skips_bad)
     watch = Watch([data] if _is_stored(data) and os.path.isfile(data) else files_behind(data))
     with watch.reading():
         source, name = open_source(data, inputs)

@@ -26,3 +26,15 @@ def unique_names(graph: Graph) -> dict[Place, str]:
                 taken.add(name)
             names[s, tensor.index] = name
     return names
+
+
+def input_positions(graph: Graph, entry: int) -> dict[str, int]:
+    """Each name that an input goes by: its tensor's, and those that signatures give it."""
+    subgraph = graph.subgraphs[entry]
+    positions = {tensor.name: position for position, tensor in enumerate(subgraph.input_tensors)}
+    for signature in graph.signatures:
+        if signature.subgraph == entry:
+            positions |= {
+                name: subgraph.inputs.index(i) for name, i in signature.inputs if i in subgraph.inputs
+            }
+    return positions

@@ -19,14 +19,15 @@ from ..calibration.statistics.details import Details
 from ..calibration.tally import Tally, warn_of_nan
 from ..circle.sources import Source
 from ..data.options import DataOptions
-from ..data.records import Records, open_records
+from ..data.records import Records
 from ..errors import DataError, UnsupportedError
 from ..io.files import PathLike, check_output, command_scope
 from ..ranges.ranges import Ranges
 from ..ranges.skipping import report_skipped
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.progress import Timing
-from ..runtime.runner import Settings
+from ..runtime.runner import RunOptions
+from .records import open_records
 
 
 def calibrate(
@@ -74,7 +75,7 @@ def calibrate(
     inputs = [given for given in (model, data, append_to) if isinstance(given, str | os.PathLike)]
     with _ledger_at(checkpoint, inputs) as ledger:
         model = as_model(model)
-        request = Request(Settings(device, batch_size, carry_state, plain, precision), histograms, channels)
+        request = Request(RunOptions(device, batch_size, carry_state, plain, precision), histograms, channels)
         check_splitting(request.settings, shard, executor is not None, append_to is not None)
         check_calibratable(model)
         earlier = None
@@ -99,7 +100,7 @@ def _ledger_at(checkpoint: PathLike | None, inputs: list[Any]) -> Iterator[Ledge
             yield ledger
 
 
-def check_splitting(settings: Settings, shard: Shard | None, has_executor: bool, appends: bool) -> None:
+def check_splitting(settings: RunOptions, shard: Shard | None, has_executor: bool, appends: bool) -> None:
     if shard is not None:
         check_shard(shard)
     if shard is not None and appends:
@@ -146,7 +147,7 @@ def record_share(
     return replace(in_real_units(ranges, graph), **split), summary
 
 
-def record_ranges(model: Model, records: Records, settings: Settings, progress: bool) -> tuple[Ranges, Any]:
+def record_ranges(model: Model, records: Records, settings: RunOptions, progress: bool) -> tuple[Ranges, Any]:
     """Ranges alone, of all the records, in this process."""
     return record_share(model, records, Request(settings), None, None, Ledger(), progress)
 

@@ -23,13 +23,14 @@ from ..data.conversion import for_input
 from ..data.inputs import located
 from ..data.labels import check_count, check_rest, read_labels
 from ..data.options import DataOptions
-from ..data.records import Records, open_records
+from ..data.records import Records
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
 from ..graph import Subgraph, Tensor
 from ..graph.batch import Batch
 from ..runtime.model import Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
-from ..runtime.runner import Runner, Settings, output_runner
+from ..runtime.runner import Runner, RunOptions, output_runner
+from .records import open_records
 
 _SIDES = ("first", "second")
 
@@ -56,7 +57,7 @@ def compare(
         print(report.layers[0].name)  # the layer that adds the most error
         report.save_html("report.html")
     """
-    settings = Settings(device, batch_size, carry_state)
+    settings = RunOptions(device, batch_size, carry_state)
     return run_comparison(first, second, data, labels, outputs_only, data_options, settings, progress)[0]
 
 
@@ -75,7 +76,7 @@ def run_comparison(
     labels: Any,
     outputs_only: bool,
     options: DataOptions | None,
-    settings: Settings,
+    settings: RunOptions,
     progress: bool,
 ) -> tuple[Report, Timing]:
     pair = _pair(as_model(first), as_model(second), outputs_only)
@@ -165,7 +166,7 @@ def _open(data: Any, model: Model, options: DataOptions | None) -> tuple[Records
 
 
 def _stream(
-    pair: _Pair, runner: Runner, records: Records, read_as: tuple[Tensor, ...], settings: Settings
+    pair: _Pair, runner: Runner, records: Records, read_as: tuple[Tensor, ...], settings: RunOptions
 ) -> Iterator[tuple[Batch, Measures]]:
     running: deque[Batch] = deque()
     input_errors: list[JaxrtError] = []
@@ -199,7 +200,7 @@ def _stream(
         ) from error
 
 
-def _blame(pair: _Pair, batches: list[Batch], settings: Settings) -> None:
+def _blame(pair: _Pair, batches: list[Batch], settings: RunOptions) -> None:
     """Run each model by itself, for an error that has its own operator numbers."""
     for number, (side, model) in enumerate(zip(_SIDES, pair.models, strict=True)):
         tensors = [both[number] for both in pair.matching.inputs]

@@ -18,7 +18,7 @@ from ..ranges.ranges import Ranges
 from ..runtime.evaluator import numerics
 from ..runtime.frame import Result, raise_faults
 from ..runtime.model import Model, executable_of
-from ..runtime.runner import Settings
+from ..runtime.runner import RunOptions
 from ..runtime.staging import Staged
 from .calibrate import check_calibratable, record_ranges
 
@@ -42,7 +42,7 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
     executable = executable_of(model)
     if len(executable.program.bodies) == 1:
         announced = _Announced(**vars(records), announce=announce)
-        return record_ranges(model, announced, Settings(), progress=False)[0]
+        return record_ranges(model, announced, RunOptions(), progress=False)[0]
 
     recorder = Recorder()
     staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)

@@ -12,7 +12,6 @@ from ..accuracy.mixed.judge import Judge, Outputs, judged_outputs
 from ..accuracy.mixed.solver import MixedPrecision, Problem, solve
 from ..circle.sources import Source
 from ..data.options import DataOptions
-from ..data.records import open_records
 from ..errors import JaxrtError, JaxrtWarning, quoted, warn
 from ..quantization.passes import check_boundaries
 from ..quantization.preparation import require_float
@@ -24,6 +23,7 @@ from ..runtime import runner
 from ..runtime.model import Model, as_model, executable_of
 from .calibrate import calibrate, check_calibratable
 from .quantize import quantize
+from .records import open_records
 
 _FEWEST_EVALUATIONS = 10
 
@@ -44,8 +44,8 @@ def mix_precision(
     method: str = "percentile",
     min_percentile: float | None = None,
     max_percentile: float | None = None,
-    moving_avg_batch: int = 16,
-    moving_avg_const: float = 0.1,
+    moving_avg_batch: int = Estimator.moving_avg_batch,
+    moving_avg_const: float = Estimator.moving_avg_const,
     data_options: DataOptions | None = None,
     batch_size: int | None = None,
     device: str | None = None,
@@ -80,7 +80,7 @@ def mix_precision(
         output_types=boundary_types(output_type, "output"),
         tf_style_maxpool=tf_style_maxpool,
     )
-    running = runner.Settings(device, batch_size, carry_state)
+    running = runner.RunOptions(device, batch_size, carry_state)
     model = as_model(model)
     graph, entry = model.graph, executable_of(model).entry
     require_float(graph, "the search for int16 layers", "Start from the float model.")

@@ -8,7 +8,6 @@ from ..accuracy.equalization import equalized
 from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
 from ..circle.sources import Source
 from ..data.options import DataOptions
-from ..data.records import open_records
 from ..errors import JaxrtError
 from ..graph import Graph, TensorType
 from ..io.files import PathLike
@@ -30,8 +29,9 @@ from ..ranges.estimators import Estimator
 from ..ranges.formats import minmax_bin, minmax_h5
 from ..ranges.ranges import Ranges
 from ..runtime.model import Model, as_model, executable_of
-from ..runtime.runner import Settings as RunSettings
+from ..runtime.runner import RunOptions
 from .calibrate import calibrate
+from .records import open_records
 
 
 def quantize(
@@ -54,8 +54,8 @@ def quantize(
     method: str = "percentile",
     min_percentile: float | None = None,
     max_percentile: float | None = None,
-    moving_avg_batch: int = 16,
-    moving_avg_const: float = 0.1,
+    moving_avg_batch: int = Estimator.moving_avg_batch,
+    moving_avg_const: float = Estimator.moving_avg_const,
     data_options: DataOptions | None = None,
     batch_size: int | None = None,
     device: str | None = None,
@@ -164,7 +164,7 @@ def quantize(
     source = equalized(graph) if equalize else graph
     if tune:
         steps = DEFAULT_STEPS if tune_steps is None else tune_steps
-        tuning = Tuning(steps, seed, RunSettings(device, batch_size, carry_state), progress)
+        tuning = Tuning(steps, seed, RunOptions(device, batch_size, carry_state), progress)
         with open_records(data, model, data_options).replayable() as records:
             starts = {UNTUNED: quantized(graph, records)}
             if equalize:

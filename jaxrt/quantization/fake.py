@@ -6,11 +6,12 @@ import numpy as np
 
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.kinds import kinds
 from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import table
 from .preparation import decoded
 from .rewriting import close_drafts, open_drafts
-from .rules import FILTERED, kinds
+from .rules import FILTERED
 from .scales import FLOAT32
 
 # ONE takes these to hand on values that are already rounded.

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from ..graph.edit.draft import Op
-from .rules import FILTERED, TFLITE, kinds
+from ..graph.kinds import kinds
+from .rules import FILTERED, TFLITE
 from .scales import INT8
 
 _COMPARISONS = kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")

@@ -13,14 +13,13 @@ import numpy as np
 from ..errors import DataError, quoted, warn
 from ..graph import TensorType
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
-from .rules import FILTERED, kinds
+from ..graph.kinds import COPYING, MASK_LEVEL
+from .rules import FILTERED
 from .scales import FLOAT32, TOP
 from .weights import float_constants
 
 _LOWEST = float(np.finfo(np.float32).min)
-_MASK_LEVEL = -9e3  # -10000 is the mildest mask in common use, and a percentile may shorten it
 _BEYOND_ONE = -1e30
-_MOVERS = kinds("RESHAPE TRANSPOSE EXPAND_DIMS SQUEEZE BROADCAST_TO TILE SLICE STRIDED_SLICE")
 _SELECTS = ("SELECT", "SELECT_V2")
 
 
@@ -83,7 +82,7 @@ def narrow_masks(draft: Draft, types: Mapping[Op, TensorType], as_one: bool) -> 
     for softmax in (op for op in types if op.kind == "SOFTMAX" and types[op].is_integer):
         maskings = list(_maskings(softmax.sources[0], readers))
         if as_one and all(_depth(masking.mask) > _BEYOND_ONE for masking in maskings):
-            found += [(masking, None) for masking in maskings if _depth(masking.mask) <= _MASK_LEVEL]
+            found += [(masking, None) for masking in maskings if _depth(masking.mask) <= MASK_LEVEL]
             continue
         length = max(softmax.sources[0].tensor.shape[-1:], default=1)
         margin = math.log(2 * TOP[types[softmax]] * max(length, 1)) / (
@@ -91,7 +90,7 @@ def narrow_masks(draft: Draft, types: Mapping[Op, TensorType], as_one: bool) -> 
         )
         for masking in reversed(maskings):
             low, high = _bounds(masking.scores)
-            bias = _bounds(masking.mask, _MASK_LEVEL) if masking.mask.is_constant else (0, 0)
+            bias = _bounds(masking.mask, MASK_LEVEL) if masking.mask.is_constant else (0, 0)
             floor, margin = low + bias[0] - margin, 0
             for result in masking.results:
                 result.set_range((floor, _bounds(result)[1]))
@@ -109,7 +108,7 @@ def narrow_masks(draft: Draft, types: Mapping[Op, TensorType], as_one: bool) -> 
 def _moved_from(value: Value) -> list[Value]:
     """`value`, then each tensor of which it is a mere rearrangement."""
     chain = [value]
-    while (op := chain[-1].producer) and op.kind in _MOVERS:
+    while (op := chain[-1].producer) and op.kind in COPYING:
         chain.append(op.sources[0])
     return chain
 
@@ -137,8 +136,8 @@ def _maskings(logits: Value, readers: Mapping[Value, set[Op | int]]) -> Iterator
         mask, scores = op.sources[position], op.sources[other]
         inner = [] if scores.is_constant else list(_maskings(scores, readers))
         # Of a mask that is 0 or the lowest float, only the 0 is recorded.
-        is_mask = _depth(mask) <= _MASK_LEVEL or (not mask.is_constant and mask.range == (0, 0))
-        if is_mask and scores.range and not scores.is_constant and (inner or _depth(scores) > _MASK_LEVEL):
+        is_mask = _depth(mask) <= MASK_LEVEL or (not mask.is_constant and mask.range == (0, 0))
+        if is_mask and scores.range and not scores.is_constant and (inner or _depth(scores) > MASK_LEVEL):
             yield _Masking(op, position, scores, results)
             yield from inner
             return

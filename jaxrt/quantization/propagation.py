@@ -6,9 +6,10 @@ import numpy as np
 
 from ..graph import Quantization, TensorType
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.kinds import kinds
 from ..ops.quantized.values import round_away
 from .masks import pads_with_lowest
-from .rules import ONE, WHOLE_NUMBERS, Rules, kinds
+from .rules import ONE, WHOLE_NUMBERS, Rules
 from .scales import activation_table, same_scale
 
 _MULTIPLE_OUTPUTS = kinds("SPLIT SPLIT_V UNPACK TOPK_V2 UNIQUE")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..graph import TensorType
 from ..graph.edit.draft import Op
+from ..graph.kinds import kinds
 from .scales import INT8, INT16, UINT8
 from .settings import Settings
 
@@ -25,10 +26,6 @@ FILTERED = {
     "FULLY_CONNECTED": Filtered(0, 1, 2, 0),
     "TRANSPOSE_CONV": Filtered(2, 1, 3, 0),
 }
-
-
-def kinds(words: str) -> frozenset[str]:
-    return frozenset(words.split())
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ def embed(
     method: str = "percentile",
     min_percentile: float | None = None,
     max_percentile: float | None = None,
-    moving_avg_batch: int = 16,
-    moving_avg_const: float = 0.1,
+    moving_avg_batch: int = Estimator.moving_avg_batch,
+    moving_avg_const: float = Estimator.moving_avg_const,
     dtype: str = "uint8",
 ) -> "Model":
     """A copy of `model` with min/max on its float tensors, ready for a quantizer.

@@ -9,19 +9,8 @@ import numpy as np
 
 from ..errors import DataError, quoted
 from ..graph import Graph, Tensor
+from ..graph.names import input_positions
 from ..ops.refusals import TWIN_ADVICE
-
-
-def input_positions(graph: Graph, entry: int) -> dict[str, int]:
-    """Each name that an input goes by: its tensor's, and those that signatures give it."""
-    subgraph = graph.subgraphs[entry]
-    positions = {tensor.name: position for position, tensor in enumerate(subgraph.input_tensors)}
-    for signature in graph.signatures:
-        if signature.subgraph == entry:
-            positions |= {
-                name: subgraph.inputs.index(i) for name, i in signature.inputs if i in subgraph.inputs
-            }
-    return positions
 
 
 def match_inputs(graph: Graph, entry: int, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
+from ..graph.kinds import MASK_LEVEL, REARRANGING
 from ..graph.names import Place
 from ..ops.core.registry import KERNELS
 
@@ -12,9 +13,8 @@ _STORED_AS = (TensorType.FLOAT32, TensorType.FLOAT16, TensorType.BFLOAT16)
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV", "CUSTOM:AddV2")
 _MAY_READ_MASKS = (*_ELEMENTWISE, "GATHER", "EMBEDDING_LOOKUP", "BATCH_MATMUL")
 # A weight may reach its reader through these.
-_CARRIERS = ("DEQUANTIZE", "RESHAPE", "TRANSPOSE", "EXPAND_DIMS", "SQUEEZE")
-_MASK_LEVEL = -1e4  # the mildest additive attention mask in common use...
-_TWO_VALUED_MASK_LEVEL = 100  # ...but for those that hold one value besides zero
+_CARRIERS = REARRANGING | {"DEQUANTIZE"}
+_TWO_VALUED_MASK_LEVEL = 100  # a table of zero and one other value is a mask from this size on
 _SAMPLED_ABOVE, _RUNS, _RUN = 1 << 22, 32, 1 << 13  # values
 
 
@@ -96,7 +96,7 @@ def _is_mask(stored: np.ndarray) -> bool:
 def _has_mask_values(stored: np.ndarray) -> bool:
     values = stored.astype(np.float32, copy=False)
     low, high = values.min(), values.max()
-    if not (np.isfinite(high) and low > _MASK_LEVEL):
+    if not (np.isfinite(high) and low > MASK_LEVEL):
         return True
     other = low + high
     is_level = other == 1 or abs(other) >= _TWO_VALUED_MASK_LEVEL

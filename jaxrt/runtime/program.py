@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError, UnsupportedError, quoted
-from ..graph import Graph, Tensor, TensorType, Usage
+from ..graph import Graph, Subgraph, Tensor, TensorType, Usage
 from ..graph.names import Place, unique_names
 from ..ops.core.checks import MISFITS
 from ..ops.core.node import Node
@@ -72,6 +72,10 @@ class Program:
     compile_options: dict[str, Any] | None = None  # what its steps need of XLA
     precision: str = "highest"  # of float32 products; by default a GPU would use TF32
     loop_bound: int | None = None  # how many iterations of each WHILE a gradient may pass through
+
+    @property
+    def subgraph(self) -> Subgraph:
+        return self.graph.subgraphs[self.entry]
 
 
 def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:

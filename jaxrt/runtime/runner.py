@@ -41,7 +41,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunOptions:
     device: str | None = None
     batch_size: int | None = None
     carry_state: bool = False
@@ -88,7 +88,7 @@ class Runner:
     """Compiled code is kept with the model, so `hook` and `finish` should compare equal when they are."""
 
     def __init__(
-        self, model: Model, hook: Hook, finish: Finish, settings: Settings, extras: Any = None
+        self, model: Model, hook: Hook, finish: Finish, settings: RunOptions, extras: Any = None
     ) -> None:
         self._devices = find_devices(settings.device)
         self.device = self._devices[0]
@@ -170,7 +170,7 @@ class Runner:
         if shapes not in self._tilings:
             wanted = self._settings.batch_size
             size = wanted and -(-wanted // len(self._devices))
-            self._tilings[shapes] = choose_tiling(self._compiled.program, shapes, self.device, size)
+            self._tilings[shapes] = choose_tiling(self._compiled.program.subgraph, shapes, self.device, size)
         return self._tilings[shapes]
 
     def _prepare(self, model: Model, extras: Any) -> tuple[Arguments, Any]:
@@ -224,7 +224,7 @@ class Runner:
             raise JaxrtError(f"one record needs more memory than is free on {describe_device(self.device)}")
         if self._tilings[shapes] == tiling:  # another thread may have been first
             size = tiling.size // 2
-            self._tilings[shapes] = choose_tiling(self._compiled.program, shapes, self.device, size)
+            self._tilings[shapes] = choose_tiling(self._compiled.program.subgraph, shapes, self.device, size)
             warn(f"the device ran out of memory; going on with batches of {self.batch_size(shapes)}")
 
     def _run_together(self, batch: Batch) -> Attempt:
@@ -276,5 +276,5 @@ def _outputs(result: Result) -> tuple[Any, ...]:
     return result.outputs
 
 
-def output_runner(model: Model, settings: Settings) -> Runner:
+def output_runner(model: Model, settings: RunOptions) -> Runner:
     return Runner(model, Hook(), _outputs, settings)

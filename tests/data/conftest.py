@@ -4,8 +4,8 @@ import pytest
 from builder import Builder
 
 import jaxrt
-from jaxrt.data.records import open_records
 from jaxrt.graph import Quantization
+from jaxrt.pipelines.records import open_records
 
 
 @pytest.fixture(autouse=True)

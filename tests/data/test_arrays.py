@@ -11,8 +11,8 @@ from builder import Builder, litert
 import jaxrt
 from jaxrt import DataError
 from jaxrt.data.conversion import for_input
-from jaxrt.data.records import open_records
 from jaxrt.graph import Quantization, Signature, Tensor, TensorType
+from jaxrt.pipelines.records import open_records
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 

@@ -10,7 +10,7 @@ from builder import Builder
 
 import jaxrt
 from jaxrt.data.formats import numpy_files
-from jaxrt.data.records import open_records
+from jaxrt.pipelines.records import open_records
 
 OLD = np.arange(8 * 3 * 1024, dtype=np.float32).reshape(8, 1, 3, 1024)
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrt
 from jaxrt.calibration.parallel.sharding import share_of
-from jaxrt.data.records import open_records
+from jaxrt.pipelines.records import open_records
 
 VALUES = np.arange(22, dtype=np.float32).reshape(11, 1, 2)
 
@@ -61,7 +61,7 @@ def test_an_origin_opens_the_same_files_from_another_directory(model_of, monkeyp
     os.mkdir("elsewhere")
     monkeypatch.chdir("elsewhere")
     np.ones(2, np.float32).tofile("0.bin")
-    assert numbered(origin.open(model)) == list(enumerate(VALUES.tolist()))
+    assert numbered(origin.open(model.graph, 0)) == list(enumerate(VALUES.tolist()))
 
 
 def test_only_stored_data_has_an_origin(model_of):

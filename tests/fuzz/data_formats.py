@@ -28,7 +28,7 @@ from jaxrt.cli.commands.ranges_info import ranges_facts, ranges_lines
 from jaxrt.cli.one import one_quantize
 from jaxrt.data.formats import hdf5
 from jaxrt.data.labels import read_labels
-from jaxrt.data.records import open_records
+from jaxrt.pipelines.records import open_records
 from jaxrt.quantization.settings import read_config
 from jaxrt.ranges.channels import Channels
 from jaxrt.ranges.embedding import embed_graph

@@ -13,7 +13,7 @@ import pytest
 import jaxrt
 from jaxrt.backends.devices import find_devices
 from jaxrt.ops.quantized import sums
-from jaxrt.runtime.runner import Settings
+from jaxrt.runtime.runner import RunOptions
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"
@@ -30,7 +30,7 @@ def pytest_generate_tests(metafunc):
 def gpu_forms_on_cpu(monkeypatch):
     # An integer convolution chooses its form while it is lowered, which `plain` does not reach.
     monkeypatch.setattr(sums, "_convolve_directly", sums.convolve_by_taps)
-    return Settings("cpu", plain=True)
+    return RunOptions("cpu", plain=True)
 
 
 @pytest.fixture
@@ -45,4 +45,4 @@ def device(request):
         if wanted:
             raise
         pytest.skip("needs a GPU")
-    return Settings("gpu")
+    return RunOptions("gpu")

@@ -12,9 +12,9 @@ from sketch import Sketch
 import jaxrt
 from jaxrt.backends.devices import find_devices
 from jaxrt.graph import Quantization
-from jaxrt.runtime.runner import Settings
+from jaxrt.runtime.runner import RunOptions
 
-CPU = Settings("cpu")
+CPU = RunOptions("cpu")
 UNIT = Quantization((1.0,), (0,))
 ONE_WINDOW = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
 

@@ -7,9 +7,9 @@ from builder import Builder, litert
 from runtime.flows import accumulating, branching, looping, unary
 
 import jaxrt
-from jaxrt.data.records import open_records
 from jaxrt.graph import TensorType
 from jaxrt.pipelines.executions import record_executions
+from jaxrt.pipelines.records import open_records
 
 
 def series(ranges, name):

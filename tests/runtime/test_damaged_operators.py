@@ -11,9 +11,9 @@ from runtime.flows import LOOP, looping
 
 import jaxrt
 from jaxrt import limits
-from jaxrt.data.records import open_records
 from jaxrt.graph import Quantization
 from jaxrt.pipelines.executions import record_executions
+from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.model import executable_of
 
 HUGE, IMAGE = 2**31 - 1, np.ones((1, 4, 4, 2), np.float32)

@@ -6,10 +6,10 @@ from agreement import assert_same
 from builder import Builder, litert
 
 import jaxrt
-from jaxrt.data.records import open_records
 from jaxrt.graph import Quantization
+from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.frame import Freedom, Hook
-from jaxrt.runtime.runner import Runner, Settings
+from jaxrt.runtime.runner import Runner, RunOptions
 
 
 class Trusting(Hook):
@@ -25,7 +25,7 @@ def assert_rewrites_agree(b, results, rng):
     record = tuple(rng.normal(size=tensor.shape).astype(np.float32) for tensor in model.inputs)
     expected = litert(graph, *record)
     for plain in (False, True):
-        runner = Runner(model, Trusting(), outputs, Settings(batch_size=2, plain=plain))
+        runner = Runner(model, Trusting(), outputs, RunOptions(batch_size=2, plain=plain))
         ((_, found),) = runner.stream(open_records([record], model).batches(runner.batch_size))
         for tensor, value, wanted in zip(model.outputs, found, expected, strict=True):
             assert_same(value[0], wanted, 1e-4, f"{tensor.name}, plain={plain}")

@@ -15,7 +15,7 @@ from ...graph import Tensor
 from ...graph.batch import Batch
 from ...ops.quantized.values import dequantize
 from ...runtime.model import Model
-from ...runtime.runner import Runner, Settings, output_runner
+from ...runtime.runner import Runner, RunOptions, output_runner
 from .budget import Score
 from .simulation import outputs_of
 
@@ -43,7 +43,9 @@ def judged_outputs(model: Model, wanted: Outputs) -> list[int]:
 
 
 class Judge:
-    def __init__(self, model: Model, records: Records, positions: Sequence[int], settings: Settings) -> None:
+    def __init__(
+        self, model: Model, records: Records, positions: Sequence[int], settings: RunOptions
+    ) -> None:
         self._inputs, self._positions, self.settings = model.inputs, positions, settings
         runner = output_runner(model, settings)
         self._batches: list[Batch] = []

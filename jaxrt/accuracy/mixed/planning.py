@@ -13,6 +13,7 @@ import numpy as np
 from ...errors import JaxrtWarning
 from ...graph import Graph, Subgraph, Tensor
 from ...graph.edit.draft import Draft, Op, Value
+from ...graph.kinds import MASK_LEVEL
 from ...quantization.passes import quantize_graph
 from ...quantization.preparation import open_float_drafts
 from ...quantization.rewriting import close_drafts, open_drafts
@@ -26,7 +27,6 @@ Plan = dict[str, Tensor]
 """By a tensor's or an edge's name, a tensor with the type and table that its values are rounded to."""
 
 _SMALL = 4096
-_MAY_BE_MASK = -1e3
 
 
 def edge_name(reader: str, position: int) -> str:
@@ -103,7 +103,7 @@ def _extremes(op: Op, position: int, constant: Value) -> np.ndarray | None:
         return None
     values = constant.tensor.data
     channel = layout.axis if layout and position == layout.filter else None
-    if not np.isfinite(values).all() or (channel is None and values.min() <= _MAY_BE_MASK):
+    if not np.isfinite(values).all() or (channel is None and values.min() <= MASK_LEVEL):
         return None
     others = tuple(axis for axis in range(values.ndim) if axis != channel)
     ends = [values.min(others, keepdims=True), values.max(others, keepdims=True)]

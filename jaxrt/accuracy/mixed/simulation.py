@@ -21,7 +21,7 @@ from ...quantization.rules import ONE
 from ...quantization.scales import FLOAT32, reciprocal
 from ...runtime.frame import Hook, Result
 from ...runtime.model import Model
-from ...runtime.runner import Runner, Settings
+from ...runtime.runner import Runner, RunOptions
 from .planning import Plan, Planner, edge_name, exit_name
 
 
@@ -50,7 +50,7 @@ class Simulation:
     """Each operator's output is rounded, and so is each operand on its way in: a weight to its own grid, an
     activation to that of the QUANTIZE which the real model has there."""
 
-    def __init__(self, planner: Planner, layers: Collection[str], settings: Settings) -> None:
+    def __init__(self, planner: Planner, layers: Collection[str], settings: RunOptions) -> None:
         self._planner, self._settings = planner, settings
         widest = planner.plan(()) | planner.plan(layers)  # int16 has a scale for each channel
         graph = _with_edges(planner.graph, widest)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from ...graph import Graph, Operator
 from ...graph.batch import Batch
+from ...graph.kinds import REARRANGING
 from ...graph.names import Place
 from ...quantization.rules import FILTERED
 from ...runtime.evaluation import evaluate
@@ -25,7 +26,6 @@ from ..twin.structure import Blueprint
 from .sample import rows_of
 
 _SURVEYED = 256  # records
-_RESHAPING = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
 
 
 def holds_loop(graph: Graph, subgraph: int) -> bool:
@@ -133,7 +133,7 @@ class Teacher:
             if (position := subgraph.tensors[index].defined_by) is None:
                 return False
             op = subgraph.operators[position]
-            return is_squashed(op.inputs[0]) if op.kind in _RESHAPING else op.kind in ("SOFTMAX", "LOGISTIC")
+            return is_squashed(op.inputs[0]) if op.kind in REARRANGING else op.kind in ("SOFTMAX", "LOGISTIC")
 
         return [is_squashed(subgraph.outputs[position]) for position in self.network.outputs]
 

@@ -19,7 +19,7 @@ from ...quantization.rules import FILTERED
 from ...runtime.evaluator import numerics
 from ...runtime.model import Model, executable_of
 from ...runtime.progress import progress_bar
-from ...runtime.runner import Settings, output_runner
+from ...runtime.runner import RunOptions, output_runner
 from ..bias_correction import corrected
 from ..judge import Judge
 from ..twin.originals import original_weights, with_plain_weights
@@ -37,7 +37,7 @@ _PRODUCTS_PER_STEP = 4e8
 class Tuning:
     steps: int
     seed: int
-    settings: Settings
+    settings: RunOptions
     progress: bool
 
     def __post_init__(self) -> None:

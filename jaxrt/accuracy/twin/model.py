@@ -11,13 +11,14 @@ import numpy as np
 from ...circle.sources import Source
 from ...errors import DataError, ModelError, quoted
 from ...graph import Graph
+from ...graph.names import input_positions
 from ...ops.quantized.values import dequantize
 from ...quantization.passes import quantize_graph
 from ...quantization.settings import Precision, Settings
 from ...runtime.evaluator import Evaluator, numerics
 from ...runtime.executable import on_device
 from ...runtime.frame import Result, raise_faults, spoiled
-from ...runtime.inputs import detached, input_positions, match_inputs
+from ...runtime.inputs import detached, match_inputs
 from ...runtime.model import Model, as_model, executable_of
 from ...runtime.readonly import ReadOnlyParams
 from .integer_run import IntegerRun

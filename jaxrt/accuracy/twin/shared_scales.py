@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...graph import Graph, Tensor, TensorType, Usage
+from ...graph.kinds import kinds
 from ...graph.names import Place
 from ...ops.core.node import Node
 from ...ops.quantized.values import limits, table
 from ...ops.quantized.via_float import is_real
-from ...quantization.rules import FILTERED, FLOAT_ONLY, ONE, TFLITE, WHOLE_NUMBERS, kinds
+from ...quantization.rules import FILTERED, FLOAT_ONLY, ONE, TFLITE, WHOLE_NUMBERS
 from .unquantized import integer_layer, nodes_of
 
 _FIXED_OUTPUT = {*ONE.fixed, *TFLITE.fixed, *WHOLE_NUMBERS}

@@ -79,7 +79,7 @@ class Parcel:
         if content.origin is None or content.mark is None:
             return Job(model, None, content.request, content.skips_bad)
         try:
-            records = content.origin.open(model)
+            records = content.origin.open(content.graph, content.entry)
             mark = content.mark
             if records.source.count != mark.total or _mark(records, mark.record) != mark:
                 raise DataError(f"{records.name} holds other records there than it does for the caller")

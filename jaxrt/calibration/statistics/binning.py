@@ -18,7 +18,7 @@ from jax.custom_batching import custom_vmap
 from ...ranges.histograms import BIN_LIMIT, MANTISSA_BITS, SHIFT, Histogram
 from ...runtime.frame import Hook
 from ...runtime.model import Model
-from ...runtime.runner import Finish, Runner, Settings
+from ...runtime.runner import Finish, Runner, RunOptions
 from .extremes import LOWEST
 
 _DOUBLINGS = 16
@@ -100,7 +100,7 @@ def merge(first: Window, second: Window) -> Window:
     return Window(base, moved(first) + moved(second))
 
 
-def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: Settings) -> Runner:
+def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: RunOptions) -> Runner:
     """A graph of many small tensors takes large batches, whose windows would fill the memory."""
     fitting = 1 << max(0, (_BATCH_BYTES // (4 * _SLOTS * max(1, windows))).bit_length() - 1)
     runner = Runner(model, hook, finish, settings)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...graph import Graph, Usage
+from ...graph.kinds import REARRANGING
 from ...graph.names import Place
 from ...ranges import channels
 from ...ranges.channels import Channels
@@ -19,7 +20,6 @@ from .extremes import LOWEST
 from .recording import Measured, Recorder
 
 SAMPLE = 1 << 14  # a larger tensor's histogram is of so many evenly spaced values
-REARRANGING = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
 _INF = np.float32(np.inf)
 
 Copies = tuple[tuple[Place, Place], ...]

@@ -14,19 +14,20 @@ from enum import Enum
 import numpy as np
 
 from ...graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
+from ...graph.kinds import COPYING, REARRANGING, kinds
 from ...graph.names import Place
 from ...ops.core.fused import CLAMPS
 from ...ops.core.registry import kernel_of
 
 BOUND = 1e12  # sums of products of two such values stay finite for any size of tensor
 
-_REARRANGING = {"RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS"}
 _PADDING = {"PAD", "PADV2"}
 # These hand an attention mask's or a padding's extreme values on.
-_KEEPING_MASKS = _REARRANGING | _PADDING | {
-    "ADD", "SUB", "MUL", "NEG", "MINIMUM", "SELECT", "SELECT_V2", "CONCATENATION", "SLICE", "STRIDED_SLICE",
-    "BROADCAST_TO", "TILE", "FILL", "GATHER", "CAST", "DEQUANTIZE",
-}  # fmt: skip
+_KEEPING_MASKS = (
+    COPYING
+    | _PADDING
+    | kinds("ADD SUB MUL NEG MINIMUM SELECT SELECT_V2 CONCATENATION FILL GATHER CAST DEQUANTIZE")
+)
 _MAKING_NO_NAN = (_KEEPING_MASKS - {"GATHER", "CAST", "DEQUANTIZE"}) | set(CLAMPS) | {
     "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "AVERAGE_POOL_2D",
     "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MAXIMUM", "ABS", "SQUARE", "SUM",
@@ -119,7 +120,7 @@ def _derivation(
         return None
     if {subgraph.tensors[index].type for index in (op.inputs[0], op.outputs[0])} != {TensorType.FLOAT32}:
         return None
-    if op.kind in _REARRANGING:
+    if op.kind in REARRANGING:
         return Derived(source)
     if op.inputs[0] in extreme:
         return None

@@ -128,13 +128,13 @@ def command(
     from ...calibration.measuring import Request
     from ...calibration.parallel.cluster import cluster_executor
     from ...circle import write_graph
-    from ...data.records import open_records
     from ...pipelines.calibrate import check_calibratable, check_splitting, record_share
+    from ...pipelines.records import open_records
     from ...ranges.embedding import embed_graph
     from ...runtime.model import load
-    from ...runtime.runner import Settings
+    from ...runtime.runner import RunOptions
 
-    settings = Settings(device, batch_size, carry_state, plain, precision)
+    settings = RunOptions(device, batch_size, carry_state, plain, precision)
     uses_cache = not click.get_current_context().params["no_compile_cache"]
     prepare = partial(prepare_jax, compile_cache=uses_cache)
     request = Request(settings, histograms or estimator.needs_histograms, channels, prepare_worker=prepare)

@@ -86,10 +86,10 @@ def command(
     from ...analysis.report.records import as_text
     from ...pipelines.compare import run_comparison
     from ...runtime.model import load
-    from ...runtime.runner import Settings
+    from ...runtime.runner import RunOptions
 
     ours, theirs = (load(path, signature=signature, subgraph=subgraph) for path in (first, second))
-    settings = Settings(device, batch_size, carry_state)
+    settings = RunOptions(device, batch_size, carry_state)
     report, timing = run_comparison(ours, theirs, data, labels, outputs_only, data_options, settings, True)
     report = replace(report, first=first, second=second)
     click.echo(report.to_json() if as_json else as_text(report, worst))

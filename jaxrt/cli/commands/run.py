@@ -42,15 +42,15 @@ def command(
     """
     check_output(output, [model_path, data])
 
-    from ...data.records import open_records
     from ...io.hdf5.output import hdf5_output
+    from ...pipelines.records import open_records
     from ...runtime.model import load
     from ...runtime.progress import Timing, progress_bar
-    from ...runtime.runner import Settings, output_runner
+    from ...runtime.runner import RunOptions, output_runner
 
     model = load(model_path, signature=signature, subgraph=subgraph)
     started = time.perf_counter()
-    runner = output_runner(model, Settings(device, batch_size, carry_state))
+    runner = output_runner(model, RunOptions(device, batch_size, carry_state))
     records = open_records(data, model, data_options)
     results = runner.stream(records.batches(runner.batch_size))
     first = iter([next(results)])  # with no file to clean up yet, SIGTERM need not wait for the compiler

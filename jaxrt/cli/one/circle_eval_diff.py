@@ -44,8 +44,8 @@ def command(
     Quantized outputs are compared as they are stored. `jaxrt compare` dequantizes, and looks at layers too.
     """
     from ...data.options import DataOptions
-    from ...data.records import open_records
     from ...graph.storage import encode
+    from ...pipelines.records import open_records
     from ...runtime.model import load
 
     if (first_input_data is None) != (second_input_data is None):
@@ -112,9 +112,9 @@ def _check_outputs(first: "Model", second: "Model") -> None:
 
 
 def _outputs(model: "Model", records: "Records") -> Iterator[list[np.ndarray]]:
-    from ...runtime.runner import Settings, output_runner
+    from ...runtime.runner import RunOptions, output_runner
 
-    runner = output_runner(model, Settings())
+    runner = output_runner(model, RunOptions())
     for batch, outputs in runner.stream(records.batches(runner.batch_size)):
         for row in range(batch.count):
             yield [stacked[row, ...] for stacked in outputs]

@@ -94,7 +94,7 @@ def _by_search(model: "Model", settings: Settings, flags: dict[str, Any]) -> tup
     from ...accuracy.mixed.judge import Judge, judged_outputs
     from ...accuracy.mixed.solver import Problem, solve
     from ...data.options import DataOptions
-    from ...data.records import open_records
+    from ...pipelines.records import open_records
     from ...runtime import runner
 
     records = open_records(flags["data"], model, DataOptions(format=DATA_FORMATS[flags["data_format"]]))
@@ -103,7 +103,7 @@ def _by_search(model: "Model", settings: Settings, flags: dict[str, Any]) -> tup
         entry=0,
         settings=settings,
         build=lambda config: _quantized(model, settings, config),
-        judge=Judge(model, records, judged_outputs(model, None), runner.Settings()),
+        judge=Judge(model, records, judged_outputs(model, None), runner.RunOptions()),
         budget=Budget(qerror_ratio=flags["qerror_ratio"]),
         side=_SIDES[flags["bisection"]],
     )

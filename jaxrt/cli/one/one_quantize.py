@@ -12,6 +12,7 @@ import click
 from ...errors import DataError, JaxrtError, quoted, warn
 from ...io.files import check_output, temporary_folder
 from ...quantization.settings import GRANULARITIES, boundary_types, choice, nearest_key, read_config
+from ...ranges.estimators import Estimator
 from .circle_mpqsolver import CONFIG_NAME
 from .conventions import FAILURE
 from .ini import read_ini
@@ -27,8 +28,8 @@ _RECORDING = {
     "mode": "percentile or moving_average. Default: percentile.",
     "min_percentile": "Default: 1.0.",
     "max_percentile": "Default: 99.0.",
-    "moving_avg_batch": "Default: 16.",
-    "moving_avg_const": "Default: 0.1.",
+    "moving_avg_batch": f"Default: {Estimator.moving_avg_batch}.",
+    "moving_avg_const": f"Default: {Estimator.moving_avg_const}.",
 }
 _PATTERNS = {
     "u8_layernorm_with_s16_variance": "For the pattern algorithm: a layer norm's variance is int16.",

@@ -4,6 +4,7 @@ import click
 
 from ...errors import JaxrtError, quoted
 from ...io.files import check_output
+from ...ranges.estimators import Estimator
 from ..process import prepare_jax
 from .conventions import VERBOSE, Flag, stand_in
 
@@ -24,8 +25,13 @@ _FLAGS = [
     Flag("--mode", "percentile or moving_average.", default="percentile"),
     Flag("--min_percentile", "Percentile of the minima.", type=float, default=1.0),
     Flag("--max_percentile", "Percentile of the maxima.", type=float, default=99.0),
-    Flag("--moving_avg_batch", "Executions in each step of the moving average.", type=int, default=16),
-    Flag("--moving_avg_const", "Weight of each new step.", type=float, default=0.1),
+    Flag(
+        "--moving_avg_batch",
+        "Executions in each step of the moving average.",
+        type=int,
+        default=Estimator.moving_avg_batch,
+    ),
+    Flag("--moving_avg_const", "Weight of each new step.", type=float, default=Estimator.moving_avg_const),
     Flag("--num_threads", "Accepted for ONE's scripts; every core is used anyway.", type=int, default=1),
     Flag(
         "--generate_profile_data", "Accepted for ONE's scripts; the model keeps the tables it has.", values=0
@@ -51,11 +57,10 @@ def command(
     """Record ranges into a model, with ONE's flags."""
     from ...circle import write_graph
     from ...data.options import DataOptions
-    from ...data.records import open_records
     from ...pipelines.executions import record_executions
+    from ...pipelines.records import open_records
     from ...quantization.preparation import require_float
     from ...ranges.embedding import embed_graph
-    from ...ranges.estimators import Estimator
     from ...runtime.model import load
 
     if num_threads < 1:

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from accuracy.test_twin import IMAGES, WAYS, quantized, shaken
+from accuracy.tuned_nets import file_of, real_outputs
 from builder import Builder, litert
 from quantization.nets import FLOAT_ENDS, chain, random
-from tuning.test_twin import IMAGES, WAYS, quantized, shaken
-from tuning.tuned_nets import file_of, real_outputs
 
 import jaxrt
 from jaxrt import Twin

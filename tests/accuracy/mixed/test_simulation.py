@@ -89,7 +89,7 @@ def test_each_operand_has_the_grid_that_the_quantizer_gives_it(recorded, granula
 @pytest.mark.slow
 def test_one_compile_serves_every_candidate_and_gives_the_integer_models_values(recorded):
     planner, choices, real = prepared(recorded, "layer", "int16")
-    simulation = Simulation(planner, layers(choices), runner.Settings())
+    simulation = Simulation(planner, layers(choices), runner.RunOptions())
     compiles, counts, simulated = [], [], []
 
     def listen(event, *_, **__):

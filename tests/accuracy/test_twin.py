@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from accuracy.tuned_nets import branching, correlated, dense, error, file_of, real_outputs
 from builder import Builder
 from quantization.nets import FLOAT_ENDS, Recorded, chain, ints, named, random, real, table
-from tuning.tuned_nets import branching, correlated, dense, error, file_of, real_outputs
 
 import jaxrt
 from jaxrt.accuracy.twin.model import Twin

@@ -3,18 +3,18 @@ import warnings
 
 import numpy as np
 import pytest
+from accuracy.tuned_nets import Net, branching, correlated, dense, error, file_of, real_outputs
 from quantization.nets import chain, ints, named, random, real, table
-from tuning.tuned_nets import Net, branching, correlated, dense, error, file_of, real_outputs
 
 import jaxrt
 from jaxrt.accuracy.judge import Judge
 from jaxrt.accuracy.tuning import fitting, sample, tune
 from jaxrt.cli.main import main
-from jaxrt.data.records import open_records
 from jaxrt.graph import TensorType
 from jaxrt.graph.batch import Batch
 from jaxrt.pipelines.quantize import quantize
-from jaxrt.runtime.runner import Settings
+from jaxrt.pipelines.records import open_records
+from jaxrt.runtime.runner import RunOptions
 
 RECORDS, UNSEEN = correlated(100, 12), correlated(32, 12, seed=1)
 INT4 = {"weights_only": "int4", "tune": True}
@@ -223,7 +223,7 @@ def test_a_round_of_minibatches_has_every_record():
 def test_the_judge_measures_the_integer_model():
     model, records = chain(), random(6, 4).clip(-1, 3)
     quantized = quantize(model)
-    judge = Judge(model, [Batch(0, 6, (records[:, None],))], Settings())
+    judge = Judge(model, [Batch(0, 6, (records[:, None],))], RunOptions())
     assert judge.error(quantized) == pytest.approx(error(quantized, model, records), rel=1e-4)
     assert real_outputs(quantized, records).any()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from accuracy.tuned_nets import POOL, Net, error, real_outputs
 from quantization.nets import ints, named, random
-from tuning.tuned_nets import POOL, Net, error, real_outputs
 
 import jaxrt
 from jaxrt.accuracy.equalization import equalized
