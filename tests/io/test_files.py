@@ -26,7 +26,7 @@ from jaxrt.io.signals import check_signals, interruptible, uninterrupted
 
 WRITER = """
 import select, signal, sys
-from jaxrt.files import atomic_path
+from jaxrt.io.files import atomic_path
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
 with atomic_path(sys.argv[1]) as path:
     path.write_text("half")
@@ -38,8 +38,8 @@ with atomic_path(sys.argv[1]) as path:
 FULL_DISK = """
 import resource, numpy as np
 from jaxrt import JaxrtError
-from jaxrt.files import atomic_path
-from jaxrt.hdf5_output import hdf5_output
+from jaxrt.io.files import atomic_path
+from jaxrt.io.hdf5.output import hdf5_output
 for limit in (0, 100, 3000, 100_000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     try:
