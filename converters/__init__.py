@@ -1,6 +1,6 @@
-"""Other formats to and from ours."""
+"""Convert models, records, ranges and weights between other formats and ours."""
 
-from .routes import convert
+from .conversions import convert
 from .tza import read_tza, write_tza
 
 __all__ = ["convert", "read_tza", "write_tza"]

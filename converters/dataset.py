@@ -1,4 +1,4 @@
-"""Any form of data to ONE's input HDF5, one record at a time."""
+"""Write records in any form as ONE's input HDF5 file, one record at a time."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,14 @@ from jaxrt.data.formats.choice import identify
 from jaxrt.data.formats.folders import folder_files
 from jaxrt.data.formats.images import is_image
 from jaxrt.data.formats.lists import read_list
-from jaxrt.data.formats.numpy_files import NPY_MAGIC, parse_npy
+from jaxrt.data.formats.numpy_files import parse_npy
 from jaxrt.data.formats.record_files import TEXT_SUFFIXES, Row
 from jaxrt.data.inputs import located
 from jaxrt.data.options import DataOptions
 from jaxrt.errors import DataError, quoted
 from jaxrt.graph import Tensor, TensorType
 from jaxrt.graph.storage import encode
+from jaxrt.io.file_kinds import NPY_MAGIC
 from jaxrt.io.files import PathLike, atomic_path, check_output, command_scope
 from jaxrt.io.hdf5.output import hdf5_output
 from jaxrt.io.reading import content_of
@@ -61,7 +62,7 @@ def convert_dataset(
 
 
 def package_list(listing: PathLike, target: PathLike, *, is_raw: bool) -> int:
-    """What ONE's packaging tools do: no model is read, and each file is stored as it is."""
+    """Store each file of a list as it is, with no model, as ONE's packaging tools do."""
     check_output(target, [listing])
     rows = read_list(Path(listing), identify(Path(listing), "list")[1], as_one=True)
     return _package_files(rows, target, is_raw=is_raw)

@@ -1,4 +1,4 @@
-"""The U-Net that an Open Image Denoise weight file implies. The file has names and shapes, but no graph."""
+"""Build Open Image Denoise's U-Net from a weight file, which has names and shapes but no graph."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ import numpy as np
 from jaxrt.errors import DataError, quoted
 from jaxrt.graph import Graph, Operator, Subgraph, Tensor, TensorType
 
-from .tza import Stored
-from .weights import in_circle_order
+from .tza import TzaTensor
 
 _FREE = -1
 
@@ -52,7 +51,7 @@ TOPOLOGIES = {
 }
 
 
-def unet(archive: Mapping[str, Stored], size: tuple[int, int] | None = None) -> Graph:
+def unet(archive: Mapping[str, TzaTensor], size: tuple[int, int] | None = None) -> Graph:
     """The network alone, on NHWC images of any height and width or of a fixed `size`.
 
     As in Open Image Denoise, the image is padded with zeros until every pooling halves it exactly, and
@@ -60,7 +59,7 @@ def unet(archive: Mapping[str, Stored], size: tuple[int, int] | None = None) -> 
     at 0 straight afterwards.
     """
     topology = _recognize(archive)
-    layers = _Layers(archive, topology.suffixes)
+    layers = _UNetBuilder(archive, topology.suffixes)
     channels = layers.weights(topology.encoder[0][0])[0].shape[3]
     image = layers.tensor(Tensor("input", (1, *(size or (_FREE, _FREE)), channels)))
     x = padded = layers.pad(image, 2 ** len(topology.encoder))
@@ -75,7 +74,7 @@ def unet(archive: Mapping[str, Stored], size: tuple[int, int] | None = None) -> 
     return layers.graph(image, x if padded == image else layers.crop(x, image))
 
 
-def _recognize(archive: Mapping[str, Stored]) -> Topology:
+def _recognize(archive: Mapping[str, TzaTensor]) -> Topology:
     kind, topology = min(TOPOLOGIES.items(), key=lambda item: len(set(item[1].names) ^ set(archive)))
     missing = [name for name in topology.names if name not in archive]
     if len(missing) > len(topology.names) // 2:
@@ -90,10 +89,10 @@ def _recognize(archive: Mapping[str, Stored]) -> Topology:
     return topology
 
 
-class _Layers:
+class _UNetBuilder:
     """Collects the graph. Tensors are passed around as indices, and their shapes have -1 where free."""
 
-    def __init__(self, archive: Mapping[str, Stored], suffixes: tuple[str, str]) -> None:
+    def __init__(self, archive: Mapping[str, TzaTensor], suffixes: tuple[str, str]) -> None:
         self.archive, self.suffixes = archive, suffixes
         self.tensors: list[Tensor] = []
         self.operators: list[Operator] = []
@@ -111,7 +110,7 @@ class _Layers:
     def weights(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
         names = [layer + suffix for suffix in self.suffixes]
         filter, bias = (self.archive[name] for name in names)
-        values = in_circle_order(filter)
+        values = filter.in_circle_order()
         if sorted(filter.layout) != sorted("oihw") or values.shape[1:3] != (3, 3) or not values.size:
             found = f"{list(filter.values.shape)} with layout {quoted(filter.layout)}"
             raise DataError(f"{quoted(names[0])} is {found}, expected [out, in, 3, 3] with layout 'oihw'")

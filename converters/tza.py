@@ -1,4 +1,4 @@
-"""TZA, the tensor archive of Open Image Denoise: versions 1 and 2."""
+"""Read and write TZA, the tensor archive of Open Image Denoise, in versions 1 and 2."""
 
 import math
 import struct
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxrt import limits
 from jaxrt.errors import DataError, JaxrtError, quoted, warn
-from jaxrt.io import file_kinds as mixups
+from jaxrt.io.file_kinds import TZA, explain
 from jaxrt.io.files import PathLike, atomic_path
 from jaxrt.io.snapshots import snapshot
 
@@ -27,9 +27,15 @@ _CODES = {dtype: code for code, dtype in _TYPES.items()}
 _NAME_LENGTH = {1: "B", 2: "H"}  # by version
 
 
-class Stored(NamedTuple):
+class TzaTensor(NamedTuple):
     values: np.ndarray
     layout: str  # a letter for each axis
+
+    def in_circle_order(self) -> np.ndarray:
+        """A filter as [out, height, width, in], whatever order its layout names. Anything else as it is."""
+        if sorted(self.layout) != sorted("ohwi"):
+            return self.values
+        return self.values.transpose([self.layout.index(axis) for axis in "ohwi"])
 
 
 def read_tza(path: PathLike) -> dict[str, np.ndarray]:
@@ -43,24 +49,23 @@ def write_tza(tensors: Mapping[str, ArrayLike], path: PathLike, *, version: int 
     Tensors of rank 4 are labelled `oihw`, so give filters as [out, in, height, width].
     """
     arrays = {name: np.asarray(values) for name, values in tensors.items()}
-    archive = {name: Stored(a, "oihw" if a.ndim == 4 else "x" * a.ndim) for name, a in arrays.items()}
+    archive = {name: TzaTensor(a, "oihw" if a.ndim == 4 else "x" * a.ndim) for name, a in arrays.items()}
     write_archive(archive, path, version)
 
 
-def read_archive(path: PathLike) -> dict[str, Stored]:
+def read_archive(path: PathLike) -> dict[str, TzaTensor]:
     try:
         with open(path, "rb") as file:
             if file.read(2) != MAGIC:
                 raise DataError(
-                    mixups.explain(path, mixups.TZA)
-                    or "this is no TZA archive, which begins with the bytes D7 41"
+                    explain(path, TZA) or "this is no TZA archive, which begins with the bytes D7 41"
                 )
             entries = _entries(_Cursor(snapshot(file)))
     except OSError as error:
         raise DataError(f"cannot read {quoted(path)}: {error.strerror}") from error
     except JaxrtError as error:
         raise type(error)(f"{quoted(path)}: {error}") from None
-    archive: dict[str, Stored] = {}
+    archive: dict[str, TzaTensor] = {}
     if repeated := [name for name, stored in entries if archive.setdefault(name, stored) is not stored]:
         more = f" and {len(repeated) - 1} more" if len(repeated) > 1 else ""
         names = quoted(repeated[0]) + more
@@ -87,7 +92,7 @@ class _Cursor:
         return layout.unpack_from(self.contents, self.offset - layout.size)
 
 
-def _entries(cursor: _Cursor) -> list[tuple[str, Stored]]:
+def _entries(cursor: _Cursor) -> list[tuple[str, TzaTensor]]:
     (major,) = cursor.take("2xBx", "the header")
     if major > 2:
         raise DataError(f"the archive has version {major}, and jaxrt reads versions 1 and 2")
@@ -101,7 +106,7 @@ def _entries(cursor: _Cursor) -> list[tuple[str, Stored]]:
     return [_entry(cursor, max(major, 1), f"tensor {number} of {count}") for number in range(count)]
 
 
-def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
+def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, TzaTensor]:
     (length,) = cursor.take(_NAME_LENGTH[version], what)
     raw_name, rank = cursor.take(f"{length}sB", what)
     name = raw_name.decode(errors="surrogateescape")
@@ -131,60 +136,48 @@ def _entry(cursor: _Cursor, version: int, what: str) -> tuple[str, Stored]:
     if not values.flags.aligned:
         values = values.copy()
         values.flags.writeable = False
-    return name, Stored(values, layout.decode("latin-1"))
+    return name, TzaTensor(values, layout.decode("latin-1"))
 
 
-def write_archive(archive: Mapping[str, Stored], path: PathLike, version: int) -> None:
+def write_archive(archive: Mapping[str, TzaTensor], path: PathLike, version: int) -> None:
     if version not in _NAME_LENGTH:
         raise DataError(f"there is no TZA version {version!r}; choose 1 or 2")
-    arrays = [_storable(name, stored.values, version) for name, stored in archive.items()]
-    heads = [
-        _head(name, values, stored.layout, version)
-        for (name, stored), values in zip(archive.items(), arrays, strict=True)
-    ]
+    entries = []
+    for name, stored in archive.items():
+        values = _storable(name, stored.values, version)
+        entries.append((_entry_header(name, values, stored.layout, version), values))
     with atomic_path(path) as scratch, open(scratch, "wb") as file:
         file.write(MAGIC + bytes([version, 0]))
-        (_write_in_line if version == 1 else _write_with_table)(file, heads, arrays)
+        if version == 1:  # each tensor's data follows its header
+            file.write(struct.pack("<i", len(entries)))
+            file.writelines(header + values.tobytes() for header, values in entries)
+        else:  # the offset of the table, the data, then the table of headers and offsets
+            file.write(bytes(8))
+            rows = [header + _write_aligned(file, values.tobytes()) for header, values in entries]
+            table = _write_aligned(file, struct.pack("<I", len(rows)) + b"".join(rows))
+            file.seek(4)
+            file.write(table)
 
 
-def _write_in_line(file: BinaryIO, heads: list[bytes], arrays: list[np.ndarray]) -> None:
-    file.write(struct.pack("<i", len(heads)))
-    for head, values in zip(heads, arrays, strict=True):
-        file.write(head + values.tobytes())
+def _write_aligned(file: BinaryIO, data: bytes) -> bytes:
+    """Returns the offset of the data, packed."""
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    offset = struct.pack("<Q", file.tell())
+    file.write(data)
+    return offset
 
 
-def _write_with_table(file: BinaryIO, heads: list[bytes], arrays: list[np.ndarray]) -> None:
-    def write_aligned(data: bytes) -> bytes:
-        file.write(bytes(-file.tell() % _ALIGNMENT))
-        offset = struct.pack("<Q", file.tell())
-        file.write(data)
-        return offset
-
-    file.write(bytes(8))
-    rows = [head + write_aligned(values.tobytes()) for head, values in zip(heads, arrays, strict=True)]
-    table = write_aligned(struct.pack("<I", len(rows)) + b"".join(rows))
-    file.seek(4)
-    file.write(table)
-
-
-def _head(name: str, values: np.ndarray, layout: str, version: int) -> bytes:
+def _entry_header(name: str, values: np.ndarray, layout: str, version: int) -> bytes:
     text = name.encode(errors="surrogateescape")
-    fields = f"<{_NAME_LENGTH[version]}{len(text)}sB{values.ndim}I{values.ndim}sc"
     try:
-        return struct.pack(
-            fields,
-            len(text),
-            text,
-            values.ndim,
-            *values.shape,
-            layout.encode("latin-1"),
-            _CODES[values.dtype],
-        )
+        sizes = struct.pack(f"<B{values.ndim}I", values.ndim, *values.shape)
+        length = struct.pack(f"<{_NAME_LENGTH[version]}", len(text))
     except struct.error:
         raise DataError(
             f"tensor {quoted(name[:100])} has a name ({len(text)} bytes) or a shape {list(values.shape)} "
             f"too large for TZA version {version}"
         ) from None
+    return length + text + sizes + layout.encode("latin-1") + _CODES[values.dtype]
 
 
 def _storable(name: str, values: np.ndarray, version: int) -> np.ndarray:

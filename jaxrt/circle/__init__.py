@@ -1,6 +1,6 @@
-"""Circle and TFLite files to a Graph and back. Only this folder knows flatbuffers."""
+"""Read and write Circle and TFLite files. Only this folder knows flatbuffers."""
 
-from .flex import custom_options
+from .flexbuffer import custom_options
 from .reader import parse_graph
 from .sources import read_graph
 from .writer import serialize_graph, write_graph

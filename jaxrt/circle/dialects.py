@@ -1,4 +1,4 @@
-"""Where TFLite's schema differs from Circle's, so that one set of bindings serves both."""
+"""List the differences between TFLite's schema and Circle's, so that one set of bindings serves both."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

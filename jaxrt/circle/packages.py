@@ -1,16 +1,15 @@
-"""The default model of an nnpackage, a folder or a zip archive. No path in one may lead out of it."""
+"""Find the default model of an nnpackage (a folder or a zip archive), and never outside the package."""
 
 import json
 import os
-import zipfile
 from collections import defaultdict
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
 
 from .. import limits
 from ..errors import ModelError, quoted
 from ..io.file_kinds import MANIFEST
-from .archives import chunks_of, open_archive
-from .verified import Contents
+from .archives import open_archive, read_member
 
 _MANIFEST_BYTES = 1 << 24
 
@@ -21,9 +20,9 @@ def model_in_folder(folder: Path) -> Path:
     return _file_inside(folder, _default_model(manifest))
 
 
-def model_in_zip(contents: Contents) -> memoryview | None:
+def model_in_zip(file: BinaryIO) -> bytes | None:
     """None if the archive has no manifest."""
-    archive = open_archive(contents)
+    archive, size = open_archive(file), file.seek(0, os.SEEK_END)
     members = defaultdict(list)
     for member in archive.infolist():
         members[_relative(member.filename, "the zip archive holds")].append(member)
@@ -38,33 +37,21 @@ def model_in_zip(contents: Contents) -> memoryview | None:
             "Unpack it, and give one of them."
         )
 
-    def only(path: PurePosixPath) -> zipfile.ZipInfo:
+    def read(path: PurePosixPath) -> bytes:
         if not members[path]:
             raise ModelError(f"{MANIFEST} names {quoted(path)}, which the archive lacks")
         if len(members[path]) > 1:
             raise ModelError(f"the zip archive holds {quoted(path)} more than once")
-        return members[path][0]
+        (member,) = members[path]
+        limits.require_unpacked(member.file_size, size, f"the unpacked size of {quoted(member.filename)}")
+        return read_member(archive, member)
 
-    def unpacked(member: zipfile.ZipInfo) -> bytearray:
-        what = f"the unpacked size of {quoted(member.filename)}"
-        limits.require_unpacked(member.file_size, len(contents), what)
-        data = bytearray()
-        for chunk in chunks_of(archive, member):
-            data += chunk
-        return data
-
-    manifest = only(root / MANIFEST)
-    _check_manifest_size(manifest.file_size)
-    return memoryview(unpacked(only(root / _default_model(bytes(unpacked(manifest)))))).toreadonly()
-
-
-def _check_manifest_size(size: int) -> None:
-    if size > _MANIFEST_BYTES:
-        raise ModelError(f"{MANIFEST} has over {_MANIFEST_BYTES:,} bytes, expected a short JSON text")
+    return read(root / _default_model(read(root / MANIFEST)))
 
 
 def _default_model(manifest: bytes) -> PurePosixPath:
-    _check_manifest_size(len(manifest))
+    if len(manifest) > _MANIFEST_BYTES:
+        raise ModelError(f"{MANIFEST} has over {_MANIFEST_BYTES:,} bytes, expected a short JSON text")
     expected = f'{MANIFEST} should be JSON with a list of "models"'
     try:
         fields = json.loads(manifest)
@@ -78,8 +65,7 @@ def _default_model(manifest: bytes) -> PurePosixPath:
 
 
 def _relative(name: str, holder: str) -> PurePosixPath:
-    """Some tools on Windows write backslashes."""
-    path = PurePosixPath(name.replace("\\", "/"))
+    path = PurePosixPath(name.replace("\\", "/"))  # some tools on Windows write backslashes
     if path.is_absolute() or ".." in path.parts or PureWindowsPath(name).drive:
         raise ModelError(f"{holder} {quoted(name)}, which is outside the package")
     return path

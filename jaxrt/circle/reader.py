@@ -1,4 +1,4 @@
-"""The bytes of a Circle or TFLite file to a Graph. Weights stay views of those bytes."""
+"""Parse the bytes of a Circle or TFLite file into a Graph, whose weights are views of those bytes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ from ..graph.storage import SparseLevel, Sparsity
 from .archives import appended_archive
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, EXTERNAL_BUFFER_SLOT, TFLITE, Dialect
 from .tables import accessor_class, decode_text, names_of, table_class, to_fields
-from .verified import Contents, Damage, Verifier
+from .verifier import Contents, Damage, Verifier
 
 Buffers = list[np.ndarray | None]
 _Item = TypeVar("_Item")
@@ -182,9 +182,7 @@ def _union(file: Verifier, table: str, member: Any) -> Any:
 
 
 def _fields(dialect: Dialect, table: str, accessor: Any) -> dict[str, Any]:
-    if accessor is None:
-        return {}
-    return to_fields(table, table_class(table).InitFromObj(accessor), dialect.type_codes)
+    return to_fields(table, table_class(table).InitFromObj(accessor), dialect.type_codes) if accessor else {}
 
 
 def _quantization(file: Verifier, dialect: Dialect, table: Any, tensor_name: str) -> Quantization | None:
@@ -196,6 +194,9 @@ def _quantization(file: Verifier, dialect: Dialect, table: Any, tensor_name: str
         raise UnsupportedError(
             f"tensor {quoted(tensor_name)} has {dialect.name} quantization form {tag}, unknown to Circle 0.10"
         )
+    details = (
+        _fields(dialect, details_type, _union(file, details_type, table.Details())) if details_type else {}
+    )
     return Quantization(
         scale=_numbers(table, "Scale"),
         zero_point=_numbers(table, "ZeroPoint"),
@@ -203,9 +204,7 @@ def _quantization(file: Verifier, dialect: Dialect, table: Any, tensor_name: str
         max=_numbers(table, "Max"),
         axis=table.QuantizedDimension(),
         details_type=details_type,
-        details=_fields(dialect, details_type, _union(file, details_type, table.Details()))
-        if details_type
-        else {},
+        details=details,
     )
 
 

@@ -1,4 +1,4 @@
-"""A Graph as the objects that the schema's bindings pack, with its numbering kept."""
+"""Turn a Graph into the objects that the schema's bindings pack, keeping the file's numbering."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +8,7 @@ import flatbuffers
 import numpy as np
 from circle_schema import circle
 
-from ..graph import (
-    Graph,
-    Operator,
-    OperatorCode,
-    Quantization,
-    Signature,
-    Subgraph,
-    Tensor,
-)
+from ..graph import Graph, Operator, OperatorCode, Quantization, Signature, Subgraph, Tensor
 from ..graph.storage import Sparsity
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, TFLITE_VERSION, Dialect
 from .tables import codes_of, encode_text, from_fields, table_class
@@ -25,7 +17,7 @@ ALIGNMENT = 16
 
 
 @dataclass
-class Data:
+class BufferData:
     """Bytes that are written once, however many buffers hold them."""
 
     raw: np.ndarray
@@ -36,7 +28,7 @@ class Data:
 class _Buffer:
     """Packs like the bindings' buffer, but aligns the data so that readers can use it in place."""
 
-    def __init__(self, data: Data | None) -> None:
+    def __init__(self, data: BufferData | None) -> None:
         self.data = data
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
@@ -91,7 +83,7 @@ def _optional_text(text: str | None) -> bytes | None:
     return None if text is None else encode_text(text)
 
 
-def model_table(graph: Graph, dialect: Dialect) -> tuple[Any, list[Data]]:
+def model_table(graph: Graph, dialect: Dialect) -> tuple[Any, list[BufferData]]:
     """The root table, and the bytes that its buffers hold."""
     numbering = _Numbering(graph)
     subgraphs = [_Subgraph(subgraph, numbering, dialect) for subgraph in graph.subgraphs]
@@ -100,7 +92,7 @@ def model_table(graph: Graph, dialect: Dialect) -> tuple[Any, list[Data]]:
         for entry in graph.metadata
     ]
     raws = [numbering.buffers.get(index) for index in range(numbering.buffer_count)]
-    stored = {id(raw): Data(raw) for raw in raws if raw is not None}
+    stored = {id(raw): BufferData(raw) for raw in raws if raw is not None}
     buffers = [_Buffer(stored.get(id(raw))) for raw in raws]
     model = _table(
         "Model",

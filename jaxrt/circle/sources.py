@@ -1,5 +1,6 @@
-"""Find a model's bytes: in a file, in memory, or in an nnpackage."""
+"""Read a model from a file, a pipe, bytes or an nnpackage."""
 
+import io
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -7,17 +8,13 @@ from typing import BinaryIO
 from .. import limits
 from ..errors import JaxrtError, ModelError, quoted
 from ..graph import Graph
-from ..io import file_kinds as mixups
-from ..io.file_kinds import MANIFEST, MODEL
+from ..io.file_kinds import MANIFEST, MODEL, explain, kind_of
 from ..io.files import PathLike
 from ..io.snapshots import snapshot
-from .archives import InMemory
 from .packages import model_in_folder, model_in_zip
-from .reader import dialect_of, parse_graph
-from .verified import Contents
+from .reader import parse_graph
 
 Source = PathLike | bytes | bytearray | memoryview
-_ZIP_MAGIC = b"PK"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -27,16 +24,18 @@ def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
     `expected` is what the message about a file of another kind says was wanted.
     """
     if isinstance(source, bytes | bytearray | memoryview):
-        return _model_or_package(bytes(source), expected)
+        return _model_or_package(io.BytesIO(bytes(source)), expected)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a path or bytes, not {type(source).__name__}")
     path = Path(source)
     try:
         if not path.is_dir():
-            return _model_or_package(_contents(path, expected), expected)
+            with open(path, "rb") as file:
+                return _model_or_package(_seekable(file), expected)
         if not (path / MANIFEST).is_file():
-            raise ModelError(mixups.explain(path, MODEL))
-        return _packaged_model(_contents(model_in_folder(path), None))
+            raise ModelError(explain(path, MODEL))
+        with open(model_in_folder(path), "rb") as file:
+            return _packaged_model(file)
     except OSError as error:
         raise ModelError(
             f"cannot read the model {quoted(error.filename or path)}: {error.strerror}"
@@ -45,42 +44,34 @@ def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
         raise type(error)(f"{quoted(path)}: {error}") from error.__cause__
 
 
-def _contents(path: Path, expected: str | None) -> Contents:
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:  # empty, a pipe or a device
-            return _streamed(file)
-        # A data set in a model's place may be larger than the memory.
-        if expected and not dialect_of(file.read(8)) and (mistake := mixups.explain_file(file, expected)):
-            raise ModelError(mistake)
-        return snapshot(file)
-
-
-def _streamed(file: BinaryIO) -> Contents:
-    """A stream may never end, so one that is no model is read only far enough to tell."""
-    data = bytearray(file.read(_CHUNK_BYTES))
-    if dialect_of(bytes(data[:8])) or data.startswith(_ZIP_MAGIC):
+def _seekable(file: BinaryIO) -> BinaryIO:
+    """A pipe or a device is copied. It may never end, so one that is no model is read only enough to tell."""
+    if os.fstat(file.fileno()).st_size:
+        return file
+    copy = io.BytesIO()
+    copy.write(head := file.read(_CHUNK_BYTES))
+    if kind_of(head).format in ("flatbuffer", "zip"):
         while chunk := file.read(_CHUNK_BYTES):
-            data += chunk
-            limits.require("archive_bytes", len(data), "what has come through the pipe")
-    return memoryview(data).toreadonly()
+            copy.write(chunk)
+            limits.require("archive_bytes", copy.tell(), "what has come through the pipe")
+    return copy
 
 
-def _model_or_package(contents: Contents, expected: str) -> Graph:
-    if dialect_of(contents) is None and contents[:2] == _ZIP_MAGIC:
-        model = model_in_zip(contents)
-        if model is not None:
-            return _packaged_model(model)
-    return _model(contents, expected)
+def _model_or_package(file: BinaryIO, expected: str) -> Graph:
+    if kind_of(file).format == "zip" and (model := model_in_zip(file)) is not None:
+        return _packaged_model(io.BytesIO(model))
+    return _model(file, expected)
 
 
-def _packaged_model(contents: Contents) -> Graph:
+def _packaged_model(file: BinaryIO) -> Graph:
     try:
-        return _model(contents, "Circle or TFLite")
+        return _model(file, "Circle or TFLite")
     except JaxrtError as error:
         raise type(error)(f"the package's first model: {error}") from error.__cause__
 
 
-def _model(contents: Contents, expected: str) -> Graph:
-    if dialect_of(contents) is None and (mistake := mixups.explain_file(InMemory(contents), expected)):
+def _model(file: BinaryIO, expected: str) -> Graph:
+    # Ask before reading it all: a data set in a model's place may be larger than the memory.
+    if kind_of(file).format != "flatbuffer" and (mistake := explain(file, expected)):
         raise ModelError(mistake)
-    return parse_graph(contents)
+    return parse_graph(file.getvalue() if isinstance(file, io.BytesIO) else snapshot(file))

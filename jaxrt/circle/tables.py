@@ -1,4 +1,4 @@
-"""The schema's small tables (options and the like) as plain dictionaries."""
+"""Convert the schema's small tables, such as an operator's options, to and from plain dictionaries."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 from circle_schema import circle
 
 from ..graph import TensorType
-from .verified import Damage
+from .verifier import Damage
 
 _ENUMERATION_OF = {
     "fused_activation_function": "ActivationFunctionType",
@@ -20,7 +20,7 @@ _ENUMERATION_OF = {
     "RoPEOptions.mode": "RoPEMode",
 }
 # No schema has added to these in years, so another value is damage, and must not pass for the default.
-_SETTLED = {"fused_activation_function", "padding", "kernel_type", "mode"}
+_CLOSED_ENUMERATIONS = {"fused_activation_function", "padding", "kernel_type", "mode"}
 _TYPE_FIELDS = {
     "output_type",
     "out_type",
@@ -66,16 +66,15 @@ def _attributes(table: str) -> dict[str, str]:
     return {re.sub("([A-Z])", r"_\1", name).lower(): name for name in vars(table_class(table)())}
 
 
-@cache
-def _meanings(table: str, field: str, type_codes: tuple[tuple[TensorType, int], ...]) -> dict[int, Any]:
+def _meanings(table: str, field: str, type_codes: Mapping[TensorType, int]) -> dict[int, Any]:
+    """What each code of an enumerated field stands for. Empty for a plain number."""
     if {field, f"{table}.{field}"} & _TYPE_FIELDS:
-        return {code: type for type, code in type_codes}
+        return {code: type for type, code in type_codes.items()}
     enumeration = _ENUMERATION_OF.get(field) or _ENUMERATION_OF.get(f"{table}.{field}")
     return names_of(enumeration) if enumeration else {}
 
 
 def to_fields(table: str, unpacked: Any, type_codes: Mapping[TensorType, int]) -> dict[str, Any]:
-    types = tuple(type_codes.items())
     fields = {}
     for field, attribute in _attributes(table).items():
         value = getattr(unpacked, attribute)
@@ -84,8 +83,8 @@ def to_fields(table: str, unpacked: Any, type_codes: Mapping[TensorType, int]) -
         elif isinstance(value, bytes):
             value = decode_text(value)
         elif isinstance(value, int):
-            meanings = _meanings(table, field, types)
-            if meanings and value not in meanings and field in _SETTLED:
+            meanings = _meanings(table, field, type_codes)
+            if meanings and value not in meanings and field in _CLOSED_ENUMERATIONS:
                 raise Damage(f"its option {field} is {value}, expected 0 to {max(meanings)}")
             value = meanings.get(value, value)
         fields[field] = value
@@ -93,10 +92,9 @@ def to_fields(table: str, unpacked: Any, type_codes: Mapping[TensorType, int]) -
 
 
 def from_fields(table: str, fields: Mapping[str, Any], type_codes: Mapping[TensorType, int]) -> Any:
-    types = tuple(type_codes.items())
     unpacked = table_class(table)()
     for field, value in fields.items():
-        codes = {meaning: code for code, meaning in _meanings(table, field, types).items()}
+        codes = {meaning: code for code, meaning in _meanings(table, field, type_codes).items()}
         if isinstance(value, tuple):
             value = list(value)
         elif codes and not isinstance(value, int | None):

@@ -1,4 +1,4 @@
-"""A Graph to the bytes of a Circle or TFLite file."""
+"""Write a Graph as a Circle or TFLite file."""
 
 import io
 from collections.abc import Mapping
@@ -9,11 +9,7 @@ import flatbuffers
 from circle_schema import circle
 
 from ..errors import UnsupportedError, quoted
-from ..graph import (
-    Graph,
-    TensorType,
-    validate,
-)
+from ..graph import Graph, TensorType, validate
 from ..io.files import PathLike, atomic_path
 from .archives import append_archive
 from .dialects import CIRCLE, TFLITE, Dialect
@@ -39,7 +35,7 @@ def serialize_graph(graph: Graph, *, tflite: bool = False) -> bytes:
 
 def _write(graph: Graph, dialect: Dialect, file: BinaryIO) -> None:
     validate(graph)
-    _refuse_inexpressible(graph, dialect)
+    _check_dialect_can_hold(graph, dialect)
     model, stored = model_table(graph, dialect)
     outside = stored if sum(data.raw.size for data in stored) > INLINE_LIMIT else []
     if outside:
@@ -66,7 +62,7 @@ def _pack(model: Any, dialect: Dialect, weight_bytes: int) -> memoryview:
     return memoryview(builder.Bytes)[builder.Head() :]
 
 
-def _refuse_inexpressible(graph: Graph, dialect: Dialect) -> None:
+def _check_dialect_can_hold(graph: Graph, dialect: Dialect) -> None:
     found = []
     for subgraph in graph.subgraphs:
         for op in subgraph.operators:

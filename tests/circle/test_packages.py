@@ -12,6 +12,7 @@ from model_files import manifest, network, zipped
 import jaxrt
 from jaxrt import limits
 from jaxrt.circle import read_graph, serialize_graph
+from jaxrt.cli.main import main
 
 MODEL = serialize_graph(network())
 SOUND = {"metadata/MANIFEST": manifest("m.circle"), "m.circle": MODEL}
@@ -100,10 +101,17 @@ def test_bad_archives():
         read_graph(zipped(SOUND))
 
 
-def test_a_package_zipped_on_windows():
+def test_a_package_zipped_on_windows(tmp_path):
     members = {
         "p\\metadata\\MANIFEST": manifest("a\\m.circle").decode().encode("utf-8-sig"),
         "p\\a\\m.circle": MODEL,
     }
-    graph = read_graph(zipped(members))
-    assert graph.description == "a network" and not graph.tensors[1].data.flags.writeable
+    (tmp_path / "p.zip").write_bytes(zipped(members))
+    for graph in read_graph(zipped(members)), read_graph(tmp_path / "p.zip"):
+        assert graph.description == "a network" and not graph.tensors[1].data.flags.writeable
+
+
+def test_info_describes_a_zipped_package(tmp_path, capsys):
+    (tmp_path / "p.zip").write_bytes(zipped(SOUND))
+    assert main(["info", str(tmp_path / "p.zip")]) == 0
+    assert capsys.readouterr().out.startswith("description  a network")

@@ -134,8 +134,10 @@ def test_tflite2circle_sorts_by_signature_name(capsys):
     assert capsys.readouterr().err.startswith("ERROR: Failed to verify tflite 'cut.tflite'")
 
 
-@pytest.mark.parametrize("case", sorted(CONFORMANCE.glob("SignatureDef*")), ids=lambda case: case.name)
-def test_tflite2circle_gives_the_real_tools_order(case):
+@pytest.mark.skipif(not CONFORMANCE.is_dir(), reason="needs ONE's stored results")
+@pytest.mark.parametrize("name", ["SignatureDef_MultiOut_000", "SignatureDef_MultiOut_001"])
+def test_tflite2circle_gives_the_real_tools_order(name):
+    case = CONFORMANCE / name
     assert main(["tflite2circle", str(case / "model.tflite"), "m.circle"]) == 0
     ours, theirs = read_graph("m.circle").subgraphs[0], read_graph(case / "model.circle").subgraphs[0]
     assert (ours.inputs, ours.outputs) == (theirs.inputs, theirs.outputs)

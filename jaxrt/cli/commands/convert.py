@@ -1,23 +1,22 @@
-"""jaxrt convert"""
+"""Convert a model, records, ranges or weights to another format: `jaxrt convert`."""
 
 import re
+from typing import Any
 
 import click
 
-from jaxrt.converters.routes import convert
-
 from ...data.options import DataOptions
-from ...errors import quoted
-from ..options.data import reading_options
+from ..options.data import parsed_by, reading_options
 
 
-def _height_and_width(_context: click.Context, _parameter: click.Parameter, text: str | None) -> object:
-    if text is None:
-        return None
+def _height_and_width(text: str) -> tuple[int, int]:
     match = re.fullmatch("([1-9][0-9]{0,8})[xX]([1-9][0-9]{0,8})", text)
     if match is None:
-        raise click.BadParameter(f"got {quoted(text)}, expected a height and a width such as 1080x1920")
+        raise ValueError(text)
     return int(match[1]), int(match[2])
+
+
+_IMAGE_SIZE = parsed_by(_height_and_width, "a height and a width such as 1080x1920")
 
 
 @click.command("convert", short_help="Convert models, records, ranges and weights.")
@@ -30,19 +29,9 @@ def _height_and_width(_context: click.Context, _parameter: click.Parameter, text
 @click.option(
     "--tza-version", type=click.IntRange(1, 2), metavar="N", help="Of the archive to write. Default: 2."
 )
-@click.option(
-    "--image-size", callback=_height_and_width, metavar="HxW", help="Fix a denoiser's height and width."
-)
+@click.option("--image-size", callback=_IMAGE_SIZE, metavar="HxW", help="Fix a denoiser's height and width.")
 @reading_options
-def command(
-    source: str,
-    target: str,
-    model: str | None,
-    table_only: bool,
-    tza_version: int | None,
-    image_size: tuple[int, int] | None,
-    data_options: DataOptions,
-) -> None:
+def command(source: str, target: str, data_options: DataOptions, **options: Any) -> None:
     """Convert IN, known by its contents, to the format that the suffix of OUT names.
 
     \b
@@ -58,12 +47,7 @@ def command(
         jaxrt convert model.tflite model.circle
         jaxrt convert photos/ inputs.h5 --model model.circle --scale 1/255
     """
-    convert(
-        None if (source, data_options.format) == ("-", "random") else source,
-        target,
-        model=model,
-        data_options=data_options,
-        table_only=table_only,
-        tza_version=tza_version,
-        image_size=image_size,
-    )
+    from jaxrt.converters import convert
+
+    is_random = (source, data_options.format) == ("-", "random")
+    convert(None if is_random else source, target, data_options=data_options, **options)

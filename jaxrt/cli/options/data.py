@@ -1,4 +1,4 @@
-"""The flags of every command that reads records."""
+"""Add the flags that say where records are and how to read them."""
 
 import dataclasses
 import functools
@@ -10,11 +10,12 @@ import click
 
 from ...data.options import FORMATS, INTERPOLATIONS, LAYOUTS, DataOptions
 from ...errors import DataError, quoted
+from .device import Command, with_options
 
-Command = Callable[..., Any]
 
+def parsed_by(parse: Callable[[str], Any], expected: str) -> Command:
+    """A click callback that turns the failure of `parse` into a usage error."""
 
-def _parsed(parse: Callable[[str], Any], expected: str) -> Command:
     def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
         try:
             return None if text is None else parse(text)
@@ -45,7 +46,7 @@ def _bindings(_context: click.Context, _parameter: click.Parameter, texts: tuple
     return bindings
 
 
-_NUMBERS = _parsed(lambda text: tuple(map(_number, text.split(","))), "numbers such as 0.485,0.456,0.406")
+_NUMBERS = parsed_by(lambda text: tuple(map(_number, text.split(","))), "numbers such as 0.485,0.456,0.406")
 _READING = [
     click.option("--data-format", "format", type=click.Choice(FORMATS), help="By default the data tells."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Read only the first N records."),
@@ -59,7 +60,7 @@ _READING = [
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random data."),
     click.option(
         "--scale",
-        callback=_parsed(_number, "a number such as 1 or 1/255"),
+        callback=parsed_by(_number, "a number such as 1 or 1/255"),
         metavar="X",
         help="Values become (value * scale - mean) / std. For pixels, 1/255 gives [0, 1] and 1 keeps them.",
     ),
@@ -67,7 +68,7 @@ _READING = [
     click.option("--std", callback=_NUMBERS, metavar="X[,X,X]", help="One deviation, or one per channel."),
     click.option(
         "--resize",
-        callback=_parsed(_size, "a size such as 256 or 480x640"),
+        callback=parsed_by(_size, "a size such as 256 or 480x640"),
         metavar="N|HxW",
         help="Resize images (N is the shorter side), then cut out the centre at the model's size.",
     ),
@@ -86,28 +87,25 @@ def reading_options(command: Command) -> Command:
     """Add the flags that say how to read data, and pass them as `data_options`."""
 
     @functools.wraps(command)
-    def with_options(*arguments: Any, **named: Any) -> Any:
+    def with_data_options(**named: Any) -> Any:
         settings = {field.name: named.pop(field.name) for field in dataclasses.fields(DataOptions)}
         try:
             options = DataOptions(**settings)
         except DataError as error:
             raise click.UsageError(str(error)) from error
-        return command(*arguments, data_options=options, **named)
+        return command(data_options=options, **named)
 
-    decorated: Command = with_options
-    for option in reversed(_READING):
-        decorated = option(decorated)
-    return decorated
+    return with_options(with_data_options, *_READING)
 
 
 def data_options(command: Command) -> Command:
     """Add `--data` too, and pass `data` (None for random data) and `data_options`."""
 
     @functools.wraps(command)
-    def with_data(*arguments: Any, data: str | None, data_options: DataOptions, **named: Any) -> Any:
+    def with_data(data: str | None, data_options: DataOptions, **named: Any) -> Any:
         if data is None and data_options.format != "random":
             raise click.UsageError("Missing option '--data'. For a smoke test, use --data-format random.")
-        return command(*arguments, data=data, data_options=data_options, **named)
+        return command(data=data, data_options=data_options, **named)
 
     return click.option(
         "--data",

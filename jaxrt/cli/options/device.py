@@ -1,4 +1,4 @@
-"""The flags that say where a model runs, and which part of it."""
+"""Add the flags that say where a model runs, and which part of it."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,7 +11,8 @@ from ..process import prepare_jax
 Command = Callable[..., Any]
 
 
-def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
+    """Apply click decorators, so that the help lists them in this order."""
     for option in reversed(options):
         command = option(command)
     return command
@@ -25,7 +26,7 @@ def device_options(command: Command) -> Command:
         prepare_jax(compile_cache=not no_compile_cache)
         return command(**options)
 
-    return _with(
+    return with_options(
         prepared,
         click.option("--device", type=click.Choice(["cpu", "gpu"]), help="Default: the best there is."),
         click.option(
@@ -40,7 +41,7 @@ def device_options(command: Command) -> Command:
 
 def entry_options(command: Command) -> Command:
     """Passes `signature`, `subgraph` and `carry_state`."""
-    return _with(
+    return with_options(
         command,
         click.option("--signature", metavar="KEY", help="Run this signature instead of the first subgraph."),
         click.option(

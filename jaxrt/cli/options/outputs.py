@@ -1,4 +1,4 @@
-"""Output flags that refuse the name of another format, which would mislead whoever opens the file."""
+"""Refuse an output whose name ends like another format's, which would mislead whoever opens the file."""
 
 from collections.abc import Callable
 from pathlib import PurePath

@@ -1,4 +1,4 @@
-"""Flatbuffer tables that check what they read. Python's flatbuffers believes every offset and length."""
+"""Check every offset and length in a flatbuffer as it is read. The Python library has no verifier."""
 
 import struct
 from typing import Any
@@ -15,11 +15,11 @@ _LEAST_TABLE_BYTES = 2 * _WORD  # its offset in a vector, and its own offset to 
 
 
 class Damage(Exception):
-    """The bytes are no flatbuffer of the schema. Readers add the place on their way out."""
+    """The bytes are no flatbuffer of the schema. Each caller adds its place to the message."""
 
 
 class Verifier:
-    """A file, and how much more it may hand out.
+    """Check reads against the file's size, and limit how much is read in all.
 
     Many offsets may lead to one object, so a small file can pose as an endless one. Writers share a few
     strings and vectors that way, but never enough to multiply the file's size.
@@ -107,7 +107,7 @@ class Verifier:
 
 
 class _Table(Table):
-    """Quicker than the one it replaces, because a vtable is decoded only once."""
+    """The library's Table with checked reads. It is also quicker, because a vtable is decoded only once."""
 
     def __init__(self, file: Verifier, position: int) -> None:
         self.Bytes, self.Pos = file.contents, position
@@ -121,7 +121,9 @@ class _Table(Table):
         return flags.py_type(flags.packer_type.unpack_from(self.Bytes, position)[0])
 
     def Indirect(self, position: int) -> int:
-        return self._inside(self._file.follow(position))
+        target = self._file.follow(position)
+        self._file.require(target, _WORD, "a table")
+        return target
 
     def Union(self, other: Table, distance: int) -> None:
         other.Bytes, other.Pos = self.Bytes, self.Indirect(self.Pos + distance)
@@ -144,7 +146,3 @@ class _Table(Table):
         start, length = self._file.vector(self.Pos + distance, flags.bytewidth)
         self._file.spend(size=length * flags.bytewidth)
         return np.frombuffer(self.Bytes, number_types.to_numpy_type(flags), length, start)
-
-    def _inside(self, position: int) -> int:
-        self._file.require(position, _WORD, "a table")
-        return position

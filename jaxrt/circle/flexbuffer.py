@@ -1,4 +1,4 @@
-"""A custom operator's options: a FlexBuffer, which its library decodes without any check."""
+"""Decode a custom operator's options, with the bounds that the FlexBuffers library does not check."""
 
 import struct
 from typing import Any

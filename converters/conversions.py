@@ -1,6 +1,6 @@
-"""From whatever a file holds to the format that the new name asks for.
+"""Choose a conversion by what the source holds and by the target's suffix, and run it.
 
-JAX and h5py are imported only by the routes that need them.
+JAX and h5py are imported only by the conversions that need them.
 """
 
 import inspect
@@ -10,12 +10,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxrt.circle import read_graph, write_graph
 from jaxrt.data.options import DataOptions
 from jaxrt.errors import DataError, UnsupportedError, quoted
-from jaxrt.io import file_kinds as mixups
+from jaxrt.io.file_kinds import explain
 from jaxrt.io.files import PathLike, check_output
 
 from .kinds import Kind, kind_of
+from .oidn import unet
 from .tza import read_archive, read_tza, write_archive, write_tza
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ def convert(
     """
     check_output(target, [path for path in (source, model) if isinstance(path, str | os.PathLike)])
     kind = "records" if data_options and data_options.format else kind_of(source)
-    route = _route(kind, source, Path(target).suffix.lower())
+    conversion = _conversion_for(kind, source, Path(target).suffix.lower())
     options = {
         "model": model,
         "data_options": None if data_options == DataOptions() else data_options,
@@ -54,33 +56,25 @@ def convert(
         "image_size": image_size,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - inspect.signature(route).parameters:
+    for name in given.keys() - inspect.signature(conversion).parameters:
         option = "the data options" if name == "data_options" else f"--{name.replace('_', '-')}"
         raise UnsupportedError(f"converting {kind} to {quoted(target)} has no use for {option}")
-    route(source, target, **given)
+    conversion(source, target, **given)
 
 
-def _model(source: PathLike, target: PathLike) -> None:
-    from jaxrt.circle import read_graph, write_graph
-
+def _model_to_model(source: PathLike, target: PathLike) -> None:
     write_graph(read_graph(source), target)
 
 
-def _weights_out(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
-    from jaxrt.runtime.model import load
-
+def _model_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
     from .weights import weights_of
 
-    write_tza(weights_of(load(source)), target, version=tza_version)
+    write_tza(weights_of(source), target, version=tza_version)
 
 
-def _weights_in(
+def _tza_to_model(
     source: PathLike, target: PathLike, model: Any = None, image_size: tuple[int, int] | None = None
 ) -> None:
-    from jaxrt.circle import write_graph
-    from jaxrt.runtime.model import as_model
-
-    from .oidn import unet
     from .weights import with_weights
 
     if image_size is not None:
@@ -92,7 +86,7 @@ def _weights_in(
             raise DataError(f"the image size is {image_size!r}, expected a height and a width from 1")
     archive = read_archive(source)
     try:
-        graph = unet(archive, image_size) if model is None else with_weights(as_model(model), archive).graph
+        graph = unet(archive, image_size) if model is None else with_weights(model, archive).graph
     except DataError as error:
         raise DataError(f"{quoted(source)}: {error}") from error
     write_graph(graph, target)
@@ -103,13 +97,13 @@ def _tza_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> Non
 
 
 def _tza_to_npz(source: PathLike, target: PathLike) -> None:
-    from .weights import write_npz
+    from .npz import write_npz
 
     write_npz(read_tza(source), target)
 
 
 def _npz_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> None:
-    from .weights import read_npz
+    from .npz import read_npz
 
     write_tza(read_npz(source), target, version=tza_version)
 
@@ -134,11 +128,11 @@ def _records(
     convert_dataset(source, target, model=model, data_options=data_options)
 
 
-_ROUTES: dict[Kind, dict[str, Callable[..., None]]] = {
-    "a model": {".circle": _model, ".tflite": _model, ".tza": _weights_out},
+_CONVERSIONS: dict[Kind, dict[str, Callable[..., None]]] = {
+    "a model": {".circle": _model_to_model, ".tflite": _model_to_model, ".tza": _model_to_tza},
     "a TZA archive": {
-        ".circle": _weights_in,
-        ".tflite": _weights_in,
+        ".circle": _tza_to_model,
+        ".tflite": _tza_to_model,
         ".npz": _tza_to_npz,
         ".tza": _tza_to_tza,
     },
@@ -148,16 +142,16 @@ _ROUTES: dict[Kind, dict[str, Callable[..., None]]] = {
 }
 
 
-def _route(kind: Kind, source: Any, suffix: str) -> Callable[..., None]:
-    if suffix in _ROUTES[kind]:
-        return _ROUTES[kind][suffix]
+def _conversion_for(kind: Kind, source: Any, suffix: str) -> Callable[..., None]:
+    if suffix in _CONVERSIONS[kind]:
+        return _CONVERSIONS[kind][suffix]
     is_path = isinstance(source, str | os.PathLike)
     name = quoted(source) if is_path else "the source"
     wants_model = is_path and suffix in (".circle", ".tflite")
-    if wants_model and (mistake := mixups.explain(source, "a model or a TZA archive")):
+    if wants_model and (mistake := explain(source, "a model or a TZA archive")):
         raise UnsupportedError(f"{name}: {mistake}")
     found = "no model, ranges or TZA archive, so it is taken for records" if kind == "records" else kind
     raise UnsupportedError(
-        f"{name} holds {found}. The output's name must end in {' or '.join(_ROUTES[kind])}, "
+        f"{name} holds {found}. The output's name must end in {' or '.join(_CONVERSIONS[kind])}, "
         f"not in {quoted(suffix)}."
     )
