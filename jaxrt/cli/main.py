@@ -1,4 +1,7 @@
-"""The entry point: finds the subcommand, and turns failures and warnings into messages."""
+"""Find the subcommand, run it, and turn failures and warnings into messages.
+
+Installed shims run `python -m jaxrt.cli.main TOOL`, so this module must keep its name.
+"""
 
 import os
 import sys
@@ -15,30 +18,20 @@ from ..errors import JaxrtError, JaxrtWarning, printable, printable_lines, quote
 from ..io.files import command_scope
 from .process import drop_damaged_entries
 
-# Each module has a click `command`, and imports JAX only once that runs.
-NATIVE = {
-    "info": "jaxrt.cli.commands.info",
-    "run": "jaxrt.cli.commands.run",
-    "calibrate": "jaxrt.cli.commands.calibrate",
-    "embed": "jaxrt.cli.commands.embed",
-    "merge": "jaxrt.cli.commands.merge",
-    "quantize": "jaxrt.cli.commands.quantize",
-    "mix": "jaxrt.cli.commands.mix",
-    "compare": "jaxrt.cli.commands.compare",
-    "convert": "jaxrt.cli.commands.convert",
-    "shims": "jaxrt.cli.commands.shims",
-}
-STAND_INS = {
-    "record-minmax": "jaxrt.cli.one.record_minmax",
-    "minmax-embedder": "jaxrt.cli.one.minmax_embedder",
-    "circle-interpreter": "jaxrt.cli.one.circle_interpreter",
-    "circle-quantizer": "jaxrt.cli.one.circle_quantizer",
-    "circle-eval-diff": "jaxrt.cli.one.circle_eval_diff",
-    "one-quantize": "jaxrt.cli.one.one_quantize",
-    "one-create-quant-dataset": "jaxrt.cli.one.one_create_quant_dataset",
-    "rawdata2hdf5": "jaxrt.cli.one.rawdata2hdf5",
-    "tflite2circle": "jaxrt.cli.one.tflite2circle",
-}
+# A command is the click `command` in the module of its name, with `_` for `-`: in commands/, or for a
+# stand-in for one of ONE's tools in one/. The module imports JAX only once the command runs.
+NATIVE = ("info", "run", "calibrate", "embed", "merge", "quantize", "mix", "compare", "convert", "shims")
+STAND_INS = (
+    "record-minmax",
+    "minmax-embedder",
+    "circle-interpreter",
+    "circle-quantizer",
+    "circle-eval-diff",
+    "one-quantize",
+    "one-create-quant-dataset",
+    "rawdata2hdf5",
+    "tflite2circle",
+)
 _PATHS = (str, bytes, os.PathLike)
 
 
@@ -47,8 +40,8 @@ class _Commands(click.Group):
         return [*NATIVE, *STAND_INS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = (NATIVE | STAND_INS).get(cmd_name)
-        return import_module(module).command if module else None
+        folder = "commands" if cmd_name in NATIVE else "one" if cmd_name in STAND_INS else None
+        return import_module(f"jaxrt.cli.{folder}.{cmd_name.replace('-', '_')}").command if folder else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,16 +1,17 @@
-"""From a float model to an integer one: round the weights, calibrate, quantize, and perhaps tune."""
+"""Quantize a float model: choose the types, rewrite the graph, calibrate, make it integer, and tune."""
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..accuracy.equalization import equalized
 from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
 from ..circle.sources import Source
 from ..data.options import DataOptions
-from ..errors import JaxrtError
+from ..errors import JaxrtError, warn
 from ..graph import Graph, TensorType
-from ..io.files import PathLike
+from ..io.files import PathLike, check_output
 from ..quantization.fake import fake_quantize
 from ..quantization.hazards import warn_of_outliers
 from ..quantization.passes import check_boundaries, quantize_graph, quantize_weights, round_weights
@@ -18,6 +19,7 @@ from ..quantization.preparation import quantized_activation, require_float
 from ..quantization.settings import (
     DTYPES,
     WEIGHT_DTYPES,
+    Config,
     Precision,
     Settings,
     boundary_types,
@@ -28,7 +30,7 @@ from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.formats import minmax_bin, minmax_h5
 from ..ranges.ranges import Ranges
-from ..runtime.model import Model, as_model, executable_of
+from ..runtime.model import Model, as_model, executable_of, load
 from ..runtime.runner import RunOptions
 from .calibrate import calibrate
 from .records import open_records
@@ -42,7 +44,7 @@ def quantize(
     granularity: str | None = None,
     input_type: str | Sequence[str] | None = None,
     output_type: str | Sequence[str] | None = None,
-    config: PathLike | Mapping[str, Any] | None = None,
+    config: PathLike | Mapping[str, Any] | Config | None = None,
     weights_only: str | None = None,
     tune: bool = False,
     tune_steps: int | None = None,
@@ -85,94 +87,143 @@ def quantize(
     """
     model = as_model(model)
     graph, entry = model.graph, executable_of(model).entry
-    has_data = data is not None or (data_options is not None and data_options.format == "random")
-    ranges = Ranges.load(data) if _is_ranges_file(data) else data if isinstance(data, Ranges) else None
-    has_records = has_data and ranges is None
+    data = Ranges.load(data) if _is_ranges_file(data) else data
     estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
-    estimator.refuse_unused()
-    if not has_data and estimator != Estimator():
-        raise JaxrtError(
-            "a method and its settings choose ranges from data or saved ranges; give one of those"
-        )
-    if not has_records and (carry_state or data_options not in (None, DataOptions())):
-        raise JaxrtError("the data options and carrying state apply only to calibration data; none was given")
+    running: dict[str, Any] = {"device": device, "batch_size": batch_size, "carry_state": carry_state}
+    calibration = _Calibration(data, data_options, estimator, running, progress)
+
+    # 1. Check the arguments.
+    calibration.refuse_unused()
     if not tune and (tune_steps is not None or seed != 0):
         raise JaxrtError("a number of steps and a seed apply only to tuning; add --tune (tune=True)")
-    if not has_records and (tune or (equalize and weights_only is None)):
-        raise JaxrtError(
-            f"{'tuning runs the model on' if tune else 'equalization changes the ranges, so it needs'} "
-            "records, for which ranges cannot stand in; give calibration data"
-        )
-
     if tune:
+        calibration.require_records("tuning runs the model on")
         require_float(graph, "tuning", "Start from the float model, or quantize the rest without tuning.")
+    if equalize and weights_only is None:
+        calibration.require_records("equalization changes the ranges, so it needs")
 
-    recipe: TensorType | Settings
+    # 2. Choose the types.
+    types: TensorType | Settings
     if weights_only is not None:
-        others = (
-            config
-            or input_type
-            or output_type
-            or dtype not in (None, "uint8")
-            or granularity not in (None, "channel")
-        )
-        if others or (has_data and not tune) or estimator != Estimator():
+        others = config or input_type or output_type or dtype not in (None, "uint8")
+        uses_data = (calibration.has_data and not tune) or estimator != Estimator()
+        if others or uses_data or granularity not in (None, "channel"):
             raise JaxrtError(
                 "quantizing weights only is by channel, and takes no data, config or other type. "
                 "Data serves only to tune it, and no ranges are chosen"
             )
-        recipe = type_named(weights_only, WEIGHT_DTYPES, "weight type")
-    elif fake and not has_data and quantized_activation(graph):
+        types = type_named(weights_only, WEIGHT_DTYPES, "weight type")
+    elif fake and not calibration.has_data and quantized_activation(graph):
         return Model(fake_quantize(graph), subgraph=entry)
     else:
-        layers, kept = read_config(config), quantized_activation(graph)
-        if dtype is None:
-            dtype = layers.dtype or (str(kept.type) if kept and str(kept.type) in DTYPES else "uint8")
-        if granularity is None:
-            granularity = layers.granularity or "channel"
-        recipe = Settings(
-            default=Precision.named(dtype, granularity),
-            layers=layers.layers_for(graph),
+        config = config if isinstance(config, Config) else read_config(config)
+        types = Settings(
+            default=_default_precision(graph, config, dtype, granularity),
+            layers=config.layers_for(graph),
             input_types=boundary_types(input_type, "input"),
             output_types=boundary_types(output_type, "output"),
             tf_style_maxpool=tf_style_maxpool,
             save_min_max=save_min_max,
         )
-        check_boundaries(graph, recipe, entry)  # before the long part
+        check_boundaries(graph, types, entry)  # before the long part
 
-    def quantized(graph: Graph, records: Any) -> Graph:
-        if isinstance(recipe, TensorType):
-            return quantize_weights(graph, recipe)
-        measured = ranges
-        if has_records:
-            graph = round_weights(graph, recipe)
-            measured = calibrate(
-                Model(graph, subgraph=entry),
-                records,
-                data_options=data_options,
-                batch_size=batch_size,
-                device=device,
-                carry_state=carry_state,
-                histograms=estimator.needs_histograms,
-                progress=progress,
-            )
-        if measured is not None:
-            graph = embed_graph(graph, measured, estimator, dtype=str(recipe.default.type))
-            warn_of_outliers(graph, measured)
-        return quantize_graph(graph, recipe, entry)
+    # 3. Rewrite the float graph, keeping its function.
+    rewritten = equalized(graph) if equalize else graph
 
-    source = equalized(graph) if equalize else graph
+    # 4. Calibrate and quantize. Tuning starts both with and without the rewrites, and keeps the best.
     if tune:
-        steps = DEFAULT_STEPS if tune_steps is None else tune_steps
-        tuning = Tuning(steps, seed, RunOptions(device, batch_size, carry_state), progress)
+        tuning = Tuning(
+            DEFAULT_STEPS if tune_steps is None else tune_steps, seed, RunOptions(**running), progress
+        )
         with open_records(data, model, data_options).replayable() as records:
-            starts = {UNTUNED: quantized(graph, records)}
-            if equalize:
-                starts["equalized"] = quantized(source, records)
-            graph = best_model(model, source, starts, records, tuning)
+            replayed = replace(calibration, data=records)
+            floats = {UNTUNED: graph} | ({"equalized": rewritten} if equalize else {})
+            starts = {name: _to_integers(start, entry, types, replayed) for name, start in floats.items()}
+            graph = best_model(model, rewritten, starts, records, tuning)
     else:
-        graph = quantized(source, data)
+        graph = _to_integers(rewritten, entry, types, calibration)
     return Model(fake_quantize(graph) if fake else graph, subgraph=entry)
+
+
+def quantize_file(
+    model: PathLike, output: str, *, signature: str | None, subgraph: int | None, **options: Any
+) -> None:
+    """`quantize` from file to file. The output's name decides the default type: int8 for .tflite."""
+    data, ranges, path = options.pop("data"), options.pop("ranges"), options.pop("config")
+    check_output(output, [model, data, ranges, path])
+    config = read_config(path)  # only once, since it may be a pipe
+    if output.lower().endswith(".tflite") and not (options["weights_only"] or options["fake"]):
+        dtype = options["dtype"] = options["dtype"] or config.dtype or "int8"
+        if dtype != "int8" and (options["granularity"] or config.granularity) != "layer":
+            warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
+    loaded = load(model, signature=signature, subgraph=subgraph)
+    quantize(
+        loaded, Ranges.load(ranges) if ranges else data, config=config if path else None, **options
+    ).save(output)
+
+
+@dataclass(frozen=True)
+class _Calibration:
+    """Where the ranges come from: `data` is records, `Ranges`, or None for those recorded in the model."""
+
+    data: Any
+    options: DataOptions | None
+    estimator: Estimator
+    running: dict[str, Any]
+    progress: bool
+
+    @property
+    def has_data(self) -> bool:
+        return self.data is not None or (self.options is not None and self.options.format == "random")
+
+    @property
+    def has_records(self) -> bool:
+        return self.has_data and not isinstance(self.data, Ranges)
+
+    def refuse_unused(self) -> None:
+        self.estimator.refuse_unused()
+        if not self.has_data and self.estimator != Estimator():
+            raise JaxrtError(
+                "a method and its settings choose ranges from data or saved ranges; give one of those"
+            )
+        if not self.has_records and (
+            self.running["carry_state"] or self.options not in (None, DataOptions())
+        ):
+            raise JaxrtError(
+                "the data options and carrying state apply only to calibration data; none was given"
+            )
+
+    def require_records(self, reason: str) -> None:
+        if not self.has_records:
+            raise JaxrtError(f"{reason} records, for which ranges cannot stand in; give calibration data")
+
+
+def _default_precision(graph: Graph, config: Config, dtype: str | None, granularity: str | None) -> Precision:
+    if dtype is None:
+        kept = quantized_activation(graph)
+        dtype = config.dtype or (str(kept.type) if kept and str(kept.type) in DTYPES else "uint8")
+    return Precision.named(dtype, config.granularity or "channel" if granularity is None else granularity)
+
+
+def _to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibration: _Calibration) -> Graph:
+    """Round the weights, calibrate, embed the ranges and quantize. A bare type is for weights only."""
+    if isinstance(types, TensorType):
+        return quantize_weights(graph, types)
+    ranges = calibration.data
+    if calibration.has_records:
+        graph = round_weights(graph, types)
+        ranges = calibrate(
+            Model(graph, subgraph=entry),
+            calibration.data,
+            data_options=calibration.options,
+            histograms=calibration.estimator.needs_histograms,
+            progress=calibration.progress,
+            **calibration.running,
+        )
+    if ranges is not None:
+        graph = embed_graph(graph, ranges, calibration.estimator, dtype=str(types.default.type))
+        warn_of_outliers(graph, ranges)
+    return quantize_graph(graph, types, entry)
 
 
 def _is_ranges_file(data: Any) -> bool:

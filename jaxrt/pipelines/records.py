@@ -1,4 +1,4 @@
-"""Open a user's data for a model: the first step of every pipeline."""
+"""Open a user's data as records for a model's inputs."""
 
 from typing import Any
 

@@ -22,9 +22,9 @@ FLAGS = "m.circle --data x.npy --batch-size 4 --histograms --channels --skip-bad
 
 SAVING_OFTEN = """
 import sys
-from jaxrt.calibration import checkpoint
+from unittest.mock import patch
 from jaxrt.cli.main import main
-checkpoint.INTERVAL_SECONDS, checkpoint.WORK_PER_SAVE = 0, 0
+patch.multiple("jaxrt.calibration.checkpoint.saving", INTERVAL_SECONDS=0, WORK_PER_SAVE=0).start()
 sys.exit(main())
 """
 

@@ -1,8 +1,10 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from builder import Builder
 
 from jaxrt.circle import read_graph, write_graph
@@ -25,6 +27,24 @@ def test_a_shim_passes_on_arguments_and_status(tmp_path, monkeypatch):
     assert subprocess.run([shim, "a b.tflite", "*.circle"], cwd=tmp_path).returncode == 0
     assert read_graph(tmp_path / "*.circle").operators[0].kind == "ABS"
     assert subprocess.run([shim, "absent", "m.circle"], cwd=tmp_path, capture_output=True).returncode == 255
+
+
+RELEASED = """#!/bin/sh
+# Written by `jaxrt shims`, version 1.
+exec {python} -P -m jaxrt.cli.main {tool} "$@"
+"""
+RELEASED_TOOLS = (
+    "record-minmax minmax-embedder circle-interpreter circle-quantizer circle-eval-diff one-quantize "
+    "one-create-quant-dataset rawdata2hdf5 tflite2circle"
+)
+
+
+@pytest.mark.parametrize("tool", RELEASED_TOOLS.split())
+def test_shims_that_are_already_installed_stay_valid(tool, tmp_path, capsys):
+    """Today's shims, which the test above runs, have the text that users have on their disks."""
+    assert main(["shims", str(tmp_path)]) == main([tool, "--help"]) == 0
+    assert (tmp_path / tool).read_text() == RELEASED.format(python=shlex.quote(sys.executable), tool=tool)
+    assert f"{tool} [OPTIONS]" in capsys.readouterr().out
 
 
 def test_foreign_files_are_replaced_only_by_force_and_never_through_a_link(tmp_path, capsys):

@@ -1,4 +1,6 @@
 import json
+import os
+import warnings
 from pathlib import Path
 
 import h5py
@@ -49,6 +51,60 @@ def test_one_quantize_equals_quantize_and_keeps_a_log(capsys):
     ours = run("quantize model.circle --data data.h5 --config q.json -o out.circle")
     assert np.array_equal(named(ours, "filter").data, named(theirs, "filter").data)
     assert table(ours, "y") == pytest.approx(table(theirs, "y"))
+
+
+INT16 = {"default_quantization_dtype": "int16"}
+
+
+@pytest.mark.parametrize(
+    ("line", "data", "options", "outcome"),
+    [
+        ("model.circle --data data.h5 --equalize", "data.h5", {"equalize": True}, ""),
+        (
+            "model.circle --ranges ranges.h5 --method moving_average",
+            "ranges.h5",
+            {"method": "moving_average"},
+            "",
+        ),
+        ("model.circle --weights-only int4", None, {"weights_only": "int4"}, ""),
+        ("recorded.circle --config q.json --fake", None, {"config": INT16, "fake": True}, ""),
+        ("model.circle --data inf.npy", "inf.npy", {}, "warning: "),
+        ("model.circle", None, {}, "error: "),
+        (
+            "model.circle --weights-only int4 --config q.json",
+            None,
+            {"weights_only": "int4", "config": INT16},
+            "error: ",
+        ),
+        ("recorded.circle --tune", None, {"tune": True}, "error: "),
+    ],
+)
+def test_the_command_and_the_library_give_the_same_file_and_messages(line, data, options, outcome, capsys):
+    Path("q.json").write_text(json.dumps(INT16))
+    np.save("inf.npy", np.where(np.arange(72).reshape(6, 6, 2), random(3, 6, 6, 2), np.float32("inf")))
+    if data == "ranges.h5":
+        jaxrt.calibrate("model.circle", "data.h5").save(data)
+    main(["quantize", *line.split(), "-o", "out.circle"])
+    printed = [text for text in capsys.readouterr().err.splitlines() if text.startswith(("warning", "error"))]
+    errors = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", jaxrt.JaxrtWarning)
+        try:
+            jaxrt.quantize(line.split()[0], data, **options).save("library.circle")
+            assert Path("library.circle").read_bytes() == Path("out.circle").read_bytes()
+        except jaxrt.JaxrtError as error:
+            errors.append(f"error: {error}")
+    assert printed == [f"warning: {item.message}" for item in caught] + errors
+    assert "".join(printed).startswith(outcome)
+
+
+def test_a_configuration_may_come_through_a_pipe():
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "w") as file:
+            json.dump(INT16, file)
+        model = run(f"quantize recorded.circle --config /dev/fd/{reader} -o out.circle")
+    assert table(model, "a")[0] == "int16"
 
 
 def test_force_and_copy():

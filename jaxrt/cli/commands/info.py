@@ -1,15 +1,14 @@
-"""`jaxrt info`"""
+"""Describe a model or a file of ranges: `jaxrt info`."""
 
 import json
-import math
 import os
-from collections import Counter
 from typing import Any
 
 import click
 
-from ...errors import ModelError, printable, quoted
-from ...io import file_kinds as mixups
+from ...errors import printable, quoted
+from ...io.file_kinds import RANGES, kind_of
+from ...pipelines.info import model_facts
 
 
 @click.command(short_help="Describe a model, or a file of ranges and the records that stretch them.")
@@ -24,76 +23,11 @@ def command(path: str, as_json: bool) -> None:
     from ...ranges.ranges import Ranges
     from .ranges_info import ranges_facts, ranges_lines
 
-    if _is_ranges(path):
+    if os.path.isfile(path) and os.access(path, os.R_OK) and RANGES in kind_of(path).serves_as:
         facts, lines = ranges_facts(Ranges.load(path)), ranges_lines
     else:
         facts, lines = model_facts(path), model_lines
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines(facts)))
-
-
-def _is_ranges(path: str) -> bool:
-    import h5py
-
-    from ...ranges.formats.minmax_bin import is_dump
-
-    try:
-        may_be_ranges = os.path.isfile(path) and (is_dump(path) or h5py.is_hdf5(path))
-        return may_be_ranges and not mixups.explain(path, mixups.RANGES)  # Keras saves HDF5 too
-    except OSError:
-        return False  # reading it as a model reports why
-
-
-def _tensor_facts(tensor: Any) -> dict[str, Any]:
-    facts = {"name": tensor.name, "type": str(tensor.type), "shape": list(tensor.signature)}
-    if tensor.is_quantized:
-        facts |= {
-            "scale": [scale if math.isfinite(scale) else str(scale) for scale in tensor.quantization.scale],
-            "zero_point": list(tensor.quantization.zero_point),
-        }
-    return facts
-
-
-def model_facts(path: str) -> dict[str, Any]:
-    from ...circle import read_graph
-    from ...graph import Usage
-    from ...runtime.program import unsupported_operators
-
-    graph = read_graph(path, expected="a model or a file of ranges")
-    try:
-        unsupported = unsupported_operators(graph)
-    except ModelError as error:
-        raise ModelError(f"{quoted(path)}: {error}") from error
-    main = graph.subgraphs[0]
-    tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
-    constants = [tensor for tensor in tensors if tensor.usage is Usage.CONSTANT]
-    activations = [tensor for tensor in tensors if tensor.usage in (Usage.INPUT, Usage.OUTPUT)]
-    operators = Counter(op.label for subgraph in graph.subgraphs for op in subgraph.operators)
-    return {
-        "format_version": 1,
-        "description": graph.description,
-        "inputs": [_tensor_facts(tensor) for tensor in main.input_tensors],
-        "outputs": [_tensor_facts(tensor) for tensor in main.output_tensors],
-        "subgraphs": [
-            {"name": s.name, "operators": len(s.operators), "tensors": len(s.tensors)}
-            for s in graph.subgraphs
-        ],
-        "signatures": [
-            {
-                "key": s.key,
-                "subgraph": s.subgraph,
-                "inputs": list(dict(s.inputs)),
-                "outputs": list(dict(s.outputs)),
-            }
-            for s in graph.signatures
-        ],
-        "metadata": [entry.name for entry in graph.metadata],
-        "operators": dict(operators.most_common()),
-        "unsupported": unsupported,
-        "constant_bytes": sum({id(t.raw): t.byte_size or 0 for t in constants if t.raw is not None}.values()),
-        "activations": len(activations),
-        "quantized_activations": sum(tensor.is_quantized for tensor in activations),
-        "activations_with_ranges": sum(bool(t.quantization and t.quantization.min) for t in activations),
-    }
 
 
 def model_lines(facts: dict[str, Any]) -> list[str]:

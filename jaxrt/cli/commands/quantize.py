@@ -1,4 +1,4 @@
-"""jaxrt quantize"""
+"""Turn a float model into an integer one: `jaxrt quantize`."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from ...data.options import DataOptions
-from ...errors import quoted, warn
-from ...io.files import check_output
-from ...quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES, read_config
+from ...errors import quoted
+from ...quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES
 from ...ranges.estimators import Estimator
 from ..options.data import reading_options
 from ..options.device import device_options, entry_options
@@ -52,20 +51,7 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 @reading_options
 @device_options
 @entry_options
-def command(
-    model: str,
-    output: str,
-    data: str | None,
-    ranges: str | None,
-    dtype: str | None,
-    granularity: str | None,
-    config: str | None,
-    estimator: Estimator,
-    data_options: DataOptions,
-    signature: str | None,
-    subgraph: int | None,
-    **options: Any,
-) -> None:
+def command(output: str, estimator: Estimator, data_options: DataOptions, **options: Any) -> None:
     """Round MODEL's weights, calibrate it, and write the integer model.
 
     uint8 and int16 follow Samsung ONE's algorithm, and int8 TFLite's specification. A MODEL with ranges
@@ -76,31 +62,12 @@ def command(
         jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
         jaxrt quantize model.circle --data inputs.h5 --weights-only int4 --tune --seed 1 -o int4.circle
     """
-    if data and ranges:
+    from ...pipelines.quantize import quantize_file
+
+    if options["data"] and options["ranges"]:
         raise click.UsageError("Give --data or --ranges, not both.")
-    check_output(output, [model, data, ranges, config])
-    defaults = read_config(config)
-    if output.lower().endswith(".tflite") and not (options["weights_only"] or options["fake"]):
-        dtype = dtype or defaults.dtype or "int8"
-        if dtype != "int8" and (granularity or defaults.granularity) != "layer":
-            warn(f"LiteRT has no kernels for {dtype} filters by channel. It runs models of --dtype int8.")
     if options["tune"]:  # one flag seeds whatever is random
         options["seed"] = data_options.seed
         data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)
-
-    from ...pipelines.quantize import quantize
-    from ...ranges.ranges import Ranges
-    from ...runtime.model import load
-
-    quantize(
-        load(model, signature=signature, subgraph=subgraph),
-        Ranges.load(ranges) if ranges else data,
-        dtype=dtype,
-        granularity=granularity,
-        config=config,
-        data_options=data_options,
-        progress=True,
-        **asdict(estimator),
-        **options,
-    ).save(output)
+    quantize_file(output=output, data_options=data_options, progress=True, **asdict(estimator), **options)
     click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what it lost", err=True)

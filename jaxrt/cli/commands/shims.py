@@ -1,4 +1,4 @@
-"""jaxrt shims"""
+"""Write shell scripts that run jaxrt under the names of ONE's tools: `jaxrt shims`."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from ...io.files import atomic_path
 from ..main import STAND_INS
 
 _HEADER = b"#!/bin/sh\n# Written by `jaxrt shims`, version 1.\n"
-_OURS = _HEADER.rpartition(b",")[0]
+_HEADER_OF_ANY_VERSION = _HEADER.rpartition(b",")[0]
 
 
 @click.command("shims", short_help="Write executables under the names of ONE's tools.")
@@ -46,7 +46,7 @@ def _is_foreign(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return os.path.lexists(path)
     with open(path, "rb") as file:
-        return file.read(len(_OURS)) != _OURS
+        return file.read(len(_HEADER_OF_ANY_VERSION)) != _HEADER_OF_ANY_VERSION
 
 
 def _write(path: Path) -> None:

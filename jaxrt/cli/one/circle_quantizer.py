@@ -1,19 +1,9 @@
-"""jaxrt circle-quantizer"""
+"""Stand in for ONE's circle-quantizer: run one step of quantization on a model file."""
 
 from typing import Any
 
 from ...errors import JaxrtError
-from ...graph import Graph
 from ...io.files import check_output
-from ...quantization.settings import (
-    WEIGHT_DTYPES,
-    Precision,
-    Settings,
-    boundary_types,
-    choice,
-    read_config,
-    type_named,
-)
 from .conventions import VERBOSE, Flag, failing_with, stand_in
 
 _TRIPLE = "Takes float32, then uint8, int16 or int8, then layer or channel."
@@ -47,7 +37,7 @@ _FLAGS = [
 def command(input: str, output: str, **flags: Any) -> None:
     """Run one step of quantization, with ONE's flags."""
     from ...circle import read_graph, write_graph
-    from ...quantization.metadata import with_profile_tables
+    from ...pipelines.quantizer_steps import quantizer_step
 
     modes = [mode.key for mode in _MODES if flags[mode.key]]
     if len(modes) != 1:
@@ -55,55 +45,4 @@ def command(input: str, output: str, **flags: Any) -> None:
     check_output(output, [input, flags["config"]])
     with failing_with(1):
         graph = read_graph(input)
-    if flags["generate_profile_data"]:
-        graph = with_profile_tables(graph)
-    write_graph(_apply(graph, modes[0], flags), output)
-
-
-def _apply(graph: Graph, mode: str, flags: dict[str, Any]) -> Graph:
-    from ...quantization import editing, fake, passes
-
-    words = flags[mode]
-    match mode:
-        case "quantize_dequantize_weights":
-            return passes.round_weights(graph, _settings(graph, words, flags))
-        case "quantize_with_minmax":
-            return passes.quantize_graph(graph, _settings(graph, words, flags))
-        case "quantize_weights":
-            choice(words[0], ["float32"], "input type")
-            choice(words[2], ["channel"], "granularity")
-            type = type_named(words[1], WEIGHT_DTYPES, "output type")
-            return passes.quantize_weights(graph, type, as_one=True)
-        case "requantize":
-            choice(words[0], ["int8"], "input type")
-            choice(words[1], ["uint8"], "output type")
-            return editing.requantize(graph)
-        case "force_quantparam":
-            return editing.force_tables(graph, [_forced(*triple) for triple in words])
-        case "copy_quantparam":
-            return editing.copy_tables(graph, words)
-        case "fake_quantize":
-            return fake.fake_quantize(graph)
-    raise JaxrtError(
-        "jaxrt does not convert ONNX fake quantization. Use ONE's circle-quantizer for this step."
-    )
-
-
-def _settings(graph: Graph, words: tuple[str, str, str], flags: dict[str, Any]) -> Settings:
-    choice(words[0], ["float32"], "input type")
-    return Settings(
-        default=Precision.named(*words[1:]),
-        layers=read_config(flags["config"]).layers_for(graph),
-        input_types=boundary_types(flags["input_type"], "input"),
-        output_types=boundary_types(flags["output_type"], "output"),
-        tf_style_maxpool=flags["tf_style_maxpool"],
-        save_min_max=flags["save_min_max"],
-        as_one=True,
-    )
-
-
-def _forced(name: str, scale: str, zero_point: str) -> tuple[str, float, int]:
-    try:
-        return name, float(scale), int(zero_point)
-    except ValueError as error:
-        raise JaxrtError(f"--force_quantparam takes a name, a number and an integer ({error})") from None
+    write_graph(quantizer_step(graph, modes[0], flags), output)

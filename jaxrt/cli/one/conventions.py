@@ -1,4 +1,4 @@
-"""What the stand-ins for ONE's C++ tools share: how flags are read, exit statuses and streams.
+"""Give a stand-in for one of ONE's C++ tools that tool's flag syntax, exit statuses and streams.
 
     @stand_in("tool", [Flag("--count", "How many.", type=int, default=1), Flag("model", "The input.")])
     def command(count: int, model: str) -> int | None:
@@ -6,8 +6,8 @@
         with failing_with(1):
             graph = read_graph(model)
 
-click's own parser is not used: these tools take no `--name=value` and no joined short flags, treat an
-unknown flag as a positional argument, and take whatever follows a flag as its value.
+Neither click nor argparse can parse as these tools do: both read `-output` as `-o utput`, and `--name=value`
+as a flag, where the tools take any word that is not exactly a flag for a positional argument.
 """
 
 import inspect
@@ -55,10 +55,6 @@ class Flag:
 VERBOSE = Flag("--verbose", "Accepted for ONE's scripts; changes nothing.", values=0, short="-V")
 
 
-class _UsageError(Exception):
-    pass
-
-
 @contextmanager
 def failing_with(status: int, prefix: str = "ERROR: ", *, stderr: bool = True) -> Iterator[None]:
     """Turn a JaxrtError into a message and an exit status, for the failures that a tool treats apart."""
@@ -74,44 +70,34 @@ def stand_in(
 ) -> Callable[[Callable[..., int | None]], click.Command]:
     """Make a command of a function that takes `flags` as keywords. A JaxrtError exits with 255."""
 
-    def decorate(function: Callable[..., int | None]) -> click.Command:
-        about = inspect.getdoc(function) or ""
-
-        def run(words: list[str]) -> int | None:
-            if words[:1] in (["-h"], ["--help"]):
-                click.echo(_help(tool, about, flags))
-                return 0
-            if words[:1] == ["--version"]:
+    class StandIn(click.Command):
+        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+            if args[:1] in (["-h"], ["--help"]):
+                click.echo(_help(tool, self.help, flags))
+                ctx.exit()
+            if args[:1] == ["--version"]:
                 click.echo(f"{tool} version {version('jaxrt')}\njaxrt's stand-in for the tool of Samsung ONE")
-                return 0
+                ctx.exit()
             try:
-                options = _parse(words, flags)
-            except _UsageError as error:
-                click.echo(str(error), err=usage_to_stderr)
-                click.echo(_help(tool, about, flags))
-                raise click.exceptions.Exit(usage_status) from error
+                ctx.params = _parse(args, flags)
+            except click.UsageError as error:
+                click.echo(error.message, err=usage_to_stderr)
+                click.echo(_help(tool, self.help, flags))
+                ctx.exit(usage_status)
+            return []
+
+        def invoke(self, ctx: click.Context) -> Any:
             with failing_with(FAILURE):
-                return function(**options)
+                return super().invoke(ctx)
 
-        command = _Unparsed(tool, callback=run, help=about, add_help_option=False)
-        command.flags = flags
-        return command
-
-    return decorate
-
-
-class _Unparsed(click.Command):
-    flags: Sequence[Flag]
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.params["words"] = list(args)
-        return []
+    StandIn.flags = flags  # type: ignore[attr-defined]
+    return click.command(tool, cls=StandIn, add_help_option=False)
 
 
 def _parse(words: list[str], flags: Sequence[Flag]) -> dict[str, Any]:
     named = {name: flag for flag in flags if not flag.is_positional for name in (flag.name, flag.short)}
     waiting = [flag for flag in flags if flag.is_positional]
-    given: dict[str, list[Any]] = {flag.key: [] for flag in flags}
+    given: dict[str, Any] = {}
     rest = list(words)
     while rest:
         if rest[0] in named:
@@ -120,34 +106,27 @@ def _parse(words: list[str], flags: Sequence[Flag]) -> dict[str, Any]:
             flag = waiting.pop(0)
         else:
             unknown = [word for word in words if word.startswith("-") and word not in named]
-            raise _UsageError(f"{_SURPLUS}\nNot understood: {quoted((unknown or rest)[0])}")
+            raise click.UsageError(f"{_SURPLUS}\nNot understood: {quoted((unknown or rest)[0])}")
         texts, rest = rest[: flag.values], rest[flag.values :]
-        given[flag.key].append(_value(flag, texts))
-    if missing := [f.name for f in flags if (f.required or f.is_positional) and not given[f.key]]:
-        raise _UsageError(f"{_MISSING}\nMissing: {', '.join(missing)}")
-    return {flag.key: _final(flag, given[flag.key]) for flag in flags}
+        value = _value(flag, texts)
+        given[flag.key] = [*given.get(flag.key, []), value] if flag.repeatable else value
+    if missing := [f.name for f in flags if (f.required or f.is_positional) and f.key not in given]:
+        raise click.UsageError(f"{_MISSING}\nMissing: {', '.join(missing)}")
+    return {f.key: [] if f.repeatable else f.default if f.values else False for f in flags} | given
 
 
 def _value(flag: Flag, texts: list[str]) -> Any:
     if len(texts) < flag.values:
-        raise _UsageError(f"{_MISSING}\n{flag.name} takes {flag.values} value{'s' * (flag.values > 1)}")
+        raise click.UsageError(f"{_MISSING}\n{flag.name} takes {flag.values} value{'s' * (flag.values > 1)}")
     try:
         values = tuple(map(flag.type, texts))
     except ValueError:  # ONE would read it as 0 and go on
-        found = quoted(" ".join(texts))
-        raise _UsageError(f"Invalid argument. {flag.name} takes {flag.type.__name__}, not {found}.") from None
+        problem = f"{flag.name} takes {flag.type.__name__}, not {quoted(' '.join(texts))}"
+        raise click.UsageError(f"Invalid argument. {problem}.") from None
     return values[0] if flag.values == 1 else values or True
 
 
-def _final(flag: Flag, values: list[Any]) -> Any:
-    if flag.repeatable:
-        return values
-    if values:
-        return values[-1]
-    return False if flag.values == 0 else flag.default
-
-
-def _help(tool: str, about: str, flags: Sequence[Flag]) -> str:
+def _help(tool: str, about: str | None, flags: Sequence[Flag]) -> str:
     rows = [("-h, --help", "Show this message."), ("--version", "Show the version.")]
     for flag in flags:
         names = ", ".join(filter(None, (flag.short, flag.name)))
@@ -156,7 +135,7 @@ def _help(tool: str, about: str, flags: Sequence[Flag]) -> str:
     page = click.HelpFormatter(max_width=100)
     page.write_usage(tool, " ".join(["[OPTIONS]", *(flag.name for flag in flags if flag.is_positional)]))
     page.write_paragraph()
-    page.write_text(about)
+    page.write_text(inspect.cleandoc(about or ""))
     with page.section("Arguments"):
         page.write_dl(rows)
     return page.getvalue().rstrip()

@@ -1,4 +1,4 @@
-"""A stand-in for ONE's one-create-quant-dataset."""
+"""Stand in for ONE's one-create-quant-dataset: package raw or .npy files as HDF5."""
 
 import click
 

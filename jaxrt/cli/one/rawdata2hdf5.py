@@ -1,4 +1,4 @@
-"""A stand-in for ONE's rawdata2hdf5."""
+"""Stand in for ONE's rawdata2hdf5: package the raw files that a list names as HDF5."""
 
 import click
 

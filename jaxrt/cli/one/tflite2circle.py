@@ -1,15 +1,12 @@
-"""jaxrt tflite2circle"""
+"""Stand in for ONE's tflite2circle: convert a TFLite model to Circle."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...errors import ModelError, quoted
+from ...graph import Graph
 from ...io.files import check_output
 from .conventions import VERBOSE, Flag, stand_in
-
-if TYPE_CHECKING:
-    from ...graph import Graph
 
 _FLAGS = [VERBOSE, Flag("tflite", "The TFLite model."), Flag("circle", "The Circle model to write.")]
 
@@ -31,7 +28,7 @@ def command(verbose: bool, tflite: str, circle: str) -> None:
     write_graph(graph, circle, tflite=False)  # whatever the name ends in
 
 
-def _in_signature_order(graph: "Graph") -> "Graph":
+def _in_signature_order(graph: Graph) -> Graph:
     # An operator passes a subgraph its inputs by position, so that order must stay.
     called = {s for subgraph in graph.subgraphs for op in subgraph.operators for s in op.callees}
     subgraphs = list(graph.subgraphs)
