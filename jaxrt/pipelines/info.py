@@ -52,9 +52,9 @@ def model_facts(path: str) -> dict[str, Any]:
 
 def _tensor_facts(tensor: Tensor) -> dict[str, Any]:
     facts: dict[str, Any] = {"name": tensor.name, "type": str(tensor.type), "shape": list(tensor.signature)}
-    if tensor.is_quantized:
+    if tensor.is_quantized and (table := tensor.quantization):
         facts |= {
-            "scale": [scale if math.isfinite(scale) else str(scale) for scale in tensor.quantization.scale],
-            "zero_point": list(tensor.quantization.zero_point),
+            "scale": [scale if math.isfinite(scale) else str(scale) for scale in table.scale],
+            "zero_point": list(table.zero_point),
         }
     return facts

@@ -68,7 +68,7 @@ INT16 = {"default_quantization_dtype": "int16"}
         ),
         ("model.circle --weights-only int4", None, {"weights_only": "int4"}, ""),
         ("recorded.circle --config q.json --fake", None, {"config": INT16, "fake": True}, ""),
-        ("model.circle --data inf.npy", "inf.npy", {}, "warning: "),
+        ("model.circle --data odd.npy --max-percentile 100", "odd.npy", {"max_percentile": 100}, "warning: "),
         ("model.circle", None, {}, "error: "),
         (
             "model.circle --weights-only int4 --config q.json",
@@ -81,7 +81,7 @@ INT16 = {"default_quantization_dtype": "int16"}
 )
 def test_the_command_and_the_library_give_the_same_file_and_messages(line, data, options, outcome, capsys):
     Path("q.json").write_text(json.dumps(INT16))
-    np.save("inf.npy", np.where(np.arange(72).reshape(6, 6, 2), random(3, 6, 6, 2), np.float32("inf")))
+    np.save("odd.npy", np.concatenate([random(99, 6, 6, 2), 1000 * random(1, 6, 6, 2)]))
     if data == "ranges.h5":
         jaxrt.calibrate("model.circle", "data.h5").save(data)
     main(["quantize", *line.split(), "-o", "out.circle"])
