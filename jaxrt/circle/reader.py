@@ -84,7 +84,7 @@ def _item(items: list[Any], index: int, noun: str) -> Any:
 
 
 def _graph(file: Verifier, dialect: Dialect) -> Graph:
-    model = file.root(circle.Model.Model)
+    model = file.open(circle.Model.Model, file.follow(0))
     buffers = _each(file, model, "Buffers", "buffer", partial(_buffer, file)) or [None]
     codes = _each(file, model, "OperatorCodes", "operator code", partial(_operator_code, dialect))
     subgraphs = _each(file, model, "Subgraphs", "subgraph", partial(_subgraph, file, dialect, codes, buffers))

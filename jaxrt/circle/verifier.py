@@ -32,9 +32,6 @@ class Verifier:
         self._vtables: dict[int, tuple[dict[int, int], int]] = {}
         self._spans: dict[tuple[int, int], np.ndarray] = {}
 
-    def root(self, accessor: type) -> Any:
-        return self.open(accessor, self.follow(0))
-
     def open(self, accessor: type, position: int) -> Any:
         """An instance of one of the bindings' classes, which reads through a checked table."""
         table = accessor()
@@ -43,9 +40,7 @@ class Verifier:
 
     def checked(self, table: Any) -> Any:
         """The same for a table that the bindings have returned, or None."""
-        if table is not None:
-            table._tab = _Table(self, table._tab.Pos)
-        return table
+        return table and self.open(type(table), table._tab.Pos)
 
     def require(self, start: int, size: int, what: str, alignment: int = 1) -> None:
         if start < 0 or start + size > self.size:

@@ -11,6 +11,7 @@ from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import JaxrtError, warn
 from ..graph import Graph, TensorType
+from ..io.file_kinds import kind_of
 from ..io.files import PathLike, check_output
 from ..quantization.fake import fake_quantize
 from ..quantization.hazards import warn_of_outliers
@@ -28,7 +29,7 @@ from ..quantization.settings import (
 )
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
-from ..ranges.formats import minmax_bin, minmax_h5
+from ..ranges.formats.minmax_h5 import holds_ranges
 from ..ranges.ranges import Ranges
 from ..runtime.model import Model, as_model, executable_of, load
 from ..runtime.runner import RunOptions
@@ -227,10 +228,9 @@ def _to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibra
 
 
 def _is_ranges_file(data: Any) -> bool:
-    """Records and ranges both come as HDF5 with a /value group. Whatever is unreadable counts as records."""
-    if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
-        return False
+    """Records and ranges both come as HDF5. A file that cannot be read is left to the reader of records."""
     try:
-        return minmax_bin.is_dump(data) or minmax_h5.holds_ranges(data)
-    except (OSError, KeyError, RuntimeError):
+        format = kind_of(data).format if isinstance(data, str | os.PathLike) else None
+        return format == "minmax" or (format == "hdf5" and holds_ranges(data))
+    except (OSError, ValueError, KeyError, RuntimeError):
         return False

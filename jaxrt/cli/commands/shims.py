@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ...errors import JaxrtError, printable, quoted
-from ...io.files import atomic_path
+from ...io.files import atomic_path, writing
 from ..main import STAND_INS
 
 _HEADER = b"#!/bin/sh\n# Written by `jaxrt shims`, version 1.\n"
@@ -28,7 +28,7 @@ def command(folder: Path, force: bool) -> None:
         jaxrt shims ~/jaxrt-bin && export PATH=~/jaxrt-bin:$PATH
     """
     paths = [folder / name for name in STAND_INS]
-    try:
+    with writing(folder):
         if not force and (foreign := [path.name for path in paths if _is_foreign(path)]):
             raise JaxrtError(
                 f"{quoted(folder)} already has {', '.join(foreign)}, which jaxrt did not write. Choose "
@@ -38,8 +38,6 @@ def command(folder: Path, force: bool) -> None:
         for path in paths:
             _write(path)
             click.echo(printable(str(path)))
-    except OSError as error:
-        raise JaxrtError(f"cannot write {quoted(error.filename or folder)}: {error.strerror}") from error
 
 
 def _is_foreign(path: Path) -> bool:
