@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from .ops.core.registry import custom_operator as custom_operator
     from .pipelines.calibrate import calibrate as calibrate
     from .pipelines.compare import compare as compare
+    from .pipelines.embed import embed as embed
     from .pipelines.mix import mix_precision as mix_precision
     from .pipelines.quantize import quantize as quantize
-    from .ranges.embedding import embed as embed
     from .ranges.ranges import Ranges as Ranges
     from .runtime.model import Model as Model
     from .runtime.model import load as load
@@ -28,7 +28,7 @@ _MODULE_OF = {
     "Twin": "accuracy.twin.model",
     "calibrate": "pipelines.calibrate",
     "compare": "pipelines.compare",
-    "embed": "ranges.embedding",
+    "embed": "pipelines.embed",
     "quantize": "pipelines.quantize",
     "custom_operator": "ops.core.registry",
     "load": "runtime.model",

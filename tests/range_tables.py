@@ -4,7 +4,9 @@ import h5py
 import numpy as np
 from builder import Builder
 
-from jaxrt.ranges.ranges import Column, Ranges, columns_of, ranges_of
+from jaxrt import Ranges
+from jaxrt.graph.fingerprint import fingerprint
+from jaxrt.ranges.table import Column, columns_of, operator_counts
 
 
 def mixed_graph(weight=2.0):
@@ -27,7 +29,8 @@ def tables(runs, width, seed=0):
 
 
 def ranges_for(graph, runs=5, seed=0):
-    return ranges_of(graph, *tables(runs, len(columns_of(graph)), seed))
+    columns = tuple(columns_of(graph).values())
+    return Ranges(columns, *tables(runs, len(columns), seed), fingerprint(graph), operator_counts(graph))
 
 
 def chain_ranges(runs, operators):

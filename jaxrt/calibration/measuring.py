@@ -1,4 +1,4 @@
-"""One pass over the records in this process."""
+"""Run the records through the model in this process, and accumulate the statistics."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -6,26 +6,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import repeat
 
-import jax
-import numpy as np
-
 from ..data.records import Records
-from ..errors import JaxrtError
 from ..graph.batch import Batch
 from ..graph.fingerprint import fingerprint
-from ..io.signals import check_signals, uninterrupted
+from ..io.signals import check_signals
 from ..runtime.model import Model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Attempt, Runner, RunOptions
-from .ledger import Ledger
-from .pieces import UNREAD, Carried, checksums_of
-from .statistics.binning import runner_with_room
-from .statistics.details import Details
+from .accumulator import Accumulator
+from .results import Collector
+from .statistics.binning import COUNTS_BYTES, runner_with_room
 from .statistics.recording import Recorder
 from .statistics.shortcuts import Plan, quick_plan
-from .tally import Tally
+from .statistics.statistic import Statistic
 
-_PATIENCE = 3  # batches in a row that had to be done twice, before the quick way is given up
+_PATIENCE = 3  # batches in a row that had to be measured twice, before the quick plan is given up
 
 
 @dataclass(frozen=True)
@@ -33,72 +28,59 @@ class Request:
     """What to measure and how: the same for every shard and worker."""
 
     settings: RunOptions
-    histograms: bool = False
-    channels: bool = False
-    checksums: bool = False
-    prepare_worker: Callable[[], None] | None = None  # run in another process, before it takes up the model
+    statistics: tuple[Statistic, ...] = ()  # besides the extremes; bound to the graph
+    prepare_worker: Callable[[], None] | None = None  # run in another process, before it loads the model
 
 
-@dataclass(frozen=True)
-class _Facts:
-    """What takes a pass over the weights, and so is kept with the model."""
-
-    fingerprint: str
-    plan: Plan
-
-
-def facts_of(model: Model) -> _Facts:
-    if _Facts not in cache_of(model):
-        graph = model.graph
-        cache_of(model)[_Facts] = _Facts(fingerprint(graph), quick_plan(graph, executable_of(model).entry))
-    return cache_of(model)[_Facts]
+def fingerprint_and_plan(model: Model) -> tuple[str, Plan]:
+    """Both take a pass over the weights, and so are kept with the model."""
+    if __name__ not in (kept := cache_of(model)):
+        kept[__name__] = fingerprint(model.graph), quick_plan(model.graph, executable_of(model).entry)
+    return kept[__name__]
 
 
-def measure(model: Model, records: Records, request: Request, ledger: Ledger, progress: bool) -> Timing:
-    """The ledger gets at least one piece, and all that is done however the pass ends."""
+def measure(model: Model, records: Records, request: Request, collector: Collector, progress: bool) -> Timing:
+    """The collector gets all that is done, however the pass ends."""
     started, settings = time.perf_counter(), request.settings
+    windows = sum(statistic.record_bytes(model.graph) for statistic in request.statistics) // COUNTS_BYTES
     runners: list[Runner] = []
-    fresh_details = partial(
-        Details, model.graph, executable_of(model).entry, request.histograms, request.channels
-    )
 
     @cache
     def runner_for(plan: Plan) -> Runner:
-        details = fresh_details()
-        recorder = details.around(Recorder(plan))
-        runners.append(runner_with_room(details.windows, model, recorder, recorder, settings))
+        recorder = Recorder(plan, request.statistics)
+        runners.append(runner_with_room(windows, model, recorder, recorder, settings))
         return runners[-1]
 
-    # A record cannot be done twice once the state has moved on.
-    quick = runner_for(() if settings.plain or settings.carry_state else facts_of(model).plan)
-    quick.state = dict(ledger.carried.state)
-    clerk = _Clerk(lambda start: Tally(model.graph, fresh_details(), start), records, request, ledger)
-    batches = records.batches(quick.batch_size, clerk.unread.__setitem__)
+    # A record cannot be measured twice once the state has moved on.
+    quick = runner_for(() if settings.plain or settings.carry_state else fingerprint_and_plan(model)[1])
+    totals = Accumulator(model.graph, request.statistics, collector, records.start)
+    quick.state = dict(totals.state)
+    batches = records.batches(quick.batch_size, totals.unread.__setitem__)
     try:
-        with progress_bar(records.count, progress, ledger.count) as bar:
-            for attempt, streak in _trusted(quick, partial(runner_for, ()), batches, ledger.carried.streak):
-                is_due, before = ledger.tick(), clerk.tally.stop
-                clerk.enter(attempt, Carried(streak, quick.state))
+        with progress_bar(records.count, progress, collector.count) as bar:
+            for attempt, streak in _attempts(quick, partial(runner_for, ()), batches, totals.streak):
+                is_due, before = collector.tick(), totals.stop
+                totals.update(attempt, streak, quick.state, records.skips_bad)
                 del attempt  # its records would stay in memory while the next batch runs
-                quick.state = dict(clerk.carried.state)
+                quick.state = dict(totals.state)
                 check_signals()
-                bar.update(clerk.tally.stop - before)
+                bar.update(totals.stop - before)
                 if is_due:
-                    clerk.hand_in()
-                    ledger.save()
-        clerk.finish()
+                    totals.flush()
+                    collector.save()
+        totals.finish()
     finally:
-        clerk.hand_in()
+        totals.flush()
     compiling = sum(runner.compile_seconds for runner in runners)
-    return Timing(clerk.rows, quick.device, compiling, time.perf_counter() - started)
+    return Timing(totals.rows, quick.device, compiling, time.perf_counter() - started)
 
 
-def _trusted(
+def _attempts(
     quick: Runner, safe: Callable[[], Runner], batches: Iterable[Batch], streak: int
 ) -> Iterator[tuple[Attempt, int]]:
-    """Each batch by the quick way where that holds, with the streak after it.
+    """Each batch by the quick plan where that holds and with masks otherwise, and the streak after it.
 
-    The two ways may round differently, so which one a batch gets depends on the data alone, and not on
+    The two may round differently, so which one a batch gets depends on the data alone, and not on
     how many were under way when the quick one was given up.
     """
     remaining = iter(batches)
@@ -108,61 +90,9 @@ def _trusted(
             yield batch
 
     for attempt in quick.attempts(while_quick_pays()):
-        is_doubtful = streak >= _PATIENCE or (attempt.values is not None and attempt.values.doubtful.any())
+        is_doubtful = streak >= _PATIENCE or (attempt.values and attempt.values[0].doubtful.any())
         streak = min(streak + 1, _PATIENCE) if is_doubtful else 0
         yield from zip(safe().attempts([attempt.batch]) if is_doubtful else [attempt], repeat(streak))
         del attempt
     if streak >= _PATIENCE:
         yield from zip(safe().attempts(remaining), repeat(streak))
-
-
-class _Clerk:
-    """Enters whole batches in a tally, leaving out the bad records, and hands it in to the ledger."""
-
-    def __init__(
-        self, tally_from: Callable[[int], Tally], records: Records, request: Request, ledger: Ledger
-    ) -> None:
-        self._tally_from, self._ledger = tally_from, ledger
-        self._skips_bad, self._with_checksums = records.skips_bad, request.checksums
-        self._is_whole = True  # not after an exception in mid-entry, as a caller's own signal handler raises
-        self.tally, self.carried, self.rows = tally_from(records.start), ledger.carried, 0
-        self.unread: dict[int, str] = {}  # filled by the reading thread, ahead of the batches
-
-    @uninterrupted
-    def enter(self, attempt: Attempt, carried: Carried) -> None:
-        batch, found = attempt.batch, attempt.values
-        numbers = batch.start + np.arange(batch.count, dtype=np.int64)
-        faults: dict[int, JaxrtError] = {
-            **({} if found is None else self.tally.faults(numbers, found)),
-            **attempt.faults,
-        }
-        if faults and not self._skips_bad:
-            raise faults[min(faults)]
-        if faults:
-            is_good = ~np.isin(numbers, list(faults))
-            numbers, found = numbers[is_good], jax.tree.map(lambda rows: rows[is_good], found)
-            carried = Carried(carried.streak, self.carried.state)  # as if the record had never come
-        self._is_whole = False
-        if len(numbers):
-            self.tally.add(numbers, found)
-        self.carried, self.rows = carried, self.rows + len(numbers)
-        self._advance(batch, {record: str(error) for record, error in faults.items()})
-        self._is_whole = True
-
-    @uninterrupted
-    def finish(self) -> None:
-        """The data may end in records that could not be read."""
-        self._advance(Batch(self.tally.stop + len(self.unread), 0, ()), {})
-
-    @uninterrupted
-    def hand_in(self) -> None:
-        if self._is_whole and (self.tally.stop > self.tally.start or not self._ledger.pieces):
-            self._ledger.add(self.tally.piece())
-            self.tally = self._tally_from(self.tally.stop)
-
-    def _advance(self, batch: Batch, faults: dict[int, str]) -> None:
-        unread = {record: self.unread.pop(record) for record in range(self.tally.stop, batch.start)}
-        checksums = np.zeros(0, np.int64)
-        if self._with_checksums:
-            checksums = np.concatenate([np.full(len(unread), UNREAD), checksums_of(batch)])
-        self.tally.advance(batch.start + batch.count, checksums, unread | faults, self.carried)

@@ -1,31 +1,37 @@
 """Run records through a model and keep the range of every tensor."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from ..calibration.accumulator import Accumulator
 from ..calibration.appending import appended, earlier_ranges
-from ..calibration.checkpoint.resuming import machine_terms
-from ..calibration.checkpoint.saving import checkpoint_at
-from ..calibration.dequantizing import in_real_units
-from ..calibration.ledger import Ledger
-from ..calibration.measuring import Request, facts_of, measure
-from ..calibration.parallel.dispatch import Spread, measure_on, relay
-from ..calibration.parallel.sharding import Shard, check_shard, share_of
-from ..calibration.statistics.details import Details
-from ..calibration.tally import Tally, warn_of_nan
+from ..calibration.checkpoint.resuming import settings_of
+from ..calibration.checkpoint.saving import Checkpoint, checkpoint_at
+from ..calibration.finishing import report, to_ranges
+from ..calibration.measuring import Request, fingerprint_and_plan, measure
+from ..calibration.parallel.cluster import cluster_executor
+from ..calibration.parallel.dispatch import measure_on
+from ..calibration.parallel.sharding import Shard, check_splitting, share_of
+from ..calibration.results import Collector, merge_results
+from ..calibration.statistics.options import OPTIONS
+from ..calibration.statistics.statistic import Statistic
+from ..circle import write_graph
 from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..data.records import Records
-from ..errors import DataError, UnsupportedError
-from ..io.files import PathLike, check_output, command_scope
+from ..errors import DataError, JaxrtError
+from ..graph import Graph
+from ..graph.names import unique_names
+from ..io.files import PathLike, check_output, checkpoint_of, command_scope, together
+from ..ranges.embedding import embed_graph
+from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
-from ..ranges.skipping import report_skipped
-from ..runtime.model import Model, as_model, executable_of
-from ..runtime.progress import Timing
+from ..ranges.table import columns_of, summaries_of
+from ..runtime.model import Model, as_model, executable_of, load
 from ..runtime.runner import RunOptions
 from .records import open_records
 
@@ -72,105 +78,120 @@ def calibrate(
     ones; what it already holds is not added again, unless `allow_repeats`. `skip_bad_records` leaves out
     what cannot be read or run, and lists it in the result's `skipped`.
     """
-    inputs = [given for given in (model, data, append_to) if isinstance(given, str | os.PathLike)]
-    with _ledger_at(checkpoint, inputs) as ledger:
-        model = as_model(model)
-        request = Request(RunOptions(device, batch_size, carry_state, plain, precision), histograms, channels)
-        check_splitting(request.settings, shard, executor is not None, append_to is not None)
-        check_calibratable(model)
-        earlier = None
-        if append_to is not None:
-            earlier, request = earlier_ranges(append_to, model.graph, request)
-        records = open_records(data, model, data_options, skips_bad=skip_bad_records)
-        ranges, _ = record_share(model, records, request, shard, executor, ledger, progress)
-        ledger.save()
-    return ranges if earlier is None else appended(earlier, ranges, allow_repeats)
+    return calibrate_with([], **locals())
 
 
-@contextmanager
-def _ledger_at(checkpoint: PathLike | None, inputs: list[Any]) -> Iterator[Ledger]:
-    if checkpoint is None:
-        yield Ledger()
-        return
-    if not isinstance(checkpoint, str | os.PathLike):
+def calibrate_with(
+    statistics: Sequence[Statistic], model: Model | Source, data: Any, checkpoint: Any = None, **options: Any
+) -> Ranges:
+    """`calibrate` with further statistics, whose results `summaries_by_tensor` gives."""
+    if not isinstance(checkpoint, str | os.PathLike | None):
         raise DataError(f"the checkpoint is a {type(checkpoint).__name__}, expected the path of a file")
-    with command_scope():
-        check_output(checkpoint, inputs)
-        with checkpoint_at(checkpoint, True, "Repeat the call to go on.") as ledger:
-            yield ledger
+    with ExitStack() as stack:
+        collector = Collector()
+        if checkpoint is not None:
+            stack.enter_context(command_scope())
+            inputs = model, data, options.get("append_to")
+            check_output(checkpoint, [given for given in inputs if isinstance(given, str | os.PathLike)])
+            collector = stack.enter_context(checkpoint_at(checkpoint, True, "Repeat the call to go on."))
+        ranges, _ = _run(statistics, as_model(model), data, collector, **options)
+        collector.save()
+    return ranges
 
 
-def check_splitting(settings: RunOptions, shard: Shard | None, has_executor: bool, appends: bool) -> None:
-    if shard is not None:
-        check_shard(shard)
-    if shard is not None and appends:
-        raise UnsupportedError(
-            "a shard keeps its records' numbers, so it cannot be appended. "
-            "Merge the shards, and join the result to the earlier file with `jaxrt merge --renumber`."
-        )
-    if settings.carry_state and (shard is not None or has_executor):
-        raise UnsupportedError(
-            "with --carry-state (carry_state=True) each record depends on the one before, so the records "
-            "cannot be split over shards or workers. Calibrate them in one run."
-        )
+def summaries_by_tensor(ranges: Ranges, graph: Graph, statistic: str) -> dict[str, Any]:
+    """The results of the statistic of that name, under the names that `Model.activations` uses."""
+    places, names = list(columns_of(graph)), unique_names(graph)
+    return {names[places[column]]: item for column, item in summaries_of(ranges)[statistic].items()}
 
 
-def record_share(
+def calibrate_files(
+    model_path: str,
+    data: Any,
+    output: str,
+    *,
+    output_model: str | None,
+    estimator: Estimator,
+    dtype: str,
+    table_only: bool,
+    resume: bool,
+    append: bool,
+    signature: str | None,
+    subgraph: int | None,
+    **options: Any,
+) -> str:
+    """`jaxrt calibrate`, with a checkpoint beside the output. Returns a line that says how it went."""
+    path = checkpoint_of(output)
+    for written in (output, path):
+        check_output(written, [model_path, data])
+    if output_model:
+        check_output(output_model, [model_path, data, output, path])
+    check_splitting(options["shard"], options["cluster"] is not None, append, options["carry_state"])
+    options["histograms"] |= estimator.needs_histograms
+    with checkpoint_at(path, resume, "To go on, repeat the command with --resume.") as checkpoint:
+        model = load(model_path, signature=signature, subgraph=subgraph)
+        earlier = output if append and os.path.exists(output) else None
+        ranges, outcome = _run([], model, data, checkpoint, append_to=earlier, progress=True, **options)
+        with together():
+            ranges.save(output, runs=not table_only)
+            if output_model:
+                write_graph(embed_graph(model.graph, ranges, estimator, dtype=dtype), output_model)
+        checkpoint.remove()
+    return outcome
+
+
+def _run(
+    statistics: Sequence[Statistic],
     model: Model,
-    records: Records,
-    request: Request,
-    shard: Shard | None,
-    executor: Executor | None,
-    ledger: Ledger,
-    progress: bool,
-) -> tuple[Ranges, Timing | Spread | str]:
-    """The ranges, and a line that says how it went."""
-    summary: Timing | Spread | str
-    graph, entry = model.graph, executable_of(model).entry
-    request = replace(request, checksums=ledger.needs_checksums)
-    with share_of(records, shard) as (share, split):
-        rest = ledger.remaining(share, lambda: _terms(model, share, request, shard, executor), progress)
+    data: Any,
+    collector: Collector,
+    *,
+    data_options: DataOptions | None = None,
+    shard: Shard | None = None,
+    executor: Executor | None = None,
+    cluster: str | None = None,
+    prepare_worker: Any = None,
+    append_to: Ranges | PathLike | None = None,
+    allow_repeats: bool = False,
+    skip_bad_records: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> tuple[Ranges, str]:
+    """The steps of every calibration. `options` are the keys of OPTIONS and the fields of RunOptions."""
+    statistics = [*(statistic for key, statistic in OPTIONS.items() if options.pop(key, False)), *statistics]
+    if len({statistic.name for statistic in statistics} - {"extremes"}) < len(statistics):
+        raise JaxrtError("every statistic needs a name of its own")
+    settings, graph, entry = RunOptions(**options), model.graph, executable_of(model).entry
+    check_splitting(shard, executor is not None, append_to is not None, settings.carry_state)
+    check_calibratable(model)
+    if append_to is not None:
+        append_to, statistics = earlier_ranges(append_to, graph, statistics)
+    request = Request(settings, tuple(s.bind(graph, entry) for s in statistics), prepare_worker)
+    records = open_records(data, model, data_options, skips_bad=skip_bad_records)
+    workers = nullcontext(executor) if cluster is None else cluster_executor(cluster)
+    with workers as executor, share_of(records, shard) as (share, shard_facts):
+        rest = share
+        if isinstance(collector, Checkpoint):
+            now = settings_of(model, share, request, shard, executor is not None)
+            rest = collector.remaining(share, now, progress)
         if share.count == 0:
-            ledger.add(Tally(graph, Details(graph, entry, False, False), share.start).piece())
-            summary = f"this shard holds none of the {split['total_records']} record(s)"
+            Accumulator(graph, request.statistics, collector, share.start).flush()
+            outcome = f"this shard holds none of the {shard_facts['total_records']} record(s)"
         elif rest.count == 0:
-            summary = "the checkpoint held every record"
+            outcome = "the checkpoint held every record"
         elif executor is None:
-            summary = measure(model, rest, request, ledger, progress)
+            outcome = str(measure(model, rest, request, collector, progress))
         else:
-            summary = measure_on(executor, model, rest, request, ledger, progress)
-    whole = ledger.whole()
-    relay(whole.warnings)
-    warn_of_nan(whole)
-    report_skipped(whole.skipped, len(whole.records), is_all=shard is None or shard[1] == 1)
-    ranges = whole.ranges(graph, facts_of(model).fingerprint, request.histograms, request.channels)
-    return replace(in_real_units(ranges, graph), **split), summary
+            outcome = measure_on(executor, model, rest, request, collector, progress)
+    result = merge_results(collector.parts)
+    report(result, is_all=shard is None or shard[1] == 1)
+    result = replace(result, summaries={s.name: result.summaries.get(s.name, {}) for s in statistics})
+    ranges = replace(to_ranges(result, graph, fingerprint_and_plan(model)[0]), **shard_facts)
+    return ranges if append_to is None else appended(append_to, ranges, allow_repeats), outcome
 
 
-def record_ranges(model: Model, records: Records, settings: RunOptions, progress: bool) -> tuple[Ranges, Any]:
-    """Ranges alone, of all the records, in this process."""
-    return record_share(model, records, Request(settings), None, None, Ledger(), progress)
-
-
-def _terms(
-    model: Model, records: Records, request: Request, shard: Shard | None, executor: Executor | None
-) -> dict[str, Any]:
-    """All that the result depends on besides the records' values, as JSON."""
-    settings = request.settings
-    return {
-        "model": facts_of(model).fingerprint,
-        "subgraph": executable_of(model).entry,
-        "shard": shard and f"{shard[0]}/{shard[1]}",
-        "first_record": records.start,
-        "records": records.count and int(records.count),
-        "histograms": bool(request.histograms),
-        "channels": bool(request.channels),
-        "carry_state": bool(settings.carry_state),
-        "plain": bool(settings.plain),
-        "precision": settings.precision,
-        "batch_size": settings.batch_size and int(settings.batch_size),
-        **machine_terms(settings.device, executor is not None),
-    }
+def record_ranges(model: Model, records: Records, settings: RunOptions, progress: bool) -> tuple[Ranges, str]:
+    return _run([], model, records, Collector(), progress=progress, **vars(settings))
 
 
 def check_calibratable(model: Model) -> None:

@@ -1,4 +1,4 @@
-"""Ranges as ONE's record-minmax keeps them: an entry each time a tensor is computed."""
+"""Record ranges as ONE's record-minmax does: an entry each time that a tensor is computed."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,24 +8,48 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..calibration.measuring import facts_of
-from ..calibration.statistics.details import Details
+from ..calibration.accumulator import Accumulator
+from ..calibration.finishing import report, to_ranges
+from ..calibration.measuring import fingerprint_and_plan
+from ..calibration.results import Collector
 from ..calibration.statistics.recording import Recorder
-from ..calibration.tally import Tally, warn_of_nan
+from ..circle import write_graph
+from ..data.options import DataOptions
 from ..data.records import Records
 from ..data.sources import Batches, SizeFor, Skip
+from ..graph.batch import Batch
+from ..io.files import check_output
+from ..quantization.preparation import require_float
+from ..ranges.embedding import embed_graph
+from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
 from ..runtime.evaluator import numerics
 from ..runtime.frame import Result, raise_faults
-from ..runtime.model import Model, executable_of
-from ..runtime.runner import RunOptions
+from ..runtime.model import Model, executable_of, load
+from ..runtime.runner import Attempt
 from ..runtime.staging import Staged
-from .calibrate import check_calibratable, record_ranges
+from .calibrate import calibrate
+from .records import open_records
+
+Announce = Callable[[int, int], None]
+"""Gets the first number and the count of the records that are taken up next."""
+
+
+def record_minmax(
+    path: str, data: str | None, options: DataOptions, output: str, estimator: Estimator, announce: Announce
+) -> int:
+    """Write the model with its ranges embedded. Returns the number of records."""
+    check_output(output, [data])
+    model = load(path)
+    require_float(model.graph, "record-minmax", "`jaxrt calibrate` and `jaxrt quantize` take such a model.")
+    ranges = record_executions(model, open_records(data, model, options), announce)
+    write_graph(embed_graph(model.graph, ranges, estimator), output)
+    return ranges.records[-1] + 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Announced(Records):
-    announce: Callable[[int, int], None]
+    announce: Announce
 
     def batches(self, size_for: SizeFor, skip: Skip | None = None) -> Batches:
         for batch in super().batches(size_for, skip):
@@ -33,20 +57,15 @@ class _Announced(Records):
             yield batch
 
 
-def record_executions(model: Model, records: Records, announce: Callable[[int, int], None]) -> Ranges:
-    """Without subgraphs, a row per record. With them, a record's row k holds each tensor's k-th execution.
-
-    `announce` gets the first number and the count of the records that are taken up next.
-    """
-    check_calibratable(model)
+def record_executions(model: Model, records: Records, announce: Announce) -> Ranges:
+    """Without subgraphs, a row per record. With them, a record's row k holds each tensor's k-th execution."""
     executable = executable_of(model)
     if len(executable.program.bodies) == 1:
-        announced = _Announced(**vars(records), announce=announce)
-        return record_ranges(model, announced, RunOptions(), progress=False)[0]
+        return calibrate(model, _Announced(**vars(records), announce=announce))
 
     recorder = Recorder()
     staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
-    tally = Tally(model.graph, Details(model.graph, executable.entry, False, False))
+    totals = Accumulator(model.graph, (), collector := Collector())
     for record, inputs in enumerate(records):
         announce(record, 1)
         with numerics(executable.program):
@@ -54,13 +73,12 @@ def record_executions(model: Model, records: Records, announce: Callable[[int, i
             raise_faults(executable.program, result.faults, record)
             rows: dict[int, dict[Any, Any]] = defaultdict(dict)
             executions: dict[Any, int] = defaultdict(int)
-            for place, note in (entry for notes in log for entry in notes.items()):
-                rows[executions[place]][place] = replace(note, size=0)  # one compile, whatever the shapes
+            for place, (note,) in (entry for notes in log for entry in notes.items()):
+                rows[executions[place]][place] = (replace(note, size=0),)  # one compile for all shapes
                 executions[place] += 1
             for notes in rows.values():
-                measured = jax.tree.map(lambda leaf: np.asarray(leaf)[None], pack(Result((), {}, notes, {})))
-                if faults := tally.faults(np.array([record]), measured):
-                    raise faults[record]
-                tally.add(np.array([record]), measured)
-    warn_of_nan(piece := tally.piece())
-    return piece.ranges(model.graph, facts_of(model).fingerprint, False, False)
+                packed = jax.tree.map(lambda leaf: np.asarray(leaf)[None], pack(Result((), {}, notes, {})))
+                totals.update(Attempt(Batch(record, 1, ()), packed, {}), 0, {})
+    totals.flush()
+    report(collector.parts[0])
+    return to_ranges(collector.parts[0], model.graph, fingerprint_and_plan(model)[0])

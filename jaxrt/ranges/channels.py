@@ -1,12 +1,16 @@
 """The extremes of each channel of a tensor, which is each position along its last axis."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from .summaries import Summary
+
 
 @dataclass(frozen=True, eq=False)
-class Channels:
+class Channels(Summary):
     """Over all records. A channel with no finite value has NaN, from record -1."""
 
     minima: np.ndarray
@@ -14,30 +18,22 @@ class Channels:
     min_records: np.ndarray
     max_records: np.ndarray
 
+    @classmethod
+    def of(cls, minima: np.ndarray, maxima: np.ndarray, *records: np.ndarray) -> Self:
+        """From the four fields as [candidates, channels]. Of equal extremes, the lowest record's is kept."""
+        (lows, low_records), (highs, high_records) = map(_lowest, (minima, -maxima), records)
+        return cls(lows, -highs, low_records, high_records)
 
-def channels_of(
-    minima: np.ndarray, maxima: np.ndarray, min_records: np.ndarray, max_records: np.ndarray
-) -> Channels:
-    """From tables [candidates, channels]. Of equal extremes, the lowest record's is kept."""
-    lows, low_records = _lowest(minima, min_records)
-    highs, high_records = _lowest(-maxima, max_records)
-    return Channels(lows, -highs, low_records, high_records)
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        """A last axis that changes its length holds no channels, so the result is then empty."""
+        kept = slice(None if len({len(part.minima) for part in parts}) == 1 else 0)
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls.of(*(np.stack([array[kept] for array in arrays]) for arrays in fields))
 
-
-def joined(first: Channels, second: Channels) -> Channels | None:
-    """None if the last axis changes its length, for then it holds no channels."""
-    if len(first.minima) != len(second.minima):
-        return None
-    return channels_of(*map(np.stack, zip(vars(first).values(), vars(second).values(), strict=True)))
-
-
-def renumbered(channels: Channels, records: np.ndarray, first: int) -> Channels:
-    """With the ascending `records` numbered from `first` on."""
-    lows, highs = (
-        np.where(held < 0, held, first + np.searchsorted(records, held))
-        for held in (channels.min_records, channels.max_records)
-    )
-    return Channels(channels.minima, channels.maxima, lows, highs)
+    def renumbered(self, new_numbers: Callable[[np.ndarray], np.ndarray]) -> Self:
+        lows, highs = (np.where(n < 0, n, new_numbers(n)) for n in (self.min_records, self.max_records))
+        return replace(self, min_records=lows, max_records=highs)
 
 
 def _lowest(values: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..io.markup import WHOLE, Cell, Name, block, counted, interval, paragraph, table
-from .outliers import Stretch, stretches
-from .ranges import Column, Ranges
+from .outliers import TensorRange, stretches
+from .table import Column, RangeTable
 
 
-def ranges_html(ranges: Ranges) -> str:
+def ranges_html(ranges: RangeTable) -> str:
     found = stretches(ranges)
     records = len(np.unique(ranges.records))
     summary = f"of {counted(len(ranges.columns), 'tensor')} on {counted(records, 'record')}"
@@ -15,8 +15,8 @@ def ranges_html(ranges: Ranges) -> str:
         summary += f" of the data set's {ranges.total_records:,}"
     if len(ranges.records) != records:
         summary += f" in {counted(len(ranges.records), 'run')}"
-    details = {"histograms": ranges.histograms, "channel extremes": ranges.channel_extremes}
-    if extras := [name for name, detail in details.items() if detail is not None]:
+    summaries = {"histograms": ranges.histograms, "channel extremes": ranges.channel_extremes}
+    if extras := [name for name, items in summaries.items() if items is not None]:
         summary += f", with {' and '.join(extras)}"
     if len(ranges.columns) > WHOLE:
         found.sort(key=lambda item: -item.severity)
@@ -52,7 +52,7 @@ def place_of(column: Column) -> str:
     return f"{outer}{column.kind} {column.index}" + f".{column.output}" * bool(column.output)
 
 
-def _figures(item: Stretch | None) -> list[Cell]:
+def _figures(item: TensorRange | None) -> list[Cell]:
     if item is None:
         return [None] * 6
     return [

@@ -1,58 +1,26 @@
 """Put a minimum and a maximum on each float tensor of a model."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import DataError, quoted, warn
 from ..graph import Graph, Quantization, Tensor
 from ..graph.names import Place
-from ..io.files import PathLike
 from .estimators import Estimator
 from .merging import require_all_shards
-from .model_check import check_fit, surplus_entries, tensors_of
-from .ranges import Column, Ranges, as_ranges, columns_of, measured_columns
-
-if TYPE_CHECKING:
-    from ..circle.sources import Source
-    from ..runtime.model import Model
+from .model_check import check_same_model, surplus_entries, tensors_of
+from .ranges import Ranges
+from .table import Column, columns_of, measured_columns
 
 _SHOWN = 5
-
-
-def embed(
-    model: "Model | Source",
-    ranges: Ranges | PathLike,
-    *,
-    method: str = "percentile",
-    min_percentile: float | None = None,
-    max_percentile: float | None = None,
-    moving_avg_batch: int = Estimator.moving_avg_batch,
-    moving_avg_const: float = Estimator.moving_avg_const,
-    dtype: str = "uint8",
-) -> "Model":
-    """A copy of `model` with min/max on its float tensors, ready for a quantizer.
-
-    `method` is "percentile" or "moving_average"; both give the bits that ONE's record-minmax gives.
-    "value_percentile", "entropy" and "mse" need ranges with histograms, and the last two suit the range to
-    the `dtype` that it will be quantized to. The percentiles are 1 and 99 by default, but 0.01 and 99.99
-    for values. Ranges from another model are refused.
-    """
-    from ..runtime.model import Model, as_model, executable_of  # the commands embed without JAX
-
-    estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
-    estimator.refuse_unused()
-    model = as_model(model)
-    graph = embed_graph(model.graph, as_ranges(ranges), estimator, dtype=dtype)
-    return Model(graph, subgraph=executable_of(model).entry)
 
 
 def embed_graph(
     graph: Graph, ranges: Ranges, estimator: Estimator, *, dtype: str = "uint8", like_embedder: bool = False
 ) -> Graph:
     """`like_embedder` passes over entries that the model lacks, and gives integer tensors a range too."""
-    check_fit(graph, ranges, allow_surplus=like_embedder)
+    check_same_model(graph, ranges, allow_surplus=like_embedder)
     if surplus := surplus_entries(graph, ranges):
         warn(f"the model lacks {len(surplus)} of the entries, such as {surplus[0]}. Is it the right model?")
     try:

@@ -1,4 +1,4 @@
-"""Between our table, with a column for each tensor, and ONE's files, with a pair for each operator."""
+"""Convert between our table, with a column for each tensor, and ONE's files, with a pair per operator."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,17 +7,17 @@ import numpy as np
 from .. import limits
 from ..errors import DataError
 from ..io.reading import within_limits
-from .ranges import Column, Entry, Ranges
+from .table import Column, Entry, RangeTable
 
 _CHUNK_RANGES = 1 << 16  # bounds the memory that writing takes
 _STORED_BYTES = 20  # the least that a file spends on a range
 
 
-def entries_of(ranges: Ranges) -> list[Entry]:
+def entries_of(ranges: RangeTable) -> list[Entry]:
     return sorted({column.entry for column in ranges.columns})
 
 
-def entry_pairs(ranges: Ranges) -> Iterator[np.ndarray]:
+def entry_pairs(ranges: RangeTable) -> Iterator[np.ndarray]:
     """Float32 [runs, entries, 2], some runs at a time. An entry is the union of its columns."""
     order = sorted(range(len(ranges.columns)), key=lambda i: ranges.columns[i].entry)
     entries = [ranges.columns[i].entry for i in order]
@@ -30,7 +30,7 @@ def entry_pairs(ranges: Ranges) -> Iterator[np.ndarray]:
         yield np.stack([minima, maxima], axis=-1, dtype=np.float32)
 
 
-def spread(rows: Sequence[tuple[np.ndarray, np.ndarray]], entries: int) -> np.ndarray:
+def dense_pairs(rows: Sequence[tuple[np.ndarray, np.ndarray]], entries: int) -> np.ndarray:
     """[runs, entries, 2], with NaN for no entry, from each run's positions among the entries and pairs."""
     size, stored = 8 * len(rows) * entries, _STORED_BYTES * sum(len(columns) for columns, _ in rows)
     with within_limits():  # Runs that each have other entries make a table of the square of their number.
@@ -44,7 +44,7 @@ def spread(rows: Sequence[tuple[np.ndarray, np.ndarray]], entries: int) -> np.nd
 
 def from_entries(
     entries: Sequence[Entry], pairs: np.ndarray, records: Sequence[int], names: Mapping[Entry, str]
-) -> Ranges:
+) -> RangeTable:
     """Ranges from another writer. `pairs` is [runs, entries, 2], with NaN where a run has no entry."""
     order = sorted(range(len(entries)), key=entries.__getitem__)
     columns = tuple(
@@ -52,12 +52,12 @@ def from_entries(
         for e in (entries[i] for i in order)
     )
     numbers, left_out = np.array(records, np.int64), np.zeros((len(columns), 3), np.int64)
-    ranges = Ranges(columns, pairs[:, order, 0], pairs[:, order, 1], numbers, left_out)
+    ranges = RangeTable(columns, pairs[:, order, 0], pairs[:, order, 1], numbers, left_out)
     check_pairs(ranges)
     return ranges
 
 
-def check_pairs(ranges: Ranges) -> None:
+def check_pairs(ranges: RangeTable) -> None:
     minima, maxima = ranges.minima, ranges.maxima
     if not (is_sound := minima <= maxima).all():
         for run, column in np.argwhere(~(is_sound | np.isnan(minima) & np.isnan(maxima)))[:1]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import DataError, JaxrtError
 from . import thresholds
-from .ranges import Ranges
+from .table import RangeTable
 
 _SEARCHES = {"entropy": thresholds.entropy, "mse": thresholds.least_squares}
 HISTOGRAM_METHODS = ("value_percentile", *_SEARCHES)
@@ -78,7 +78,7 @@ class Estimator:
     def needs_histograms(self) -> bool:
         return self.method in HISTOGRAM_METHODS
 
-    def choose(self, ranges: Ranges, dtype: str = "uint8") -> tuple[np.ndarray, np.ndarray]:
+    def choose(self, ranges: RangeTable, dtype: str = "uint8") -> tuple[np.ndarray, np.ndarray]:
         """Float32 bounds for each column, to be quantized to `dtype`. NaN where there are no values."""
         if dtype not in thresholds.GRIDS:
             raise JaxrtError(f"dtype is {dtype!r}, expected one of {', '.join(thresholds.GRIDS)}")

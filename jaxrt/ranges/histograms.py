@@ -4,9 +4,13 @@ A value's bin is the exponent of its float32 and the first six bits of the manti
 to each doubling. Bin 0 holds zero, and what is too small to tell from it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+
+from .summaries import Summary
 
 MANTISSA_BITS = 6
 SHIFT = 23 - MANTISSA_BITS
@@ -14,11 +18,18 @@ BIN_LIMIT = 255 << MANTISSA_BITS  # the bin of infinity; no count is kept from h
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram:
+class Histogram(Summary):
     """The bins that hold something, ascending."""
 
     bins: np.ndarray
     counts: np.ndarray
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self], combine: np.ufunc = np.add) -> Self:
+        bins, slots = np.unique(np.concatenate([part.bins for part in parts]), return_inverse=True)
+        counts = np.zeros(len(bins), np.int64)
+        combine.at(counts, slots, np.concatenate([part.counts for part in parts]))
+        return cls(bins, counts)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper end of each bin, as float64."""
@@ -41,11 +52,3 @@ def bins_of(values: np.ndarray) -> np.ndarray:
     bits = np.ascontiguousarray(values, np.float32).view(np.int32)
     magnitudes = (bits & 0x7FFFFFFF) >> SHIFT
     return np.where(bits < 0, -magnitudes, magnitudes)
-
-
-def joined(first: Histogram, second: Histogram, combine: np.ufunc = np.add) -> Histogram:
-    bins = np.union1d(first.bins, second.bins)
-    counts = np.zeros(len(bins), np.int64)
-    for part in (first, second):
-        combine.at(counts, np.searchsorted(bins, part.bins), part.counts)
-    return Histogram(bins, counts)

@@ -1,73 +1,64 @@
 """Join ranges that were measured apart."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, quoted, warn
-from ..io.files import PathLike, checkpoint_of
-from . import channels, histograms
+from ..errors import DataError, warn
 from .entries import entry_pairs
-from .ranges import Column, Entry, Ranges, as_ranges
 from .repeats import parts_to_keep
-from .skipping import require_a_record
+from .summaries import RecordRanges, merge_summaries
+from .table import RangeTable, Table, summaries_of, with_columns, with_summaries
 
 _SHOWN = 8
 
 
 def merge(
-    sources: Sequence[Ranges | PathLike], renumber: bool, allow_missing: bool, allow_repeats: bool
-) -> Ranges:
-    if not sources:
+    parts: Sequence[Table], labels: Sequence[str], renumber: bool, allow_missing: bool, allow_repeats: bool
+) -> Table:
+    """See Ranges.merge. `labels` name the parts in messages."""
+    if not parts:
         raise DataError("there is nothing to merge")
-    parts = [as_ranges(source) for source in sources]
-    labels = [f"part {i}" if isinstance(s, Ranges) else quoted(s) for i, s in enumerate(sources)]
     for part, label in zip(parts[1:], labels[1:], strict=True):
         _check_same_model(parts[0], part, f"{labels[0]} and {label}")
-    for source in sources:
-        if not isinstance(source, Ranges) and os.path.exists(checkpoint := checkpoint_of(source)):
-            raise DataError(
-                f"{quoted(source)} may be out of date: {quoted(checkpoint)} shows a run that has yet to "
-                "write it. Let that run finish, repeat its command with --resume, or delete the checkpoint."
-            )
     skipped = {record: reason for part in parts for record, reason in part.skipped.items()}
     require_a_record(skipped, sum(len(part.records) for part in parts))
     if renumber:
         for total in {part.total_records for part in parts if part.total_records and not allow_missing}:
             _refuse_gaps([part for part in parts if part.total_records == total and not part.allows_missing])
-        return one_after_another(parts, labels, allow_repeats)
+        return concatenate(parts, labels, allow_repeats)
     _check_same_data(parts, labels)
     _refuse_overlaps(parts, labels)
     if not allow_missing:
         _refuse_gaps(parts)
-    return replace(
-        stack(parts),
-        total_records=_known(parts, "total_records"),
-        shard_count=_known(parts, "shard_count"),
-        data_checksum=_known(parts, "data_checksum"),
-        allows_missing=allow_missing,
-    )
+    facts: dict[str, Any] = {f: _agreed(parts, f) for f in ("total_records", "shard_count", "data_checksum")}
+    return replace(_stack(parts), **facts, allows_missing=allow_missing)
 
 
-def one_after_another(parts: Sequence[Ranges], labels: Sequence[str], allow_repeats: bool) -> Ranges:
+def concatenate(parts: Sequence[Table], labels: Sequence[str], allow_repeats: bool) -> Table:
     """Join separate data sets. Runs that an earlier part holds are not added again."""
-    whole = stack(_renumbered(parts))
+    whole = _stack(_renumbered(parts))
     if not allow_repeats and len(whole.records):
         pairs = np.concatenate(list(entry_pairs(whole)))  # by entry, which is all that some files keep
         kept = parts_to_keep(pairs, [len(part.records) for part in parts], labels)
         if len(kept) < len(parts):
-            whole = stack(_renumbered([parts[i] for i in kept]))
+            whole = _stack(_renumbered([parts[i] for i in kept]))
     named = next((part for part in parts if part.fingerprint), whole)
     whole = replace(whole, fingerprint=named.fingerprint, operator_counts=named.operator_counts)
     return replace(whole, total_records=None, shard_count=None, data_checksum=None, allows_missing=False)
 
 
-def require_all_shards(ranges: Ranges) -> None:
+def require_a_record(skipped: Mapping[int, str], kept: int) -> None:
+    if skipped and not kept:
+        raise DataError(
+            f"all {len(skipped):,} record(s) are bad, so nothing is left. The first: {skipped[min(skipped)]}"
+        )
+
+
+def require_all_shards(ranges: RangeTable) -> None:
     held, total = len(record_numbers(ranges)), ranges.total_records
     if total and held < total and not ranges.allows_missing:
         raise DataError(
@@ -76,8 +67,8 @@ def require_all_shards(ranges: Ranges) -> None:
         )
 
 
-def _refuse_gaps(parts: Sequence[Ranges]) -> None:
-    total, shards = _known(parts, "total_records"), _known(parts, "shard_count")
+def _refuse_gaps(parts: Sequence[RangeTable]) -> None:
+    total, shards = _agreed(parts, "total_records"), _agreed(parts, "shard_count")
     bounds = np.concatenate([np.unique(np.concatenate([[-1], *map(record_numbers, parts)])), [total or 0]])
     if not len(before := np.flatnonzero(np.diff(bounds) > 1)):
         return
@@ -92,26 +83,26 @@ def _refuse_gaps(parts: Sequence[Ranges]) -> None:
     )
 
 
-def _known(parts: Sequence[Ranges], fact: str) -> int | None:
-    """What the parts that know it agree on."""
+def _agreed(parts: Sequence[RangeTable], fact: str) -> int | None:
+    """The value of a field in all parts that have one; None if they differ."""
     values = {getattr(part, fact) for part in parts} - {None}
     return values.pop() if len(values) == 1 else None
 
 
-def append_runs(ranges: Ranges, appended: Ranges) -> Ranges:
+def append_runs(ranges: Table, appended: Table) -> Table:
     """`ranges`, then another writer's runs."""
     records = record_numbers(ranges).max(initial=-1) + 1 + np.arange(len(appended.records))
-    return stack([ranges, replace(with_columns_of(ranges, appended), records=records)])
+    return _stack([ranges, replace(with_columns_of(ranges, appended), records=records)])
 
 
-def with_columns_of(own: Ranges, other: Ranges) -> Ranges:
-    """Another writer's pair for an operator with one output is that tensor's."""
+def with_columns_of(own: Table, other: Table) -> Table:
+    """`other`, with each range of a whole operator put in `own`'s column for its only output."""
     outputs = Counter(column.entry for column in own.columns)
     known = {c.entry: c for c in own.columns if outputs[c.entry] == 1}
     return replace(other, columns=tuple(known.get(column.entry, column) for column in other.columns))
 
 
-def record_numbers(ranges: Ranges) -> np.ndarray:
+def record_numbers(ranges: RangeTable) -> np.ndarray:
     """Ascending, of the records that are accounted for. A loop may give one several runs, and a skip none."""
     return np.union1d(ranges.records, np.array(list(ranges.skipped), np.int64))
 
@@ -128,7 +119,7 @@ def _describe(firsts: np.ndarray, lasts: np.ndarray) -> str:
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
-def _check_same_model(first: Ranges, second: Ranges, both: str) -> None:
+def _check_same_model(first: RangeTable, second: RangeTable, both: str) -> None:
     if (first.fingerprint is None) != (second.fingerprint is None):
         raise DataError(
             f"of {both}, only one says which model it belongs to, so they cannot be checked against each "
@@ -143,7 +134,7 @@ def _check_same_model(first: Ranges, second: Ranges, both: str) -> None:
         raise DataError(f"{both} hold the ranges of different models. Calibrate every part on the same file.")
 
 
-def _check_same_data(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
+def _check_same_data(parts: Sequence[RangeTable], labels: Sequence[str]) -> None:
     totals = {
         part.total_records: label for part, label in zip(parts, labels, strict=True) if part.total_records
     }
@@ -161,7 +152,7 @@ def _check_same_data(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
         )
 
 
-def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
+def _refuse_overlaps(parts: Sequence[RangeTable], labels: Sequence[str]) -> None:
     held = list(map(record_numbers, parts))
     numbers, counts = np.unique(np.concatenate(held), return_counts=True)
     if len(repeated := numbers[counts > 1]):
@@ -173,70 +164,42 @@ def _refuse_overlaps(parts: Sequence[Ranges], labels: Sequence[str]) -> None:
         )
 
 
-def numbered_from(ranges: Ranges, first: int) -> Ranges:
+def _numbered_from(table: Table, first: int) -> Table:
     """The same runs, their records numbered from `first` on, with gaps for the skipped ones alone."""
-    numbers = record_numbers(ranges)
-    by_channel = ranges.channel_extremes and tuple(
-        item and channels.renumbered(item, numbers, first) for item in ranges.channel_extremes
-    )
-    return replace(
-        ranges,
-        records=first + np.searchsorted(numbers, ranges.records).astype(np.int64),
-        channel_extremes=by_channel,
-        skipped={first + int(np.searchsorted(numbers, n)): reason for n, reason in ranges.skipped.items()},
-    )
+    numbers = record_numbers(table)
+
+    def new_numbers(old: Any) -> np.ndarray:
+        return first + np.searchsorted(numbers, old).astype(np.int64)
+
+    summaries = {
+        name: {i: item.renumbered(new_numbers) for i, item in items.items()}
+        for name, items in summaries_of(table).items()
+    }
+    skipped = {int(new_numbers(record)): reason for record, reason in table.skipped.items()}
+    return with_summaries(replace(table, records=new_numbers(table.records), skipped=skipped), summaries)
 
 
-def _renumbered(parts: Sequence[Ranges]) -> list[Ranges]:
+def _renumbered(parts: Sequence[Table]) -> list[Table]:
     firsts = np.cumsum([0, *(len(record_numbers(part)) for part in parts)])
-    return list(map(numbered_from, parts, firsts.tolist()))
+    return list(map(_numbered_from, parts, firsts.tolist()))
 
 
-def stack(parts: Sequence[Ranges]) -> Ranges:
+def _stack(parts: Sequence[Table]) -> Table:
     """All runs by record, under all columns. Names may differ between parts; the first's are kept."""
-    columns: dict[tuple[Entry, int | None], Column] = {}
-    for part in parts:
-        for column in part.columns:
-            columns.setdefault((column.entry, column.output), column)
-    position = {key: i for i, key in enumerate(columns)}
-    records = np.concatenate([part.records for part in parts])
-    order = np.argsort(records, kind="stable")
-    rows_of = np.split(np.argsort(order), np.cumsum([len(part.records) for part in parts[:-1]], dtype=int))
-    minima, maxima = np.full((2, len(records), len(columns)), np.nan, np.float32)
-    left_out = np.zeros((len(columns), 3), np.int64)
-    places_of = [np.array([position[c.entry, c.output] for c in part.columns], np.intp) for part in parts]
-    for part, rows, places in zip(parts, rows_of, places_of, strict=True):
-        minima[np.ix_(rows, places)], maxima[np.ix_(rows, places)] = part.minima, part.maxima
-        left_out[places] += part.left_out
-    return replace(
-        parts[0],
-        columns=tuple(columns.values()),
-        minima=minima,
-        maxima=maxima,
-        records=records[order],
-        left_out=left_out,
-        skipped=dict(sorted(item for part in parts for item in part.skipped.items())),
-        histograms=_details(parts, "histograms", places_of, len(columns), histograms.joined),
-        channel_extremes=_details(parts, "channel_extremes", places_of, len(columns), channels.joined),
-    )
-
-
-def _details(
-    parts: Sequence[Ranges],
-    name: str,
-    places_of: list[np.ndarray],
-    count: int,
-    join: Callable[[Any, Any], Any],
-) -> tuple[Any, ...] | None:
-    """Kept only if every part has them, since they would otherwise stand for some of the records alone."""
-    tables = [getattr(part, name) for part in parts]
-    if None in tables:
-        if any(table is not None for table in tables):
+    columns: dict[Any, Any] = {}
+    for column in (column for part in parts for column in part.columns):
+        columns.setdefault((column.entry, column.output), column)
+    parts = [with_columns(part, list(columns.values())) for part in parts]
+    summaries = list(map(summaries_of, parts))
+    merged = merge_summaries(summaries)
+    # A statistic that some part lacks, for all tensors or for one, would stand for the other records alone.
+    for name in list(merged):
+        if not all(name in own for own in summaries):
             warn(f"only some of the runs come with {name.replace('_', ' ')}, so the result has none")
-        return None
-    by_column: list[list[Any]] = [[] for _ in range(count)]
-    for part, table, places in zip(parts, tables, places_of, strict=True):
-        for place, item, is_absent in zip(places, table, np.isnan(part.minima).all(axis=0), strict=True):
-            if item is not None or not is_absent:
-                by_column[place].append(item)
-    return tuple(reduce(lambda a, b: a and b and join(a, b), items) if items else None for items in by_column)
+            del merged[name]
+            continue
+        for part, own in zip(parts, summaries, strict=True):
+            is_absent = np.isnan(part.minima).all(axis=0)
+            merged[name] = {i: item for i, item in merged[name].items() if i in own[name] or is_absent[i]}
+    skipped = dict(sorted(item for part in parts for item in part.skipped.items()))
+    return with_summaries(replace(parts[0], **vars(RecordRanges.merge(parts)), skipped=skipped), merged)

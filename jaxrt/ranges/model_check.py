@@ -1,14 +1,13 @@
-"""Whether ranges belong to a model: by fingerprint, or else by what their entries give away."""
+"""Check that ranges belong to a model: by their fingerprint, or else by their entries and names."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from ..errors import DataError, quoted, warn
 from ..graph import Graph, Subgraph, Tensor, TensorType
 from ..graph.fingerprint import fingerprint
-from .ranges import Entry, Ranges, columns_of, measured_columns
+from .ranges import Ranges
+from .table import Entry, columns_of, measured_columns, operator_counts, with_columns
 
 _SKIPPED_BY_ONERT = ("IF", "WHILE", "SPLIT", "SPLIT_V", "TOPK_V2", "UNPACK")
 _ADVICE = "Ranges hold only for the very file that was run: calibrate this model, or give the one that was."
@@ -31,7 +30,7 @@ def surplus_entries(graph: Graph, ranges: Ranges) -> list[Entry]:
     return [c.entry for c in ranges.columns if c.model == 0 and tensors_of(graph, c.entry) is None]
 
 
-def check_fit(graph: Graph, ranges: Ranges, allow_surplus: bool = False) -> None:
+def check_same_model(graph: Graph, ranges: Ranges, allow_surplus: bool = False) -> None:
     if ranges.fingerprint not in (None, fingerprint(graph)):
         raise DataError(f"the ranges come from another model: its operators or weights differ. {_ADVICE}")
     if not allow_surplus and (surplus := surplus_entries(graph, ranges)):
@@ -49,7 +48,7 @@ def completed(graph: Graph, ranges: Ranges) -> Ranges:
     An empty column is saved as a placeholder, without which minmax-embedder refuses onert's dump of any
     model that has an integer tensor.
     """
-    check_fit(graph, ranges)
+    check_same_model(graph, ranges)
     if ranges.fingerprint is not None:
         return ranges
     known = {c.entry: replace(c, output=0 if c.kind == "input" else None) for c in columns_of(graph).values()}
@@ -60,15 +59,8 @@ def completed(graph: Graph, ranges: Ranges) -> Ranges:
             f"no run has a range for {len(floats)} float entries, such as {floats[0].entry}. jaxrt embeds "
             "nothing for them, but ONE's minmax-embedder takes their placeholder (0, 0) for a range."
         )
-    widths = [(0, 0), (0, len(added))]
-    return replace(
-        ranges,
-        columns=(*(replace(c, name=known.get(c.entry, c).name) for c in ranges.columns), *added),
-        minima=np.pad(ranges.minima, widths, constant_values=np.nan),
-        maxima=np.pad(ranges.maxima, widths, constant_values=np.nan),
-        left_out=np.pad(ranges.left_out, widths[::-1]),
-        operator_counts=tuple(len(subgraph.operators) for subgraph in graph.subgraphs),
-    )
+    named = [replace(c, name=known.get(c.entry, c).name) for c in ranges.columns]
+    return replace(with_columns(ranges, named + added), operator_counts=operator_counts(graph))
 
 
 def _check_complete(graph: Graph, ranges: Ranges) -> None:

@@ -1,16 +1,16 @@
-"""Which records give each tensor its extremes, and by how much they exceed the usual record."""
+"""Find the records that give each tensor its extremes, and how far they exceed the median record."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from .ranges import Column, Ranges
+from .table import Column, RangeTable
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The usual bounds are the medians of the runs' minima and maxima."""
+class TensorRange:
+    """A tensor's extremes over all runs. The usual bounds are the medians of the runs' own."""
 
     column: Column
     min: float
@@ -38,7 +38,7 @@ class Stretch:
         return np.inf if self.factor is None else self.factor
 
 
-def stretches(ranges: Ranges) -> list[Stretch]:
+def stretches(ranges: RangeTable) -> list[TensorRange]:
     """For each column that has finite bounds. Of records with equal extremes, the first is named."""
     found = []
     for column, lows, highs in zip(ranges.columns, ranges.minima.T, ranges.maxima.T, strict=True):
@@ -47,15 +47,15 @@ def stretches(ranges: Ranges) -> list[Stretch]:
             lows, highs, records = lows[runs].astype(float), highs[runs].astype(float), ranges.records[runs]
             holders = int(records[lows.argmin()]), int(records[highs.argmax()])
             usual = float(np.median(lows)), float(np.median(highs))
-            found.append(Stretch(column, float(lows.min()), float(highs.max()), *holders, *usual))
+            found.append(TensorRange(column, float(lows.min()), float(highs.max()), *holders, *usual))
     return found
 
 
-def culprits(found: list[Stretch]) -> list[tuple[Stretch, int]]:
-    """For each record that stretches something, worst first: its worst stretch, and how many it has."""
-    stretched = sorted((item for item in found if item.severity > 1), key=lambda item: -item.severity)
-    counts = Counter(item.record for item in stretched)
-    worst: dict[int, Stretch] = {}
-    for item in stretched:
+def outlier_records(found: list[TensorRange]) -> list[tuple[TensorRange, int]]:
+    """For each record that widens some range, worst first: the range it widens most, and how many."""
+    widened = sorted((item for item in found if item.severity > 1), key=lambda item: -item.severity)
+    counts = Counter(item.record for item in widened)
+    worst: dict[int, TensorRange] = {}
+    for item in widened:
         worst.setdefault(item.record, item)
     return [(item, counts[record]) for record, item in worst.items()]

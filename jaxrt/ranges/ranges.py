@@ -1,104 +1,30 @@
-"""The ranges of a model's tensors: a table with a row for each run."""
+"""The public Ranges: a table of ranges that can be queried, saved, loaded and merged."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, quoted
-from ..graph import Graph
-from ..graph.fingerprint import fingerprint
-from ..io.files import PathLike
+from ..io.files import PathLike, checkpoint_of
+from . import merging
 from .channels import Channels
+from .display import ranges_html
+from .formats import minmax_bin, minmax_h5
 from .histograms import Histogram
-
-_Detail = TypeVar("_Detail")
-
-
-class Entry(NamedTuple):
-    """An input or an operator: what ONE's files hold one range for."""
-
-    model: int
-    subgraph: int
-    kind: Literal["input", "op"]
-    position: int
-
-    @property
-    def group(self) -> str:
-        return f"model_{self.model}/subg_{self.subgraph}"
-
-    @property
-    def name(self) -> str:
-        return f"{self.kind}_{self.position}"
-
-    def __str__(self) -> str:
-        return f"{self.group}/{self.name}"
+from .table import Column as Column
+from .table import Entry, RangeTable
+from .table import columns_of as columns_of
 
 
-@dataclass(frozen=True)
-class Column:
-    """One tensor. `index` is a position in its subgraph's list of inputs or operators."""
-
-    subgraph: int
-    kind: Literal["input", "op"]
-    index: int
-    output: int | None = 0  # which of the operator's outputs; None for all of them together
-    name: str | None = None
-    model: int = 0
-
-    @property
-    def entry(self) -> Entry:
-        return Entry(self.model, self.subgraph, self.kind, self.index)
-
-
-def columns_of(graph: Graph) -> dict[tuple[int, int], Column]:
-    """A column for every input and operator output of every subgraph, by (subgraph, tensor index)."""
-    columns = {}
-    for s, subgraph in enumerate(graph.subgraphs):
-        for position, index in enumerate(subgraph.inputs):
-            columns[s, index] = Column(s, "input", position, 0, subgraph.tensors[index].name)
-        for position, operator in enumerate(subgraph.operators):
-            for output, index in enumerate(operator.outputs):
-                if index >= 0:
-                    columns[s, index] = Column(s, "op", position, output, subgraph.tensors[index].name)
-    return columns
-
-
-@dataclass(frozen=True, eq=False)
-class Ranges:
+class Ranges(RangeTable):
     """`minima` and `maxima` are float32 [runs, columns], with NaN where a run has no entry."""
-
-    columns: tuple[Column, ...]
-    minima: np.ndarray = field(repr=False)
-    maxima: np.ndarray = field(repr=False)
-    records: np.ndarray = field(repr=False)  # int64 [runs]: each run's record number in the data set
-    left_out: np.ndarray = field(repr=False)  # int64 [columns, 3]: NaN, infinities, lowest floats
-    fingerprint: str | None = None  # of the model; None for a file from another writer
-    operator_counts: tuple[int, ...] = ()  # by subgraph: an operator with no output has no column
-    # Over all runs, by column. None as a whole if not recorded, and for a column that has none.
-    histograms: tuple[Histogram | None, ...] | None = field(default=None, repr=False)
-    channel_extremes: tuple[Channels | None, ...] | None = field(default=None, repr=False)
-    total_records: int | None = None  # of the data set, if these ranges were measured as shards of it
-    skipped: Mapping[int, str] = field(default_factory=dict, repr=False)  # why each bad record was left out
-    shard_count: int | None = field(default=None, repr=False)  # how many shards the data set was split into
-    data_checksum: int | None = field(default=None, repr=False)  # of a sharded iterator's first record
-    allows_missing: bool = field(default=False, repr=False)  # whether shards were left out on purpose
-
-    def __post_init__(self) -> None:
-        shape = (len(self.records), len(self.columns))
-        if not self.minima.shape == self.maxima.shape == shape or self.left_out.shape != (shape[1], 3):
-            raise DataError(f"the tables do not fit {shape[0]} runs of {shape[1]} tensors")
 
     def __repr__(self) -> str:
         return f"<Ranges of {len(self.columns)} tensors in {len(self.records)} runs>"
 
     def _repr_html_(self) -> str:
-        from .display import ranges_html
-
         return ranges_html(self)
 
     def series(
@@ -123,29 +49,29 @@ class Ranges:
 
     def histogram(self, name: str) -> Histogram:
         """The `counts` of a float tensor's values, in bins whose `edges()` are the same for every tensor."""
-        return self._detail(self.histograms, name, "histograms")
+        return self._summary(self.histograms, name, "histograms")
 
     def channels(self, name: str) -> Channels:
         """Along a float tensor's last axis: `minima`, `maxima`, `min_records` and `max_records`."""
-        return self._detail(self.channel_extremes, name, "channels")
+        return self._summary(self.channel_extremes, name, "channels")
 
-    def _detail(self, details: tuple[_Detail | None, ...] | None, name: str, option: str) -> _Detail:
-        if details is None:
+    def _summary(self, by_column: tuple[Any, ...] | None, name: str, option: str) -> Any:
+        if by_column is None:
             raise DataError(f"these ranges have no {option}. Calibrate with --{option} ({option}=True).")
-        if (detail := details[self._find(name, None, None, None, None, 0)[0]]) is None:
+        if (summary := by_column[self._find(name)[0]]) is None:
             raise DataError(
                 f"tensor {quoted(name)} has no {option}: it is not float, has no values, or changes its shape"
             )
-        return detail
+        return summary
 
     def _find(
         self,
         name: str | None,
-        op: int | None,
-        input: int | None,
-        output: int | None,
-        subgraph: int | None,
-        model: int,
+        op: int | None = None,
+        input: int | None = None,
+        output: int | None = None,
+        subgraph: int | None = None,
+        model: int = 0,
     ) -> list[int]:
         if [name, op, input].count(None) != 2:
             raise DataError("give exactly one of a tensor's name, `op` and `input`")
@@ -173,8 +99,6 @@ class Ranges:
         `runs=False` writes jaxrt's own table alone, without the groups that ONE's tools read: a
         twentieth of the size or less. Loading it and saving again adds them.
         """
-        from .formats import minmax_bin, minmax_h5
-
         if Path(path).suffix.lower() != ".bin":
             minmax_h5.write(self, path, runs)
         elif runs:
@@ -185,12 +109,10 @@ class Ranges:
     @classmethod
     def load(cls, path: PathLike) -> "Ranges":
         """Read a min/max HDF5 file or onert's raw dump, whoever wrote it and whatever its name."""
-        from .formats import minmax_bin, minmax_h5
-
         if not isinstance(path, str | os.PathLike):
             raise DataError(f"expected ranges or the path of their file, not {type(path).__name__}")
         try:
-            return minmax_bin.read(path) if minmax_bin.is_dump(path) else minmax_h5.read(path)
+            return cls(**vars(minmax_bin.read(path) if minmax_bin.is_dump(path) else minmax_h5.read(path)))
         except OSError as error:
             raise DataError(f"cannot read the ranges {quoted(path)}: {error.strerror or error}") from error
         except DataError as error:
@@ -210,31 +132,16 @@ class Ranges:
         With `renumber`, the parts are separate data sets: their records follow one another in the order
         given, and runs that an earlier part holds are not added again, unless `allow_repeats`.
         """
-        from .merging import merge
-
-        return merge(parts, renumber, allow_missing, allow_repeats)
-
-
-def ranges_of(
-    graph: Graph,
-    minima: np.ndarray,
-    maxima: np.ndarray,
-    records: np.ndarray,
-    left_out: np.ndarray,
-    digest: str | None = None,
-) -> Ranges:
-    """Tables whose columns are `columns_of(graph)`, with all that a file must know of the graph.
-
-    `digest` is its fingerprint, where that is known: finding it takes a pass over the weights.
-    """
-    counts = tuple(len(subgraph.operators) for subgraph in graph.subgraphs)
-    columns = tuple(columns_of(graph).values())
-    return Ranges(columns, minima, maxima, records, left_out, digest or fingerprint(graph), counts)
-
-
-def measured_columns(ranges: Ranges) -> list[Column]:
-    """The columns that some run has a range for."""
-    return list(compress(ranges.columns, ~np.isnan(ranges.minima).all(axis=0)))
+        loaded = [as_ranges(part) for part in parts]
+        for part in parts:
+            if not isinstance(part, Ranges) and os.path.exists(checkpoint := checkpoint_of(part)):
+                raise DataError(
+                    f"{quoted(part)} may be out of date: {quoted(checkpoint)} shows a run that has yet to "
+                    "write it. Let that run finish, repeat its command with --resume, or delete the "
+                    "checkpoint."
+                )
+        labels = [f"part {i}" if isinstance(part, Ranges) else quoted(part) for i, part in enumerate(parts)]
+        return merging.merge(loaded, labels, renumber, allow_missing, allow_repeats)
 
 
 def as_ranges(ranges: Ranges | PathLike) -> Ranges:

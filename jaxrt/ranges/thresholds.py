@@ -1,15 +1,15 @@
-"""One range from a tensor's histogram. Each method takes the exact extremes too, and stays within them."""
+"""Choose a range from a tensor's histogram. Each method gets the exact extremes, and stays within them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from .histograms import Histogram, bins_of, joined
+from .histograms import Histogram, bins_of
 
 Bounds = tuple[float, float]
 Cost = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Of each pair of a lower and an upper bound."""
+"""The error for each pair of a lower and an upper bound."""
 
 _DOUBLINGS = 16
 _ROUNDS = 3
@@ -17,17 +17,19 @@ _MOST_CLIPPED = 0.01
 
 
 @dataclass(frozen=True)
-class Grid:
+class Levels:
+    """The values that an integer type can tell apart."""
+
     steps: int
     is_symmetric: bool
 
     def span(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What a quantizer makes of a range: it takes zero in."""
+        """The range as a quantizer widens it, to include zero."""
         reach = np.maximum(-low, high)
         return (-reach, reach) if self.is_symmetric else (np.minimum(low, 0), np.maximum(high, 0))
 
 
-GRIDS = {"uint8": Grid(255, False), "int8": Grid(255, False), "int16": Grid(65534, True)}
+GRIDS = {"uint8": Levels(255, False), "int8": Levels(255, False), "int16": Levels(65534, True)}
 
 
 def with_extremes(histogram: Histogram, minima: np.ndarray, maxima: np.ndarray) -> Histogram:
@@ -36,7 +38,7 @@ def with_extremes(histogram: Histogram, minima: np.ndarray, maxima: np.ndarray) 
         tiny = np.maximum(np.abs(minima), np.abs(maxima)) / 2**14  # these may have counted as zero
         for extremes in (minima, maxima):
             bins, counts = np.unique(bins_of(extremes[np.abs(extremes) > tiny]), return_counts=True)
-            histogram = joined(histogram, Histogram(bins, counts), np.maximum)
+            histogram = Histogram.merge([histogram, Histogram(bins, counts)], np.maximum)
     return histogram
 
 
@@ -55,7 +57,7 @@ def value_percentile(histogram: Histogram, extremes: Bounds, percents: Bounds) -
     return at(percents[0]), at(percents[1])
 
 
-def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
+def least_squares(histogram: Histogram, extremes: Bounds, levels: Levels) -> Bounds:
     """The range with the least squared error, of clipping and rounding together.
 
     A value beyond a bound costs the square of its distance, one that rounds to zero its own square,
@@ -74,8 +76,8 @@ def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
     small = np.c_[np.zeros(3), np.cumsum(terms[:, by_magnitude], axis=1)]
 
     def cost(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        low, high = grid.span(low, high)
-        step = (high - low) / grid.steps
+        low, high = levels.span(low, high)
+        step = (high - low) / levels.steps
         vanishing, _, error = small[:, np.searchsorted(np.abs(centres[by_magnitude]), step / 2)]
         rounded = small[0, -1] - vanishing
         for bounds, side in ((low, -1), (high, 1)):
@@ -89,14 +91,14 @@ def least_squares(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
     )
 
 
-def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
+def entropy(histogram: Histogram, extremes: Bounds, levels: Levels) -> Bounds:
     """The range whose rounded values diverge least from the clipped ones (Kullback-Leibler).
 
     P is the histogram with the clipped values added to its ends. Q lacks those, and spreads each step's
     values evenly over the bins in it that hold any. Zeros are exact, and take no part.
     """
     nonzero = Histogram(*(array[histogram.bins != 0] for array in (histogram.bins, histogram.counts)))
-    if not len(nonzero.bins) or grid.steps > 255:  # rounding so fine loses nothing that the bins could show
+    if not len(nonzero.bins) or levels.steps > 255:  # rounding so fine loses nothing that the bins could show
         return extremes
     counts, widths = nonzero.counts.astype(np.float64), np.diff(nonzero.edges(), axis=0)[0]
     centres = np.clip(nonzero.edges(), *extremes).mean(axis=0)
@@ -106,7 +108,7 @@ def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
         if start == stop:
             return np.inf
         p, width = counts[start:stop].copy(), widths[start:stop]
-        steps = np.round(centres[start:stop] * (grid.steps / (high - low))).astype(np.intp)
+        steps = np.round(centres[start:stop] * (levels.steps / (high - low))).astype(np.intp)
         steps -= steps[0]
         in_step = np.bincount(steps, p)
         q = in_step[steps] * width / np.bincount(steps, width)[steps]
@@ -116,7 +118,7 @@ def entropy(histogram: Histogram, extremes: Bounds, grid: Grid) -> Bounds:
         return float(p @ np.log(p / q)) + np.count_nonzero(in_step) / 2
 
     def cost(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return np.array(list(map(divergence, *grid.span(low, high))))
+        return np.array(list(map(divergence, *levels.span(low, high))))
 
     inner = value_percentile(nonzero, extremes, (100 * _MOST_CLIPPED, 100 - 100 * _MOST_CLIPPED))
     lows, highs = (_candidates(extreme, side, 8) for extreme, side in zip(extremes, (-1, 1), strict=True))
@@ -130,7 +132,7 @@ def _candidates(extreme: float, side: int, per_doubling: int) -> np.ndarray:
 
 
 def _search(cost: Cost, lows: np.ndarray, highs: np.ndarray) -> Bounds:
-    """Each bound in turn. Of equal costs, the wider range is taken."""
+    """Optimize each bound in turn. Of equal costs, the wider range is taken."""
     lows, highs = lows[lows <= highs[0]], highs[highs >= lows[0]]
     low = lows[0]
     for _ in range(_ROUNDS):

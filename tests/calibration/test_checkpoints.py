@@ -13,7 +13,7 @@ from long_runs import VALUES, contents, ctrl_c_after, heard, saving_every_batch,
 from runtime.test_control_flow import accumulating, looping
 
 import jaxrt
-from jaxrt.calibration import measuring
+from jaxrt.calibration.accumulator import Accumulator
 from jaxrt.calibration.checkpoint import file_format as checkpoint_file
 from jaxrt.calibration.checkpoint import saving as checkpoint
 from jaxrt.calibration.checkpoint.file_format import read_checkpoint
@@ -23,7 +23,7 @@ from jaxrt.io.files import exclusive
 
 pytestmark = pytest.mark.filterwarnings("ignore:the first .* are saved")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "calibration-v1.checkpoint"
-DETAILS = {"histograms": True, "channels": True}
+STATISTICS = {"histograms": True, "channels": True}
 COMMAND = "calibrate m.circle --data x.npy -o o.h5 --batch-size 4"
 SPOILT = VALUES.copy()
 SPOILT[[2, 13, 17, 21, 38], 0, 1] = np.nan, np.inf, np.nan, 1e20, np.nan
@@ -69,7 +69,7 @@ def assert_resumes(model, data, stops=(1, 2, 2), **options):
     ids=["array", "iterator", "loader"],
 )
 def test_a_resumed_run_is_the_unbroken_one(model, data):
-    found = assert_resumes(model, data, (1, 3, 2, 2), skip_bad_records=True, **DETAILS)
+    found = assert_resumes(model, data, (1, 3, 2, 2), skip_bad_records=True, **STATISTICS)
     assert list(found.skipped) == [30] and found.left_out.tolist() == [[3, 1, 0]] * 2
     np.testing.assert_array_equal(found.minima[:, 0], np.nanmin(np.delete(SPOILT, 30, 0), axis=(1, 2)))
 
@@ -80,9 +80,9 @@ def test_a_shard_resumes(model):
 
 @pytest.mark.parametrize("data", [lambda: "spoilt.npy", lambda: iter(SPOILT)], ids=["stored", "sent"])
 def test_a_run_on_an_executor_resumes(model, data, monkeypatch):
-    monkeypatch.setattr("jaxrt.calibration.parallel.dispatch._UNCOUNTED_PIECE", 8)
+    monkeypatch.setattr("jaxrt.calibration.parallel.dispatch._UNCOUNTED_TASK", 8)
     np.save("spoilt.npy", SPOILT)
-    options = {"skip_bad_records": True, **DETAILS}
+    options = {"skip_bad_records": True, **STATISTICS}
     with ThreadPoolExecutor(2) as pool:
         found = assert_resumes(model, data, (1, 3), executor=pool, **options)
     assert contents(found) == contents(heard(calibrate, model, SPOILT, checkpoint=None, **options)[0])
@@ -113,14 +113,14 @@ def test_channels_that_change_their_length_in_one_piece_stay_lost():
 
 def test_the_way_of_measuring_a_batch_survives_a_stop(model, monkeypatch):
     """The quick and the safe way may round differently, though they do not on this model."""
-    values, ways, enter = VALUES.copy(), {}, measuring._Clerk.enter
+    values, ways, enter = VALUES.copy(), {}, Accumulator.update
     values[[4, 8, 12], 0, 0] = np.inf
 
-    def watched(self, attempt, carried):
-        ways[attempt.batch.start] = "safe" if attempt.values.counted else "quick"
-        enter(self, attempt, carried)
+    def watched(self, attempt, *rest):
+        ways[attempt.batch.start] = "safe" if attempt.values[0].counted else "quick"
+        enter(self, attempt, *rest)
 
-    monkeypatch.setattr(measuring._Clerk, "enter", watched)
+    monkeypatch.setattr(Accumulator, "update", watched)
     for batches in (3, 2):
         stop(batches, model, values)
     calibrate(model, values)
@@ -227,7 +227,7 @@ def test_a_torn_checkpoint_loses_only_its_tail(model):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"my notes", "something else"), (checkpoint_file.MAGIC + b"\2\0\0\0", "version 2.*Upgrade")],
+    [(b"my notes", "something else"), (checkpoint_file.MAGIC + b"\3\0\0\0", "version 3.*Upgrade")],
 )
 def test_a_file_that_is_no_checkpoint_of_ours_is_left_alone(model, content, message):
     Path("c").write_bytes(content)
@@ -237,24 +237,24 @@ def test_a_file_that_is_no_checkpoint_of_ours_is_left_alone(model, content, mess
 
 
 def test_what_is_written_grows_in_proportion_and_what_is_kept_hardly(model, monkeypatch):
-    written, write = [], checkpoint.write_piece
+    written, write = [], checkpoint.write_part
 
     def counted(file, *rest):
         before = file.tell()
         write(file, *rest)
         written.append(file.tell() - before)
 
-    monkeypatch.setattr(checkpoint, "write_piece", counted)
+    monkeypatch.setattr(checkpoint, "write_part", counted)
     values = np.tile(VALUES[:4], (100, 1, 1))
     with saving_every_batch():
-        found = calibrate(model, values, **DETAILS)
+        found = calibrate(model, values, **STATISTICS)
     assert sum(written) < 100 * 2 * written[0] and os.path.getsize("c") < 25 * written[0]
-    assert contents(found) == contents(calibrate(model, values, **DETAILS))
-    assert contents(found) == contents(calibrate(model, values, checkpoint=None, **DETAILS))
+    assert contents(found) == contents(calibrate(model, values, **STATISTICS))
+    assert contents(found) == contents(calibrate(model, values, checkpoint=None, **STATISTICS))
 
 
 def test_a_full_disk_does_not_end_the_run_and_the_checkpoint_catches_up(model, monkeypatch):
-    calls, write = iter(range(99)), checkpoint.write_piece
+    calls, write = iter(range(99)), checkpoint.write_part
 
     def failing(file, *rest):
         if 2 <= next(calls) < 5:
@@ -262,7 +262,7 @@ def test_a_full_disk_does_not_end_the_run_and_the_checkpoint_catches_up(model, m
             raise OSError(errno.ENOSPC, "No space left on device")
         write(file, *rest)
 
-    monkeypatch.setattr(checkpoint, "write_piece", failing)
+    monkeypatch.setattr(checkpoint, "write_part", failing)
     with saving_every_batch():
         found, [warning] = heard(calibrate, model, VALUES)
     assert "No space left" in warning and read_checkpoint("c").pieces[-1].stop == 40
@@ -270,7 +270,7 @@ def test_a_full_disk_does_not_end_the_run_and_the_checkpoint_catches_up(model, m
 
 
 def test_a_callers_own_interruption_in_mid_entry_saves_no_half_batch(model, monkeypatch):
-    advance = measuring._Clerk._advance
+    advance = Accumulator._advance
 
     def interrupted(self, batch, faults):
         if batch.start == 8:
@@ -278,7 +278,7 @@ def test_a_callers_own_interruption_in_mid_entry_saves_no_half_batch(model, monk
         advance(self, batch, faults)
 
     with saving_every_batch(), monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(measuring._Clerk, "_advance", interrupted)
+        patch.setattr(Accumulator, "_advance", interrupted)
         calibrate(model, VALUES)
     assert calibrate(model, VALUES).records.tolist() == [*range(40)]
 
@@ -291,7 +291,7 @@ def fixture_run():
         "data": records,
         "carry_state": True,
         "skip_bad_records": True,
-        **DETAILS,
+        **STATISTICS,
     }
 
 

@@ -64,7 +64,7 @@ def test_threads_share_the_callers_model(model, stored):
         watched = Watched(pool)
         for data in (stored, VALUES, iter(VALUES)):
             assert_measures(calibrate(model, data, watched), VALUES)
-    assert not any(task.parcel for task in watched.tasks)
+    assert not any(task.job for task in watched.tasks)
 
 
 def test_processes_read_stored_records_themselves_and_keep_the_model(model, stored, processes, monkeypatch):
@@ -73,7 +73,7 @@ def test_processes_read_stored_records_themselves_and_keep_the_model(model, stor
     watched = Watched(processes)
     assert_measures(calibrate(model, stored.name, watched), VALUES)
     assert not any(task.held for task in watched.tasks)
-    assert len(watched.tasks) > 20 and 1 <= sum(task.parcel is not None for task in watched.tasks) <= 4
+    assert len(watched.tasks) > 20 and 1 <= sum(task.job is not None for task in watched.tasks) <= 4
 
 
 def test_an_iterator_is_read_only_a_little_ahead(model):
@@ -112,7 +112,7 @@ def test_a_worker_that_sees_other_data_is_refused(model, stored, processes, ther
     monkeypatch.setattr(Watch, "check", lambda *_: None)  # as if only the worker's copy changed
 
     def swap(task):
-        if task.parcel and not any(earlier.parcel for earlier in watched.tasks[:-1]):
+        if task.job and not any(earlier.job for earlier in watched.tasks[:-1]):
             stored.unlink()
             if there is not None:
                 np.save(stored, there)
@@ -124,7 +124,7 @@ def test_a_worker_that_sees_other_data_is_refused(model, stored, processes, ther
 
 def test_a_worker_of_another_version_is_refused(model, processes):
     def older(task):
-        return task.parcel and replace(task, parcel=replace(task.parcel, version="0.0.1"))
+        return task.job and replace(task, job=("0.0.1", task.job[1]))
 
     with pytest.raises(jaxrt.JaxrtError, match=r"the caller has 0\.0\.1"):
         calibrate(model, VALUES, Watched(processes, older))

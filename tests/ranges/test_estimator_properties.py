@@ -10,7 +10,7 @@ from builder import Builder
 from range_tables import embedded
 
 import jaxrt
-from jaxrt.calibration.statistics.details import SAMPLE
+from jaxrt.calibration.statistics.histograms import SAMPLE
 from jaxrt.cli.main import main
 from jaxrt.graph import TensorType
 from jaxrt.ranges.estimators import HISTOGRAM_METHODS, METHODS

@@ -1,6 +1,6 @@
-"""The checkpoint's bytes: a signature with a version, and then frames. docs/long-runs.md has the layout.
+"""Read and write a checkpoint: a signature with a version, then frames. docs/long-runs.md has the layout.
 
-The first frame holds the terms of the run, and each later one a piece. Frames are only ever appended, and
+The first frame holds the settings, and each later one a partial result. Frames are only ever appended, and
 each has a checksum, so a write that is cut short spoils none but the last.
 """
 
@@ -18,53 +18,49 @@ import numpy as np
 
 from ...errors import DataError, quoted
 from ...io.files import PathLike
-from ...ranges.channels import Channels
-from ...ranges.histograms import Histogram
-from ..pieces import Carried, Piece
+from ...ranges.summaries import RecordRanges, from_json, to_json
+from ..results import PartialResult
 
 MAGIC = b"\x89jaxrt checkpoint\r\n\x1a"
-VERSION = 1
-_SIGNATURE = MAGIC + struct.pack("<I", VERSION)
+VERSION = 2
+_SIGNATURES = [MAGIC + struct.pack("<I", version) for version in range(1, VERSION + 1)]
 _FRAME = struct.Struct("<QQI")  # the lengths of the JSON and of the arrays, and the CRC-32 of both
-_TABLES = ("checksums", "records", "minima", "maxima", "left_out")
+_TABLES = ("records", "minima", "maxima", "left_out")
+_CHANNELS_V1 = {"minima": "float32", "maxima": "float32", "min_records": "int64", "max_records": "int64"}
 
 
 @dataclass(frozen=True)
 class Saved:
-    terms: Mapping[str, Any] | None  # None if not even they are whole
-    pieces: list[Piece]
+    settings: Mapping[str, Any] | None  # None if not even they are whole
+    pieces: list[PartialResult]
     seconds: float  # of work, in all runs so far
-    size: int  # of the part of the file that is whole
+    size: int  # of the part of the file that is whole; 0 if it is of an older version, and takes no more
     is_torn: bool
 
 
-def write_head(file: BinaryIO, terms: Mapping[str, Any]) -> None:
-    file.write(_SIGNATURE)
-    _write_frame(file, terms, [])
+def write_head(file: BinaryIO, settings: Mapping[str, Any]) -> None:
+    file.write(_SIGNATURES[-1])
+    _write_frame(file, settings, [])
 
 
-def write_piece(file: BinaryIO, piece: Piece, seconds: float) -> None:
+def write_part(file: BinaryIO, part: PartialResult, seconds: float) -> None:
     arrays: list[np.ndarray] = []
 
     def stored(array: np.ndarray) -> dict[str, Any]:
         arrays.append(array)
         return {"type": array.dtype.name, "shape": array.shape}
 
-    def by_column(details: Mapping[int, Any]) -> list[Any]:
-        return [[c, item and list(map(stored, vars(item).values()))] for c, item in details.items()]
-
     facts = {
-        "start": piece.start,
-        "stop": piece.stop,
+        "start": part.start,
+        "stop": part.stop,
         "seconds": seconds,
-        "tables": [stored(getattr(piece, name)) for name in _TABLES],
-        "histograms": by_column(piece.histograms),
-        "channels": by_column(piece.channels),
-        "state": {name: stored(value) for name, value in piece.carried.state.items()},
-        "streak": piece.carried.streak,
-        "skipped": list(piece.skipped.items()),
-        "first_nan": piece.first_nan,
-        "warnings": piece.warnings,
+        "tables": [stored(part.checksums), *(stored(getattr(part.extremes, name)) for name in _TABLES)],
+        "statistics": to_json(part.summaries, stored),
+        "state": {name: stored(value) for name, value in part.state.items()},
+        "streak": part.streak,
+        "skipped": list(part.skipped.items()),
+        "first_nan": part.first_nan,
+        "warnings": part.warnings,
     }
     _write_frame(file, facts, arrays)
 
@@ -83,33 +79,33 @@ def read_checkpoint(path: PathLike) -> Saved:
 
 def _write_frame(file: BinaryIO, facts: Mapping[str, Any], arrays: list[np.ndarray]) -> None:
     text = json.dumps(facts, separators=(",", ":")).encode()
-    parts = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
+    blocks = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
     checksum = zlib.crc32(text)
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    file.write(_FRAME.pack(len(text), sum(map(len, parts)), checksum) + text)
-    file.writelines(parts)
+    for block in blocks:
+        checksum = zlib.crc32(block, checksum)
+    file.write(_FRAME.pack(len(text), sum(map(len, blocks)), checksum) + text)
+    file.writelines(blocks)
 
 
 def _read(file: BinaryIO) -> Saved:
-    signature, length = file.read(len(_SIGNATURE)), os.fstat(file.fileno()).st_size
+    signature, length = file.read(len(_SIGNATURES[0])), os.fstat(file.fileno()).st_size
     if not MAGIC.startswith(signature[: len(MAGIC)]):
         raise DataError("the checkpoint belongs here, but this file is something else. Move it away.")
-    if not _SIGNATURE.startswith(signature):
+    if not any(known.startswith(signature) for known in _SIGNATURES):
         found = int.from_bytes(signature[len(MAGIC) :], "little")
         raise DataError(f"the checkpoint has version {found}, and this jaxrt reads {VERSION}. Upgrade jaxrt.")
-    terms, seconds, size = None, 0.0, 0
-    pieces: list[Piece] = []
+    settings, seconds, size, is_old = None, 0.0, 0, signature == _SIGNATURES[0]
+    parts: list[PartialResult] = []
     for facts, content in _frames(file, length):
-        if terms is None:
-            terms = dict(facts)
+        if settings is None:
+            settings = dict(facts)
         else:
-            pieces.append(_piece(facts, content))
+            parts.append(_part(_from_version_1(facts) if is_old else facts, content))
             seconds = float(facts["seconds"])
-            if pieces[-1].start != (pieces[-2].stop if len(pieces) > 1 else terms["first_record"]):
-                raise ValueError("the pieces do not follow one another")
+            if parts[-1].start != (parts[-2].stop if len(parts) > 1 else settings["first_record"]):
+                raise ValueError("the parts do not follow one another")
         size = file.tell()
-    return Saved(terms, pieces, seconds, size, terms is None or size < length)
+    return Saved(settings, parts, seconds, 0 if is_old else size, settings is None or size < length)
 
 
 def _frames(file: BinaryIO, length: int) -> Iterator[tuple[Any, bytes]]:
@@ -123,7 +119,7 @@ def _frames(file: BinaryIO, length: int) -> Iterator[tuple[Any, bytes]]:
         yield json.loads(text), content
 
 
-def _piece(facts: Mapping[str, Any], content: bytes) -> Piece:
+def _part(facts: Mapping[str, Any], content: bytes) -> PartialResult:
     offset = 0
 
     def taken(stored: Mapping[str, Any]) -> np.ndarray:
@@ -136,18 +132,27 @@ def _piece(facts: Mapping[str, Any], content: bytes) -> Piece:
     start, stop = int(facts["start"]), int(facts["stop"])
     if len(checksums) != stop - start or not minima.shape == maxima.shape == (len(records), len(left_out)):
         raise ValueError("the tables do not fit one another")
-    return Piece(
+    return PartialResult(
         start,
         stop,
         checksums,
-        records,
-        minima,
-        maxima,
-        left_out,
-        {column: Histogram(*map(taken, item)) for column, item in facts["histograms"]},
-        {column: item and Channels(*map(taken, item)) for column, item in facts["channels"]},
+        RecordRanges(minima, maxima, records, left_out),
+        from_json(facts["statistics"], taken, len(left_out)),
         dict(facts["skipped"]),
         facts["first_nan"],
-        Carried(int(facts["streak"]), {name: taken(item) for name, item in facts["state"].items()}),
+        int(facts["streak"]),
+        {name: taken(item) for name, item in facts["state"].items()},
         tuple(facts["warnings"]),
     )
+
+
+def _from_version_1(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """It had two fixed statistics, their arrays by position, and null for channels that change in number."""
+    no_channels = [{"type": type, "shape": [0]} for type in _CHANNELS_V1.values()]
+    statistics = {
+        "histograms": [[c, "Histogram", {"bins": b, "counts": n}] for c, (b, n) in facts["histograms"]],
+        "channel_extremes": [
+            [c, "Channels", zip(_CHANNELS_V1, a or no_channels, strict=True)] for c, a in facts["channels"]
+        ],
+    }
+    return {**facts, "statistics": {name: rows for name, rows in statistics.items() if rows}}

@@ -1,4 +1,4 @@
-"""Whether a run is the one that a checkpoint was made for: by its terms, and by its records' values."""
+"""Check that a run is the one that a checkpoint was made for: by its settings and its records' values."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -11,7 +11,11 @@ from ...backends.cpu.processor import processor_digest
 from ...backends.devices import core_count, describe_device, find_devices
 from ...data.records import Records, size_within
 from ...errors import DataError, printable, warn
-from ..pieces import UNREAD, Piece, checksums_of
+from ...runtime.model import Model, executable_of
+from ..measuring import Request, fingerprint_and_plan
+from ..parallel.sharding import Shard
+from ..results import UNREAD, PartialResult, checksums_of
+from ..statistics.options import OPTIONS
 
 _checked_size = size_within(values=1 << 20, records=1024)
 _SETTINGS = {
@@ -19,6 +23,7 @@ _SETTINGS = {
     "shard": "--shard",
     "histograms": "--histograms (which a --method may turn on)",
     "channels": "--channels",
+    "statistics": "the list of other statistics",
     "carry_state": "--carry-state",
     "plain": "--plain",
     "precision": "--precision",
@@ -30,19 +35,36 @@ _SETTINGS = {
 }
 
 
-def machine_terms(device: str | None, has_executor: bool) -> dict[str, Any]:
-    """The workers' devices are not known here."""
-    software = ", ".join(f"{name} {version(name)}" for name in ("jaxrt", "jaxlib"))
-    if has_executor:
-        return {"workers": True, "device": device, "machine": software}
-    found = find_devices(device)[0]
-    machine = f"{software}, {describe_device(found)}"
-    if found.platform == "cpu":  # XLA splits long sums by the number of cores
-        machine += f" {processor_digest()} with {core_count()} core(s)"
-    return {"workers": False, "device": found.platform, "machine": machine}
+def settings_of(
+    model: Model, records: Records, request: Request, shard: Shard | None, has_workers: bool
+) -> dict[str, Any]:
+    """All that the result depends on besides the records' values, as JSON."""
+    options, others = request.settings, set(request.statistics) - set(OPTIONS.values())
+    device, machine = options.device, ", ".join(f"{name} {version(name)}" for name in ("jaxrt", "jaxlib"))
+    if not has_workers:  # whose devices are not known here
+        found = find_devices(device)[0]
+        device, machine = found.platform, f"{machine}, {describe_device(found)}"
+        if device == "cpu":  # XLA splits long sums by the number of cores
+            machine += f" {processor_digest()} with {core_count()} core(s)"
+    return {
+        "model": fingerprint_and_plan(model)[0],
+        "subgraph": executable_of(model).entry,
+        "shard": shard and f"{shard[0]}/{shard[1]}",
+        "first_record": records.start,
+        "records": records.count and int(records.count),
+        **{option: statistic in request.statistics for option, statistic in OPTIONS.items()},
+        "statistics": ", ".join(sorted(map(repr, others))) or None,
+        "carry_state": bool(options.carry_state),
+        "plain": bool(options.plain),
+        "precision": options.precision,
+        "batch_size": options.batch_size and int(options.batch_size),
+        "workers": has_workers,
+        "device": device,
+        "machine": machine,
+    }
 
 
-def check_terms(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def check_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     if before.get("model") != now["model"]:
         raise DataError("it was made with another model, whose operators or weights differ")
     for key, name in _SETTINGS.items():
@@ -55,14 +77,14 @@ def check_terms(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         )
 
 
-def records_after(pieces: Sequence[Piece], records: Records) -> Records:
-    """The pieces' records are read again, which costs far less than running them."""
-    if not records.skips_bad and any(piece.skipped for piece in pieces):
+def records_after(parts: Sequence[PartialResult], records: Records) -> Records:
+    """The rest. Those that are done are read again and compared, which costs far less than running them."""
+    if not records.skips_bad and any(part.skipped for part in parts):
         raise DataError("it has skipped bad records, and --skip-bad-records is now off")
-    if records.limit is not None and records.limit < pieces[-1].stop:  # of data whose count is not known
-        raise DataError(f"{pieces[-1].stop} records were measured, but the limit is now {records.limit}")
-    expected = np.concatenate([piece.checksums for piece in pieces])
-    done, rest = records.split(pieces[-1].stop)
+    if records.limit is not None and records.limit < parts[-1].stop:  # of data whose count is not known
+        raise DataError(f"{parts[-1].stop} records were measured, but the limit is now {records.limit}")
+    expected = np.concatenate([part.checksums for part in parts])
+    done, rest = records.split(parts[-1].stop)
     unread: dict[int, str] = {}
     reached = done.start
 

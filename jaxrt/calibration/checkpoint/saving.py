@@ -1,9 +1,9 @@
-"""Keep a calibration's pieces on disk as they come, and go on from them after a stop."""
+"""Save a calibration's partial results as they come, and resume from them after a stop."""
 
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,9 @@ from ...data.records import Records
 from ...errors import DataError, JaxrtError, quoted, warn
 from ...io.files import PathLike, atomic_path, exclusive, writing
 from ...io.signals import STOPS, interruptible, uninterrupted
-from ..ledger import Ledger
-from ..pieces import Piece, Pile, joined
-from .file_format import read_checkpoint, write_head, write_piece
-from .resuming import check_terms, records_after
+from ..results import Collector, PartialResult, merge_results
+from .file_format import read_checkpoint, write_head, write_part
+from .resuming import check_settings, records_after
 
 INTERVAL_SECONDS = 10.0
 WORK_PER_SAVE = 100  # on a slow disk, the interval grows to so many times what a save takes
@@ -35,39 +34,34 @@ def checkpoint_at(path: PathLike, resume: bool, advice: str) -> Iterator["Checkp
             raise
 
 
-class Checkpoint(Ledger):
-    needs_checksums = True
-
+class Checkpoint(Collector):
     def __init__(self, path: PathLike, resume: bool, signals: ExitStack) -> None:
-        super().__init__()
-        self._path, self._signals = path, signals
-        self._terms: Mapping[str, Any] | None = None
-        self._earlier = Pile()  # what has been through `save`; the newer pieces are in `_pile`
-        self._written = self._size = 0  # how many of those the file holds, in how many bytes
+        super().__init__(needs_checksums=True)
+        self._path, self._name, self._signals = path, quoted(path), signals
+        self._settings: Mapping[str, Any] | None = None
+        self._saved = Collector()  # what has been through `save`
+        self._unsaved = Collector()
+        self._written: list[PartialResult] = []  # what the file holds, in `_size` bytes
+        self._size = 0
         self._is_advanced = self._is_watching = self._has_warned = False
         self._started = time.monotonic()
         self._due = self._started + INTERVAL_SECONDS
         if os.path.exists(path):
             self._open(resume)
 
-    @property
-    def pieces(self) -> list[Piece]:
-        return self._earlier.pieces + self._pile.pieces
-
-    def remaining(self, records: Records, terms: Callable[[], Mapping[str, Any]], progress: bool) -> Records:
-        before, self._terms = self._terms, terms()
+    def remaining(self, records: Records, settings: Mapping[str, Any], progress: bool) -> Records:
+        """The records that are still to be measured."""
+        before, self._settings = self._settings, settings
         if before is None:
             return records
         if progress:
-            print(
-                f"checking the {self.count:,} record(s) of {quoted(self._path)}, to resume", file=sys.stderr
-            )
+            print(f"checking the {self.count:,} record(s) of {self._name}, to resume", file=sys.stderr)
         try:
-            check_terms(before, self._terms)
-            return records_after(self.pieces, records)
+            check_settings(before, self._settings)
+            return records_after(self.parts, records)
         except DataError as error:
             raise DataError(
-                f"cannot resume from {quoted(self._path)}: {error}. "
+                f"cannot resume from {self._name}: {error}. "
                 "Repeat the run as it was, or delete that file to start afresh."
             ) from error
 
@@ -78,20 +72,20 @@ class Checkpoint(Ledger):
         return time.monotonic() >= self._due
 
     @uninterrupted
-    def add(self, piece: Piece) -> None:
-        self._is_advanced |= piece.stop > piece.start
-        super().add(piece)
+    def add(self, part: PartialResult) -> None:
+        self._is_advanced |= part.stop > part.start
+        self._unsaved.add(part)
+        self.parts = self._saved.parts + self._unsaved.parts
 
     @uninterrupted
     def save(self) -> None:
         """A failure is no reason to give up the run, which may well finish."""
         started = time.monotonic()
-        if self._pile.pieces:
-            if self._earlier.add(joined(self._pile.pieces)):
-                self._written = 0
-            self._pile = Pile()
+        if self._unsaved.parts:
+            self._saved.add(merge_results(self._unsaved.parts))
+            self._unsaved, self.parts = Collector(), list(self._saved.parts)
         try:
-            if self._written < len(self._earlier.pieces):
+            if self._written != self.parts:
                 self._write()
         except JaxrtError as error:
             if not self._has_warned:
@@ -107,8 +101,8 @@ class Checkpoint(Ledger):
         """A short run that fails by itself leaves no file."""
         if self._is_advanced and (is_stopped or time.monotonic() - self._started >= INTERVAL_SECONDS):
             self.save()
-            if self._written == len(self._earlier.pieces):
-                warn(f"the first {self.count:,} record(s) are saved in {quoted(self._path)}. {advice}")
+            if self._written == self.parts:
+                warn(f"the first {self.count:,} record(s) are saved in {self._name}. {advice}")
 
     def remove(self) -> None:
         """Once the result is safe elsewhere."""
@@ -117,40 +111,41 @@ class Checkpoint(Ledger):
             Path(self._path).unlink(missing_ok=True)
 
     def _open(self, resume: bool) -> None:
-        saved, name = read_checkpoint(self._path), quoted(self._path)
+        saved = read_checkpoint(self._path)
         if not resume:
             if saved.seconds >= _DISPENSABLE_SECONDS:
                 raise JaxrtError(
-                    f"{name} holds {saved.seconds / 60:,.0f} minute(s) of an unfinished run. "
+                    f"{self._name} holds {saved.seconds / 60:,.0f} minute(s) of an unfinished run. "
                     "Add --resume to go on with it, or delete it to start afresh."
                 )
-            warn(f"starting afresh; --resume would have gone on from {name}, at less than a minute")
+            warn(f"starting afresh; --resume would have gone on from {self._name}, at less than a minute")
             return
         if saved.is_torn:
-            warn(f"the end of {name} is torn, so the records that it was for are measured again")
+            warn(f"the end of {self._name} is torn, so the records that it was for are measured again")
         if saved.pieces:
-            for piece in saved.pieces:
-                self._earlier.add(piece)
-            self._terms, self._size = saved.terms, saved.size
-            self._written = len(saved.pieces) if self._earlier.pieces == saved.pieces else 0
+            for part in saved.pieces:
+                self._saved.add(part)
+            self._settings, self._size, self._written = saved.settings, saved.size, saved.pieces
+            self.parts = list(self._saved.parts)
             self._started -= saved.seconds
 
     def _write(self) -> None:
-        assert self._terms is not None
-        if self._written and not os.path.exists(self._path):
-            self._written = 0
+        assert self._settings is not None
+        kept = len(self._written)  # the file is added to, unless its parts have been merged since
+        if not (self._size and self.parts[:kept] == self._written and os.path.exists(self._path)):
+            kept = 0
         with ExitStack() as stack:
             stack.enter_context(writing(self._path))
-            if self._written:
+            if kept:
                 file = stack.enter_context(open(self._path, "r+b"))
                 file.seek(self._size)
                 file.truncate()
             else:
                 file = stack.enter_context(open(stack.enter_context(atomic_path(self._path)), "w+b"))
-                write_head(file, self._terms)
-            for piece in self._earlier.pieces[self._written :]:
-                write_piece(file, piece, round(time.monotonic() - self._started, 1))
+                write_head(file, self._settings)
+            for part in self.parts[kept:]:
+                write_part(file, part, round(time.monotonic() - self._started, 1))
             file.flush()
             os.fsync(file.fileno())
             size = file.tell()
-        self._written, self._size = len(self._earlier.pieces), size
+        self._written, self._size = list(self.parts), size

@@ -1,4 +1,4 @@
-"""An executor on a Dask cluster."""
+"""Connect to a Dask cluster, as an executor."""
 
 import asyncio
 import warnings
@@ -18,7 +18,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
     if not address.strip():  # Dask would look for a scheduler in its settings, or start one
         raise JaxrtError("the cluster's address is empty, expected one such as tcp://HOST:8786")
     try:
-        asyncio.run(_knock(address))
+        asyncio.run(_check_reachable(address))
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise JaxrtError(
@@ -33,7 +33,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-async def _knock(address: str) -> None:
+async def _check_reachable(address: str) -> None:
     """A Client that fails on a malformed address holds up the process's exit for a minute."""
     from distributed import Security
     from distributed.comm import connect

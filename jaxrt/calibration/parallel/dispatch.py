@@ -1,54 +1,45 @@
-"""Share the records out over an executor's workers, and join what comes back."""
+"""Share the records out over an executor's workers, and collect the results."""
 
 import math
-import re
 import time
 import uuid
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from ...data.records import Records, size_within
 from ...data.sources import Held
-from ...errors import JaxrtError, printable, warn
+from ...errors import JaxrtError, printable
 from ...graph.batch import Batch
 from ...io.signals import check_signals
 from ...runtime.model import Model
 from ...runtime.progress import progress_bar
-from ..ledger import Ledger
+from ..finishing import relay
 from ..measuring import Request
-from .workers import Job, Outcome, Parcel, Task, lent, perform
+from ..results import Collector
+from .workers import Job, Outcome, Task, perform, pickled, shared_with_threads
 
-_SENT_VALUES = 1 << 21  # in a piece that travels with its task
-_UNCOUNTED_PIECE = 256
-
-
-@dataclass(frozen=True)
-class Spread:
-    records: int
-    workers: int
-    seconds: float
-
-    def __str__(self) -> str:
-        return f"{self.records:,} record(s) on {self.workers} worker(s) in {self.seconds:.1f} s"
+_SENT_VALUES = 1 << 21  # in the records that travel with a task
+_UNCOUNTED_TASK = 256  # records, where their number is not known
 
 
 def measure_on(
-    executor: Executor, model: Model, records: Records, request: Request, ledger: Ledger, progress: bool
-) -> Spread:
-    """What `measuring.measure` does, by the executor."""
+    executor: Executor, model: Model, records: Records, request: Request, collector: Collector, progress: bool
+) -> str:
+    """Like `measuring.measure`, on the executor. Returns a line that says how it went."""
     if not isinstance(executor, Executor):
         raise JaxrtError(
             f"the executor is a {type(executor).__name__}, expected a concurrent.futures.Executor. "
             "For Dask, pass client.get_executor()."
         )
-    started = time.perf_counter()
-    key, job = uuid.uuid4().hex, Job(model, records if records.origin else None, request, records.skips_bad)
-    workers, rows, done = set(), 0, ledger.count
+    started, key = time.perf_counter(), uuid.uuid4().hex
+    stored = records if records.origin else None
+    job = Job(model, stored, request, records.skips_bad, collector.needs_checksums)
+    workers, rows, done = set(), 0, collector.count
     with (
-        lent(key, job),
+        shared_with_threads(key, job),
         closing(_tasks(key, records, done)) as tasks,
         closing(_outcomes(executor, job, tasks)) as outcomes,
         progress_bar(records.count, progress, done) as bar,
@@ -56,28 +47,26 @@ def measure_on(
         for task, outcome in outcomes:
             records.watch.check()
             if outcome.error:
-                relay(
-                    [*(message for piece in ledger.pieces for message in piece.warnings), *outcome.warnings]
-                )
+                relay([*(text for part in collector.parts for text in part.warnings), *outcome.warnings])
                 raise outcome.error
-            assert outcome.piece is not None
-            is_due = ledger.tick()
-            ledger.add(replace(outcome.piece, warnings=outcome.warnings))
+            assert outcome.result is not None
+            is_due = collector.tick()
+            collector.add(replace(outcome.result, warnings=outcome.warnings))
             check_signals()
             if is_due:
-                ledger.save()
+                collector.save()
             workers.add(outcome.worker)
-            rows += len(outcome.piece.records)
+            rows += len(outcome.result.extremes.records)
             bar.update(task.stop - task.start)
     records.check_files()
-    return Spread(rows, len(workers), time.perf_counter() - started)
+    return f"{rows:,} record(s) on {len(workers)} worker(s) in {time.perf_counter() - started:.1f} s"
 
 
 def _tasks(key: str, records: Records, done: int) -> Generator[Task, None, None]:
     """A resumed run, which has `done` records already, gets the tasks that the unbroken one had left."""
     count = records.count
-    # Near the square root: enough pieces to keep many workers even, each long enough to be worth sending.
-    size = _UNCOUNTED_PIECE if count is None else 1 << math.isqrt(done + count - 1).bit_length()
+    # Near the square root: enough tasks to keep many workers even, each long enough to be worth sending.
+    size = _UNCOUNTED_TASK if count is None else 1 << math.isqrt(done + count - 1).bit_length()
     if records.origin and count:
         end = records.start + count
         yield from (Task(key, start, min(start + size, end)) for start in range(records.start, end, size))
@@ -106,7 +95,7 @@ def _outcomes(
     An executor does not tell how many workers it has. Each one that answers makes room for two more tasks,
     which keeps all busy without reading far ahead.
     """
-    parcel = cache(lambda: Parcel.of(job))
+    pickled_job = cache(lambda: pickled(job))
     running: dict[Future[Outcome], tuple[int, Task]] = {}
     finished: dict[int, tuple[Task, Outcome]] = {}
     workers: set[str] = set()
@@ -127,8 +116,8 @@ def _outcomes(
                 with _blaming_executor(task):
                     outcome = future.result()
                 workers.add(outcome.worker)
-                if outcome.piece is None and outcome.error is None:
-                    submit(number, replace(task, parcel=parcel()))
+                if outcome.result is None and outcome.error is None:
+                    submit(number, replace(task, job=pickled_job()))
                 else:
                     finished[number] = replace(task, held=None), outcome
                     has_failed |= outcome.error is not None
@@ -150,12 +139,3 @@ def _blaming_executor(task: Task) -> Iterator[None]:
             f"the executor failed on records {task.start} to {task.stop - 1} ({found}). "
             "Check that it is still running, and that its workers have enough memory and can import jaxrt."
         ) from error
-
-
-def relay(messages: Iterable[str]) -> None:
-    """Every piece may have much the same to say, so messages that differ only in numbers are given once."""
-    kinds: dict[str, list[str]] = {}
-    for message in dict.fromkeys(messages):
-        kinds.setdefault(re.sub(r"\d+", "", message), []).append(message)
-    for first, *others in kinds.values():
-        warn(first + (f" (and {len(others)} more like this, from later records)" if others else ""))

@@ -6,17 +6,27 @@ from numbers import Integral
 from typing import Any
 
 from ...data.records import Records
-from ...errors import JaxrtError
-from ..pieces import checksums_of
+from ...errors import JaxrtError, UnsupportedError
+from ..results import checksum_at
 
 Shard = tuple[int, int]
 """Which one, from 0, and of how many."""
 
 
-def check_shard(shard: Any) -> None:
-    is_pair = isinstance(shard, tuple | list) and len(shard) == 2
-    if not (is_pair and all(isinstance(n, Integral) for n in shard) and 0 <= shard[0] < shard[1]):
+def check_splitting(shard: Any, has_workers: bool, appends: bool, carry_state: bool) -> None:
+    is_pair = isinstance(shard, tuple | list) and [isinstance(n, Integral) for n in shard] == [True, True]
+    if shard is not None and not (is_pair and 0 <= shard[0] < shard[1]):
         raise JaxrtError(f"the shard is {shard!r}, expected (i, n) with i from 0 to n - 1")
+    if shard and appends:
+        raise UnsupportedError(
+            "a shard keeps its records' numbers, so it cannot be appended. "
+            "Merge the shards, and join the result to the earlier file with `jaxrt merge --renumber`."
+        )
+    if carry_state and (shard or has_workers):
+        raise UnsupportedError(
+            "with --carry-state (carry_state=True) each record depends on the one before, so the records "
+            "cannot be split over shards or workers. Calibrate them in one run."
+        )
 
 
 @contextmanager
@@ -30,9 +40,7 @@ def share_of(records: Records, shard: Shard | None) -> Iterator[tuple[Records, d
         total = whole.count or 0
         # Rounding up leaves shard 0 a record, however few there are.
         start, stop = (-(-total * bound // shards) for bound in (index, index + 1))
-        checksum = None
-        if not records.source.repeatable:  # a loader that shuffles gives each shard another order
-            for batch in list(whole.window(0, 1).batches(lambda _: 1, lambda *_: None)):
-                checksum = int(checksums_of(batch)[0])
+        # A loader that shuffles gives each shard another order.
+        checksum = None if records.source.repeatable else checksum_at(whole, 0)
         facts = {"total_records": total, "shard_count": shards, "data_checksum": checksum}
         yield whole.window(start, stop), facts

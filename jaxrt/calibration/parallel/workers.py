@@ -1,4 +1,4 @@
-"""What an executor runs: a piece of the records in, their ranges out.
+"""Measure some of the records on an executor's worker.
 
 A task gives the same outcome wherever and however often it runs, so an executor may repeat it. A process
 keeps what it has loaded, and a task carries the model only after some worker has said that it lacks it.
@@ -14,14 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
-from ...data.records import Origin, Records
+from ...data.records import Records
 from ...data.sources import Held
 from ...errors import DataError, JaxrtError, JaxrtWarning, printable
-from ...graph import Graph
 from ...runtime.model import Model, executable_of
-from ..ledger import Ledger
 from ..measuring import Request, measure
-from ..pieces import UNREAD, Piece, checksums_of
+from ..results import Collector, PartialResult, checksum_at, merge_results
 
 _KEPT_JOBS = 2
 
@@ -32,6 +30,7 @@ class Job:
     records: Records | None  # None where the tasks bring their own
     request: Request
     skips_bad: bool
+    needs_checksums: bool
 
 
 @dataclass(frozen=True)
@@ -40,102 +39,79 @@ class Task:
     start: int
     stop: int
     held: Held | None = None
-    parcel: "Parcel | None" = None
+    job: tuple[str, bytes] | None = None  # from `pickled`
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """With neither a piece nor an error, the worker asks for the parcel."""
+    """With neither a result nor an error, the worker asks for the job."""
 
     worker: str
-    piece: Piece | None = None
+    result: PartialResult | None = None
     error: JaxrtError | None = None
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """A job on its way to another process. Its classes are unpickled only by the version that made them."""
+def pickled(job: Job) -> tuple[str, bytes]:
+    """For another process, with jaxrt's version: only the same one can unpickle these classes."""
+    records, entry = job.records, executable_of(job.model).entry
+    data = records and (records.origin, records.start, _sample(records, records.start))
+    content = job.model.graph, entry, job.request, job.skips_bad, job.needs_checksums, data
+    return version("jaxrt"), pickle.dumps(content, protocol=5)
 
-    version: str
-    content: bytes
 
-    @classmethod
-    def of(cls, job: Job) -> "Parcel":
-        origin = job.records.origin if job.records else None
-        mark = _mark(job.records, job.records.start) if job.records else None
-        content = _Content(
-            job.model.graph, executable_of(job.model).entry, job.request, job.skips_bad, origin, mark
-        )
-        return cls(version("jaxrt"), pickle.dumps(content, protocol=5))
-
-    def open(self) -> Job:
-        if self.version != (own := version("jaxrt")):
-            raise JaxrtError(f"it has jaxrt {own}, but the caller has {self.version}. Install the same one.")
-        content: _Content = pickle.loads(self.content)
-        if content.request.prepare_worker:
-            content.request.prepare_worker()
-        model = Model(content.graph, subgraph=content.entry)
-        if content.origin is None or content.mark is None:
-            return Job(model, None, content.request, content.skips_bad)
+def _unpickled(sender: str, content: bytes) -> Job:
+    if sender != (own := version("jaxrt")):
+        raise JaxrtError(f"it has jaxrt {own}, but the caller has {sender}. Install the same one.")
+    graph, entry, request, skips_bad, needs_checksums, data = pickle.loads(content)
+    if request.prepare_worker:
+        request.prepare_worker()
+    model, records = Model(graph, subgraph=entry), None
+    if data:
+        origin, first, sample = data
         try:
-            records = content.origin.open(content.graph, content.entry)
-            mark = content.mark
-            if records.source.count != mark.total or _mark(records, mark.record) != mark:
+            records = origin.open(graph, entry)
+            if records.source.count != sample[0] or _sample(records, first) != sample:
                 raise DataError(f"{records.name} holds other records there than it does for the caller")
         except (DataError, OSError) as error:
             raise DataError(f"{error}. Every worker must see the same data under the same path.") from error
-        return Job(model, records, content.request, content.skips_bad)
+    return Job(model, records, request, skips_bad, needs_checksums)
 
 
-@dataclass(frozen=True)
-class _Mark:
-    """Enough to notice a stale or partial copy of the data: its length, and one record."""
-
-    total: int | None
-    record: int
-    checksum: int
+def _sample(records: Records, number: int) -> tuple[int | None, int | None]:
+    """Enough to notice a stale or partial copy of the data: its length, and one record's checksum."""
+    return records.source.count, checksum_at(records, number)
 
 
-@dataclass(frozen=True)
-class _Content:
-    graph: Graph
-    entry: int
-    request: Request
-    skips_bad: bool
-    origin: Origin | None
-    mark: _Mark | None
-
-
-_lent: dict[str, tuple[int, Job]] = {}  # by this process, with its id, to its own threads
+_shared: dict[str, tuple[int, Job]] = {}  # by this process, with its id, to its own threads
 _received: dict[str, Job] = {}
-_one_at_a_time = threading.Lock()  # a piece uses every core, and warnings are caught for the whole process
+_one_at_a_time = threading.Lock()  # a task uses every core, and warnings are caught for the whole process
 
 
 @contextmanager
-def lent(key: str, job: Job) -> Iterator[None]:
+def shared_with_threads(key: str, job: Job) -> Iterator[None]:
     """Threads of this process use the caller's own model, and what is compiled for it."""
-    _lent[key] = os.getpid(), job
+    _shared[key] = os.getpid(), job
     try:
         yield
     finally:
-        del _lent[key]
+        del _shared[key]
 
 
 def perform(task: Task) -> Outcome:
     worker = f"{printable(socket.gethostname())}, process {os.getpid()}"
-    if any(lender != os.getpid() for lender, _ in list(_lent.values())):
+    if any(owner != os.getpid() for owner, _ in list(_shared.values())):
         advice = 'Give the pool mp_context=multiprocessing.get_context("spawn").'
         return Outcome(worker, error=JaxrtError(f"JAX hangs in a forked process. {advice}"))
     with _one_at_a_time:
-        if own := _lent.get(task.key):
+        if own := _shared.get(task.key):
             return _measured(own[1], task, worker)
         if task.key not in _received:
-            if task.parcel is None:
+            if task.job is None:
                 return Outcome(worker)
             try:
                 with warnings.catch_warnings(action="ignore", category=JaxrtWarning):  # the caller had these
-                    _received[task.key] = task.parcel.open()
+                    _received[task.key] = _unpickled(*task.job)
             except JaxrtError as error:
                 return Outcome(worker, error=type(error)(f"the worker on {worker}: {error}"))
             for key in list(_received)[:-_KEPT_JOBS]:
@@ -148,14 +124,9 @@ def perform(task: Task) -> Outcome:
 def _measured(job: Job, task: Task, worker: str) -> Outcome:
     records = Records(task.held, "the data", skips_bad=job.skips_bad) if task.held else job.records
     assert records is not None
-    ledger = Ledger()
+    collector = Collector(job.needs_checksums)
     try:
-        measure(job.model, records.window(task.start, task.stop), job.request, ledger, False)
-        return Outcome(worker, ledger.whole())
+        measure(job.model, records.window(task.start, task.stop), job.request, collector, False)
+        return Outcome(worker, merge_results(collector.parts))
     except JaxrtError as error:
         return Outcome(worker, error=error)
-
-
-def _mark(records: Records, number: int) -> _Mark:
-    batches = list(records.window(number, number + 1).batches(lambda _: 1, lambda *_: None))
-    return _Mark(records.source.count, number, int(checksums_of(batches[0])[0]) if batches else UNREAD)

@@ -1,4 +1,4 @@
-"""Count one record's values on the device, and add the records up.
+"""Count one record's values in histogram bins on the device, and add the records up.
 
 Only a window of the bins leaves the device: the sixteen doublings that end at the record's largest
 magnitude. Smaller values count as zero, as they would on a 16-bit grid. The window depends on that
@@ -19,18 +19,24 @@ from ...ranges.histograms import BIN_LIMIT, MANTISSA_BITS, SHIFT, Histogram
 from ...runtime.frame import Hook
 from ...runtime.model import Model
 from ...runtime.runner import Finish, Runner, RunOptions
-from .extremes import LOWEST
+from .extremes import is_kept
 
 _DOUBLINGS = 16
 _REACH = _DOUBLINGS << MANTISSA_BITS  # a window's slots are _REACH +- the bin above its base
 _SLOTS = 2 * _REACH
+COUNTS_BYTES = 4 * _SLOTS
 _LEFT_OUT = 0
 _BATCH_BYTES = 1 << 26
 
 
-class Window(NamedTuple):
+class BinCounts(NamedTuple):
+    """The window of bins that starts at bin `base`."""
+
     base: Any
     counts: Any
+
+
+Window = BinCounts  # the former name, which analysis/ still uses
 
 
 def spacing(size: int, limit: int) -> int:
@@ -41,14 +47,14 @@ def spacing(size: int, limit: int) -> int:
     return stride
 
 
-def count(values: Any, stride: int = 1, largest: Any = None) -> Window:
+def count(values: Any, stride: int = 1, largest: Any = None) -> BinCounts:
     """Each `stride`-th value counts `stride` times. NaN, infinities and the lowest float are left out.
 
     `largest` is the greatest magnitude of the others, which saves a pass if it is known.
     """
     values = jnp.asarray(values).astype(np.float32)
     if largest is None:
-        largest = jnp.where(_is_kept(values), jnp.abs(values), 0).max(initial=0)
+        largest = jnp.where(is_kept(values), jnp.abs(values), 0).max(initial=0)
     base = jnp.maximum((_bin(largest) >> MANTISSA_BITS) + 1 - _DOUBLINGS, 0) << MANTISSA_BITS
 
     @custom_vmap
@@ -68,7 +74,7 @@ def count(values: Any, stride: int = 1, largest: Any = None) -> Window:
             *(array if batched else lax.broadcast(array, (size,)) for array, batched in pairs)
         ), True
 
-    return Window(base, counted(values, base))
+    return BinCounts(base, counted(values, base))
 
 
 def _scattered(values: Any, bases: Any, stride: int) -> Any:
@@ -76,33 +82,29 @@ def _scattered(values: Any, bases: Any, stride: int) -> Any:
     rows = values.reshape(bases.size, values.size // bases.size)
     rows = lax.slice_in_dim(rows, 0, None, stride, axis=1)
     above = jnp.clip(_bin(rows) - bases.reshape(-1, 1), 0, _REACH - 1)
-    slots = jnp.where(_is_kept(rows), _REACH + jnp.where(rows < 0, -above, above), _LEFT_OUT)
+    slots = jnp.where(is_kept(rows), _REACH + jnp.where(rows < 0, -above, above), _LEFT_OUT)
     slots += _SLOTS * lax.broadcasted_iota(np.int32, slots.shape, 0)  # custom_vmap takes no array constant
     return _added(slots.reshape(-1), stride, bases.size * _SLOTS).reshape(*bases.shape, _SLOTS)
-
-
-def _is_kept(values: Any) -> Any:
-    return jnp.isfinite(values) & (values != LOWEST)
 
 
 def _bin(values: Any) -> Any:
     return (lax.bitcast_convert_type(values, np.int32) & 0x7FFFFFFF) >> SHIFT
 
 
-def merge(first: Window, second: Window) -> Window:
+def merge(first: BinCounts, second: BinCounts) -> BinCounts:
     base = jnp.maximum(first.base, second.base)
     above = np.arange(-_REACH, _REACH, dtype=np.int32)
 
-    def moved(window: Window) -> Any:
+    def moved(window: BinCounts) -> Any:
         slots = _REACH + np.sign(above) * jnp.maximum(abs(above) - (base - window.base), 0)
         return _added(slots.at[_LEFT_OUT].set(_LEFT_OUT), window.counts)
 
-    return Window(base, moved(first) + moved(second))
+    return BinCounts(base, moved(first) + moved(second))
 
 
 def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: RunOptions) -> Runner:
     """A graph of many small tensors takes large batches, whose windows would fill the memory."""
-    fitting = 1 << max(0, (_BATCH_BYTES // (4 * _SLOTS * max(1, windows))).bit_length() - 1)
+    fitting = 1 << max(0, (_BATCH_BYTES // (COUNTS_BYTES * max(1, windows))).bit_length() - 1)
     runner = Runner(model, hook, finish, settings)
     if settings.batch_size or runner.batch_size(tuple(t.shape for t in model.inputs)) <= fitting:
         return runner
@@ -123,7 +125,7 @@ class Totals:
     def __init__(self) -> None:
         self._by_base: dict[int, np.ndarray] = {}
 
-    def add(self, windows: Window) -> None:
+    def add(self, windows: BinCounts) -> None:
         """`windows` holds NumPy arrays stacked over records."""
         bases = set(windows.base.tolist())
         for base in bases:

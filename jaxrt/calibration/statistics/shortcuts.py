@@ -1,6 +1,6 @@
 """Work out which reductions a graph can do without, and still give the exact ranges.
 
-Masking every tensor doubles the run time, so the quick way takes a plain minimum and maximum, and a
+Masking every tensor doubles the run time, so the quick plan takes a plain minimum and maximum, and a
 batch is done again with masks if anything looks unusual. A NaN does not show in a plain minimum, so
 it takes a sum as well; but not after an operator that cannot make a NaN from finite values below BOUND.
 The first NaN of a record is then either caught by a sum, or preceded by a tensor that was measured
@@ -35,7 +35,7 @@ _MAKING_NO_NAN = (_KEEPING_MASKS - {"GATHER", "CAST", "DEQUANTIZE"}) | set(CLAMP
 }  # fmt: skip
 
 
-class Way(Enum):
+class Reduction(Enum):
     PLAIN = "minimum and maximum"
     GUARDED = "minimum, maximum and sum"
     MASKED = "unusual values left out and counted"
@@ -51,15 +51,15 @@ class Derived:
     padding: float | None = None
 
 
-Plan = tuple[tuple[Place, Way | Derived], ...]
+Plan = tuple[tuple[Place, Reduction | Derived], ...]
 """How each float tensor is measured, sources before what derives from them."""
 
 
 def quick_plan(graph: Graph, entry: int) -> Plan:
-    plan: dict[Place, Way | Derived] = {}
+    plan: dict[Place, Reduction | Derived] = {}
     for s in graph.reachable(entry):
         subgraph = graph.subgraphs[s]
-        plan.update({(s, t.index): Way.GUARDED for t in subgraph.input_tensors if t.type.is_float})
+        plan.update({(s, t.index): Reduction.GUARDED for t in subgraph.input_tensors if t.type.is_float})
         extreme = {t.index for t in subgraph.tensors if t.usage is Usage.CONSTANT and _is_extreme(t)}
         unseen = _changed_in_place(subgraph)
         for op in subgraph.operators:
@@ -67,16 +67,16 @@ def quick_plan(graph: Graph, entry: int) -> Plan:
             for tensor in (subgraph.tensors[index] for index in op.outputs if index >= 0):
                 if not tensor.type.is_float:
                     continue
-                way: Way | Derived = Way.GUARDED
+                how: Reduction | Derived = Reduction.GUARDED
                 if meets_extremes and op.kind in _KEEPING_MASKS:
                     extreme.add(tensor.index)
-                    way = Way.MASKED
+                    how = Reduction.MASKED
                 if unseen.isdisjoint(op.inputs):
                     if not meets_extremes and _makes_no_nan(op, tensor):
-                        way = Way.PLAIN
+                        how = Reduction.PLAIN
                     if s == entry:  # elsewhere a tensor may be computed many times, or never
-                        way = _derivation(subgraph, s, op, plan, extreme) or way
-                plan[s, tensor.index] = way
+                        how = _derivation(subgraph, s, op, plan, extreme) or how
+                plan[s, tensor.index] = how
     return tuple(plan.items())
 
 
@@ -114,7 +114,7 @@ def _makes_no_nan(op: Operator, output: Tensor) -> bool:
 
 
 def _derivation(
-    subgraph: Subgraph, s: int, op: Operator, plan: Mapping[Place, Way | Derived], extreme: set[int]
+    subgraph: Subgraph, s: int, op: Operator, plan: Mapping[Place, Reduction | Derived], extreme: set[int]
 ) -> Derived | None:
     if not op.inputs or (source := (s, op.inputs[0])) not in plan:
         return None

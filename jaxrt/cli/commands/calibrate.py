@@ -1,23 +1,18 @@
 """`jaxrt calibrate`"""
 
-import os
 import re
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import click
 
 from ...errors import quoted, warn
-from ...io.files import check_output, checkpoint_of, together
 from ...ranges.estimators import Estimator
 from ..options.data import data_options
 from ..options.device import device_options, entry_options
 from ..options.estimator import dtype_option, estimator_options
 from ..options.outputs import hdf5_name, model_name
 from ..process import prepare_jax
-
-_ADVICE = "To go on, repeat the command with --resume."
 
 
 def _shard(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -67,31 +62,7 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
 )
 @click.option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
 @entry_options
-def command(
-    model_path: str,
-    output: str,
-    output_model: str | None,
-    histograms: bool,
-    channels: bool,
-    table_only: bool,
-    resume: bool,
-    append: bool,
-    allow_repeats: bool,
-    skip_bad_records: bool,
-    data: Any,
-    data_options: Any,
-    estimator: Estimator,
-    dtype: str,
-    device: str | None,
-    batch_size: int | None,
-    precision: str,
-    plain: bool,
-    shard: tuple[int, int] | None,
-    cluster: str | None,
-    signature: str | None,
-    subgraph: int | None,
-    carry_state: bool,
-) -> None:
+def command(output: str, output_model: str | None, estimator: Estimator, **options: Any) -> None:
     """Run every record through MODEL and keep each tensor's minimum and maximum.
 
     The ranges go to the HDF5 file that ONE's minmax-embedder reads, or to onert's raw layout if the name
@@ -102,56 +73,27 @@ def command(
     \b
         jaxrt calibrate model.circle --data inputs.h5 -o minmax.h5 --output-model recorded.circle
     """
-    if (histograms or channels) and output.lower().endswith(".bin"):
+    is_dump = output.lower().endswith(".bin")
+    if is_dump and (options["histograms"] or options["channels"]):
         raise click.UsageError("A .bin file cannot hold histograms or channels. Choose a .h5 name.")
-    if (shard or table_only or skip_bad_records) and output.lower().endswith(".bin"):
+    if is_dump and (options["shard"] or options["table_only"] or options["skip_bad_records"]):
         raise click.UsageError(
             "--shard, --table-only and --skip-bad-records need jaxrt's own table. Choose a .h5 name."
         )
-    if shard and output_model:
+    if options["shard"] and output_model:
         raise click.UsageError(
             "--output-model needs all records, not a shard. Use `jaxrt merge`, then `jaxrt embed`."
         )
-    checkpoint = checkpoint_of(output)
-    for path in (output, checkpoint):
-        check_output(path, [model_path, data])
-    if output_model:
-        check_output(output_model, [model_path, data, output, checkpoint])
-    elif estimator != Estimator(estimator.method if estimator.needs_histograms else "percentile"):
+    implied = Estimator(estimator.method if estimator.needs_histograms else "percentile")
+    if not output_model and estimator != implied:
         warn(
             "without --output-model no range is chosen, and the file holds every record's extremes. "
             "Give the method and its flags to `jaxrt embed` or `jaxrt quantize`."
         )
 
-    from ...calibration.appending import appended, earlier_ranges
-    from ...calibration.checkpoint.saving import checkpoint_at
-    from ...calibration.measuring import Request
-    from ...calibration.parallel.cluster import cluster_executor
-    from ...circle import write_graph
-    from ...pipelines.calibrate import check_calibratable, check_splitting, record_share
-    from ...pipelines.records import open_records
-    from ...ranges.embedding import embed_graph
-    from ...runtime.model import load
-    from ...runtime.runner import RunOptions
+    from ...pipelines.calibrate import calibrate_files
 
-    settings = RunOptions(device, batch_size, carry_state, plain, precision)
     uses_cache = not click.get_current_context().params["no_compile_cache"]
-    prepare = partial(prepare_jax, compile_cache=uses_cache)
-    request = Request(settings, histograms or estimator.needs_histograms, channels, prepare_worker=prepare)
-    check_splitting(settings, shard, cluster is not None, append)
-    with checkpoint_at(checkpoint, resume, _ADVICE) as ledger:
-        model, earlier = load(model_path, signature=signature, subgraph=subgraph), None
-        check_calibratable(model)
-        if append and os.path.exists(output):
-            earlier, request = earlier_ranges(output, model.graph, request)
-        records = open_records(data, model, data_options, skips_bad=skip_bad_records)
-        with nullcontext() if cluster is None else cluster_executor(cluster) as executor:
-            ranges, summary = record_share(model, records, request, shard, executor, ledger, progress=True)
-        if earlier is not None:
-            ranges = appended(earlier, ranges, allow_repeats)
-        with together():
-            ranges.save(output, runs=not table_only)
-            if output_model:
-                write_graph(embed_graph(model.graph, ranges, estimator, dtype=dtype), output_model)
-        ledger.remove()
-    click.echo(summary, err=True)
+    options["prepare_worker"] = partial(prepare_jax, compile_cache=uses_cache)
+    outcome = calibrate_files(output=output, output_model=output_model, estimator=estimator, **options)
+    click.echo(outcome, err=True)

@@ -2,8 +2,7 @@
 
 import click
 
-from ...errors import DataError, quoted
-from ...io.files import check_output
+from ...errors import quoted
 from ...ranges.estimators import Estimator
 from ..options.estimator import dtype_option, estimator_options
 from ..options.outputs import model_name
@@ -30,15 +29,7 @@ def command(model: str, minmax: str, output: str, estimator: Estimator, dtype: s
     \b
         jaxrt embed model.circle minmax.h5 -o recorded.circle
     """
-    from ...circle import read_graph, write_graph
-    from ...ranges.embedding import embed_graph
-    from ...ranges.ranges import Ranges
+    from ...pipelines.embed import embed_files
 
-    check_output(output, [model, minmax])
-    graph, ranges = read_graph(model), Ranges.load(minmax)
-    try:
-        graph = embed_graph(graph, ranges, estimator, dtype=dtype)
-    except DataError as error:
-        raise DataError(f"cannot embed {quoted(minmax)} in {quoted(model)}: {error}") from error
-    write_graph(graph, output)
-    click.echo(f"embedded the ranges of {len(ranges.records)} runs in {quoted(output)}", err=True)
+    runs = embed_files(model, minmax, output, estimator, dtype)
+    click.echo(f"embedded the ranges of {runs} runs in {quoted(output)}", err=True)

@@ -3,7 +3,6 @@
 import click
 
 from ...errors import quoted
-from ...io.files import check_output
 from ..options.outputs import hdf5_name
 
 
@@ -16,7 +15,7 @@ from ..options.outputs import hdf5_name
 @click.option("--allow-missing", is_flag=True, help="Go on without the records that no file holds.")
 @click.option("--allow-repeats", is_flag=True, help="With --renumber, keep runs that an earlier file holds.")
 @click.option("--table-only", is_flag=True, help="Leave out the per-run groups that ONE's tools read.")
-def command(parts: tuple[str, ...], output: str, table_only: bool, **options: bool) -> None:
+def command(parts: tuple[str, ...], output: str, **options: bool) -> None:
     """Join min/max files of one model, in record order.
 
     A record that two files hold is an error, and so is one that none holds.
@@ -24,9 +23,6 @@ def command(parts: tuple[str, ...], output: str, table_only: bool, **options: bo
     \b
         jaxrt merge shard0.h5 shard1.h5 -o all.h5
     """
-    from ...ranges.ranges import Ranges
+    from ...pipelines.merge import merge_files
 
-    check_output(output, parts)
-    merged = Ranges.merge(*parts, **options)
-    merged.save(output, runs=not table_only)
-    click.echo(f"merged {len(merged.records)} runs into {quoted(output)}", err=True)
+    click.echo(f"merged {merge_files(parts, output, **options)} runs into {quoted(output)}", err=True)

@@ -1,4 +1,4 @@
-"""What `jaxrt info` says of a file of ranges."""
+"""Describe a file of ranges for `jaxrt info`."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from ...analysis.report.tables import aligned
 from ...errors import printable
-from ...ranges.outliers import culprits, stretches
-from ...ranges.ranges import Column, Ranges
+from ...ranges.outliers import outlier_records, stretches
+from ...ranges.ranges import Ranges
+from ...ranges.table import Column
 
 _RECORDS_SHOWN = 5
 
@@ -36,7 +37,7 @@ def ranges_facts(ranges: Ranges) -> dict[str, Any]:
         "without_range": [_identity(column) for column in ranges.columns if column not in measured],
         "stretching_records": [
             {"record": item.record, "tensors": count, "stretch": item.factor, "worst": _identity(item.column)}
-            for item, count in culprits(found)
+            for item, count in outlier_records(found)
         ],
     }
 

@@ -3,7 +3,6 @@
 import click
 
 from ...errors import JaxrtError, quoted
-from ...io.files import check_output
 from ...ranges.estimators import Estimator
 from ..process import prepare_jax
 from .conventions import VERBOSE, Flag, stand_in
@@ -55,13 +54,8 @@ def command(
     **_: bool,
 ) -> None:
     """Record ranges into a model, with ONE's flags."""
-    from ...circle import write_graph
     from ...data.options import DataOptions
-    from ...pipelines.executions import record_executions
-    from ...pipelines.records import open_records
-    from ...quantization.preparation import require_float
-    from ...ranges.embedding import embed_graph
-    from ...runtime.model import load
+    from ...pipelines.executions import record_minmax
 
     if num_threads < 1:
         raise JaxrtError("The number of threads must be greater than zero")
@@ -72,20 +66,15 @@ def command(
     if not (0 <= min_percentile <= 100 and 0 <= max_percentile <= 100):
         raise JaxrtError("Percentile must be ranged from 0 to 100")
     estimator = Estimator(mode, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
-    check_output(output_model, [input_data])
-
-    prepare_jax()
-    model = load(input_model)
-    require_float(model.graph, "record-minmax", "`jaxrt calibrate` and `jaxrt quantize` take such a model.")
     if input_data is None:
-        records = open_records(None, model, DataOptions(format="random", limit=_RANDOM_RECORDS))
+        options = DataOptions(format="random", limit=_RANDOM_RECORDS)
     else:
-        records = open_records(input_data, model, DataOptions(format=DATA_FORMATS[input_data_format]))
+        options = DataOptions(format=DATA_FORMATS[input_data_format])
 
     def announce(start: int, count: int) -> None:
         if num_threads == 1:
             click.echo("\n".join(f"Recording {record}'th data" for record in range(start, start + count)))
 
-    ranges = record_executions(model, records, announce)
-    click.echo(f"Recording finished. Number of recorded data: {ranges.records[-1] + 1}")
-    write_graph(embed_graph(model.graph, ranges, estimator), output_model)
+    prepare_jax()
+    count = record_minmax(input_model, input_data, options, output_model, estimator, announce)
+    click.echo(f"Recording finished. Number of recorded data: {count}")

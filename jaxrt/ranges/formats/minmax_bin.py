@@ -9,8 +9,8 @@ import numpy as np
 from ...errors import DataError
 from ...io.files import PathLike, atomic_path
 from ...io.reading import open_regular
-from ..entries import entries_of, entry_pairs, from_entries, spread
-from ..ranges import Entry, Ranges
+from ..entries import dense_pairs, entries_of, entry_pairs, from_entries
+from ..table import Entry, RangeTable
 
 MAGIC = 0x4F4D4D44
 VERSION = 1
@@ -26,7 +26,7 @@ def is_dump(path: PathLike) -> bool:
         return file.read(4) in _BYTE_ORDERS
 
 
-def write(ranges: Ranges, path: PathLike) -> None:
+def write(ranges: RangeTable, path: PathLike) -> None:
     entries = entries_of(ranges)
     order = sorted(range(len(entries)), key=lambda i: entries[i].kind == "input")
     is_input = np.array([entries[i].kind == "input" for i in order], bool)
@@ -42,7 +42,7 @@ def write(ranges: Ranges, path: PathLike) -> None:
                 file.write(count.tobytes() + run[kept].tobytes())
 
 
-def read(path: PathLike) -> Ranges:
+def read(path: PathLike) -> RangeTable:
     runs = _split_runs(Path(path).read_bytes())
     column_of: dict[Entry, int] = {}
     columns_for: dict[tuple[int, bytes], np.ndarray] = {}  # most runs list the same entries
@@ -62,7 +62,7 @@ def read(path: PathLike) -> Ranges:
         placed.append((columns_for[key], rows["pair"]))
     if not column_of:
         raise DataError("the dump holds no range")
-    return from_entries(list(column_of), spread(placed, len(column_of)), range(len(runs)), {})
+    return from_entries(list(column_of), dense_pairs(placed, len(column_of)), range(len(runs)), {})
 
 
 def _split_runs(data: bytes) -> list[tuple[int, np.ndarray]]:

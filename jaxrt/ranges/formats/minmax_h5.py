@@ -16,7 +16,7 @@ from ...io.reading import naming_mixups
 from ...io.text import excerpt
 from ..entries import entries_of, entry_pairs, from_entries
 from ..merging import append_runs, spans
-from ..ranges import Entry, Ranges, measured_columns
+from ..table import Entry, RangeTable, measured_columns
 from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, touched_runs, write_runs
 from .table_h5 import FORMAT, read_table, write_table
 
@@ -26,7 +26,7 @@ _FOR_ONE = ("earliest", "v110")  # ONE builds HDF5 1.8, which reads only the old
 _WITH_CHECKSUMS = ("v110", "v110")  # the first to checksum chunk indexes
 
 
-def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
+def write(ranges: RangeTable, path: PathLike, runs: bool) -> None:
     with atomic_path(path) as scratch:
         if runs:
             with open(scratch, "wb") as raw:
@@ -39,7 +39,7 @@ def write(ranges: Ranges, path: PathLike, runs: bool) -> None:
                 _write_names(file.create_group("name"), ranges)
 
 
-def _write_placeholders(file: h5py.File, ranges: Ranges) -> None:
+def _write_placeholders(file: h5py.File, ranges: RangeTable) -> None:
     """minmax-embedder refuses a file unless every operator and input is in some run."""
     if not len(ranges.records):
         return
@@ -49,7 +49,7 @@ def _write_placeholders(file: h5py.File, ranges: Ranges) -> None:
         file.create_dataset(f"value/run_0/{entry}", data=np.zeros(2, "<f4")).attrs[PLACEHOLDER] = 1
 
 
-def _write_names(group: h5py.Group, ranges: Ranges) -> None:
+def _write_names(group: h5py.Group, ranges: RangeTable) -> None:
     names: dict[str, dict[str, str]] = {}
     for column in ranges.columns:
         if column.name is not None:
@@ -89,7 +89,7 @@ def _has_ranges(root: Node) -> bool:
     return bool(item and item.is_group)
 
 
-def read(path: PathLike) -> Ranges:
+def read(path: PathLike) -> RangeTable:
     with naming_mixups(path, mixups.RANGES):
         if not h5py.is_hdf5(path):
             raise DataError(
@@ -99,7 +99,7 @@ def read(path: PathLike) -> Ranges:
             return _read_own(root, path) if _GROUP in root.members else _read_foreign(root, quoted(path))
 
 
-def _read_own(root: Node, path: PathLike) -> Ranges:
+def _read_own(root: Node, path: PathLike) -> RangeTable:
     ranges, written = read_table(root.child(_GROUP))
     value, name = root.get(b"value"), quoted(path)
     if value is None:
@@ -122,7 +122,7 @@ def _read_own(root: Node, path: PathLike) -> Ranges:
     return append_runs(ranges, appended)
 
 
-def _refuse_edits(path: PathLike, value: Node, ranges: Ranges) -> None:
+def _refuse_edits(path: PathLike, value: Node, ranges: RangeTable) -> None:
     """ONE's tools read /value, and we read the table: the two must not tell different stories."""
     entries = entries_of(ranges)
     with open(path, "rb") as file:
@@ -141,7 +141,7 @@ def _measured(entries: Sequence[Entry], pairs: np.ndarray) -> set[tuple[Entry, t
     return {(e, tuple(pair)) for e, pair in zip(entries, pairs.tolist(), strict=True) if pair[0] == pair[0]}
 
 
-def _read_foreign(root: Node, name: str, first: int = 0) -> Ranges:
+def _read_foreign(root: Node, name: str, first: int = 0) -> RangeTable:
     """The runs under /value from number `first` on."""
     value = root.get(b"value")
     if value is None or not value.is_group:

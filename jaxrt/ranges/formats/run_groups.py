@@ -14,8 +14,8 @@ from ... import limits
 from ...errors import DataError, quoted
 from ...io.hdf5.guarded import Node
 from ...io.hdf5.raw_writer import PAIR_VALUES, SUPERBLOCK_SIZE, Image, superblock
-from ..entries import spread
-from ..ranges import Entry
+from ..entries import dense_pairs
+from ..table import Entry
 
 PLACEHOLDER = "jaxrt_placeholder"  # the attribute that marks a (0, 0) which was never measured
 _NUMBER = "(0|[1-9][0-9]{0,8})"
@@ -146,7 +146,7 @@ def read_runs(value: Node, names: Sequence[bytes]) -> tuple[list[Entry], np.ndar
             elif (pair := _pair(item, run, entry)) is not None:
                 row[column_of.setdefault(entry, len(column_of))] = pair
         rows.append((np.array(list(row), np.intp), np.array(list(row.values()), np.float32).reshape(-1, 2)))
-    return list(column_of), spread(rows, len(column_of)), strays
+    return list(column_of), dense_pairs(rows, len(column_of)), strays
 
 
 def _below(item: Node, depth: int, prefix: bytes = b"") -> Iterator[tuple[bytes, Node | None]]:

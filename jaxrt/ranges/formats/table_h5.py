@@ -14,8 +14,8 @@ from ...errors import DataError
 from ...io.hdf5.guarded import Node
 from ...io.hdf5.messages import require
 from ..entries import check_pairs
-from ..ranges import Column, Ranges
-from .details_h5 import read_details, read_typed, write_details
+from ..table import Column, RangeTable, with_summaries
+from .summaries_h5 import read_summaries, read_typed, write_checked, write_summaries
 
 FORMAT = b"jaxrt ranges"
 VERSION = 1
@@ -25,11 +25,10 @@ _COLUMN = np.dtype(
 )
 _SHARD_FACTS = ("total_records", "shard_count", "data_checksum", "allows_missing")
 _ALL_OUTPUTS = -1
-_CHUNK_BYTES = 1 << 20
 _HARMLESS_OPERATORS = 10_000
 
 
-def write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
+def write_table(group: h5py.Group, ranges: RangeTable, runs: int) -> None:
     # Strings of fixed length: the others lie in a heap with no checksum, where damage can hang the library.
     fingerprint = np.bytes_(ranges.fingerprint or "")
     group.attrs.update(format=np.bytes_(FORMAT), version=VERSION, runs=runs, fingerprint=fingerprint)
@@ -45,27 +44,17 @@ def write_table(group: h5py.Group, ranges: Ranges, runs: int) -> None:
     tables["operator_counts"] = np.array(ranges.operator_counts, np.int64)
     if ranges.skipped:
         tables["skipped"] = np.frombuffer(json.dumps(dict(ranges.skipped)).encode(), np.uint8)
-    write_details(group, ranges)
+    write_summaries(group, ranges)
     for name, table in tables.items():
-        _write_checked(group, name, table)
+        write_checked(group, name, table)
 
 
-def _write_checked(group: h5py.Group, name: str, table: np.ndarray) -> None:
-    """With checksums, which HDF5 keeps for chunks alone."""
-    if table.size == 0:
-        group[name] = table
-        return
-    pieces = -(-table.nbytes // _CHUNK_BYTES)
-    chunks = (-(-len(table) // pieces), *table.shape[1:])
-    group.create_dataset(name, data=table, chunks=chunks, fletcher32=True)
-
-
-def read_table(group: Node) -> tuple[Ranges, int]:
+def read_table(group: Node) -> tuple[RangeTable, int]:
     """Also how many runs were written under /value. Raises ValueError for a table that cannot be right."""
     facts = group.attributes()
     if facts.get("format") != FORMAT:
         raise DataError("jaxrt wrote this file, but it holds no ranges. Make them with `jaxrt calibrate`.")
-    if (version := _whole(facts, "version")) != VERSION:
+    if (version := _count(facts, "version")) != VERSION:
         raise DataError(
             f"the ranges have format version {version}, and this jaxrt reads version {VERSION}. "
             "Upgrade jaxrt."
@@ -79,8 +68,8 @@ def read_table(group: Node) -> tuple[Ranges, int]:
     require(lowest >= 0, "a count or a record's number is negative")
     # Saving makes a placeholder for each operator that has no column.
     limits.require_proportion(sum(counts), len(columns), "its number of operators", _HARMLESS_OPERATORS)
-    total, shards, checksum, allows_missing = (_whole({name: 0} | facts, name) for name in _SHARD_FACTS)
-    ranges = Ranges(
+    total, shards, checksum, allows_missing = (_count({name: 0} | facts, name) for name in _SHARD_FACTS)
+    ranges = RangeTable(
         columns,
         **tables,
         fingerprint=facts["fingerprint"].decode("ascii") or None,
@@ -90,13 +79,12 @@ def read_table(group: Node) -> tuple[Ranges, int]:
         data_checksum=checksum or None,
         allows_missing=bool(allows_missing),
         skipped=_read_skipped(group),
-        **read_details(group, len(columns)),
     )
     check_pairs(ranges)
-    return ranges, _whole(facts, "runs")
+    return with_summaries(ranges, read_summaries(group, len(columns))), _count(facts, "runs")
 
 
-def _whole(facts: dict[str, Any], name: str) -> int:
+def _count(facts: dict[str, Any], name: str) -> int:
     value = facts.get(name)
     require(isinstance(value, int) and 0 <= value < 2**63, f"its attribute {name} is no whole number")
     return int(facts[name])
