@@ -1,4 +1,4 @@
-"""The failures that a user can expect, and how text from their files is shown."""
+"""The errors and warnings that users see, and the escaping of text from their files."""
 
 import os
 import warnings

@@ -1,4 +1,4 @@
-"""How large the things in a file may be, so that a damaged size is refused instead of allocated."""
+"""Limit the sizes that a file may declare, so that a damaged size is refused instead of allocated."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""Records from files, arrays and iterables."""
+"""Read input records from files, arrays and iterables."""

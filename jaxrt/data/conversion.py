@@ -1,4 +1,4 @@
-"""Values to an input's element type. Every function here takes records stacked on a leading axis."""
+"""Convert values to an input's element type. Every function takes records stacked on a leading axis."""
 
 from collections.abc import Callable
 from typing import Any

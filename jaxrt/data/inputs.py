@@ -1,4 +1,4 @@
-"""What the readers need to know: the model's inputs, their names, and the user's options."""
+"""Match arrays to a model's inputs and convert them, as the user's options say."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -21,6 +21,8 @@ _DEFAULTS = DataOptions()
 
 
 class Inputs:
+    """What every reader is given: the model's input tensors, their names, and the options."""
+
     def __init__(
         self,
         graph: Graph,
@@ -67,7 +69,7 @@ class Inputs:
         return False
 
     def convert_one(self, array: np.ndarray, tensor: Tensor) -> np.ndarray:
-        """An array that is one record whatever its shape."""
+        """Convert an array that is one record whatever its shape."""
         stacked = array.reshape((1, *record_shape(array.shape, tensor)))
         return self.convert(stacked, tensor)[0, ...]
 
@@ -95,11 +97,11 @@ class Inputs:
             self.warn_once(f"no input is named {', '.join(quoted(str(key)) for key in unused)}: left out")
         return sorted(named, key=named.__getitem__)
 
-    def refuse_options(self, names: Collection[str], form: str) -> None:
-        """An option that would have no effect is a mistake, and the ranges would hide it."""
+    def refuse_options(self, names: Collection[str], what: str) -> None:
+        """Refuse options that would have no effect on `what`: the ranges would hide that mistake."""
         for name in names:
             if getattr(self.options, name) != getattr(_DEFAULTS, name):
-                raise DataError(f"--{name} does not apply to {form}; leave it out")
+                raise DataError(f"--{name} does not apply to {what}; leave it out")
 
     def warn_once(self, message: str, topic: str | None = None) -> None:
         if (topic or message) not in self._warned:

@@ -1,4 +1,4 @@
-"""The class of each record."""
+"""Read the class label of each record from a file or a sequence."""
 
 import os
 import re
@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, quoted
+from ..io.file_kinds import NPY_MAGIC
 from ..io.reading import naming_mixups
-from ..io.text import (
+from ..io.text import excerpt, read_text
+from .formats.numpy_files import parse_npy
+from .inputs import located
+from .records import Records
+from .tables import (
     DELIMITERS,
     INDEX_HEADING,
     MOST_HEADINGS,
-    excerpt,
     header_text,
     is_comment,
     natural_order,
     numbered_lines,
     split_fields,
-    text_of,
     without_remark,
 )
-from .formats.numpy_files import NPY_MAGIC, parse_npy
-from .inputs import located
-from .records import Records
 
 _ADVICE = "Give a .npy file, or a text file with one class number a line or a column named label."
 # As numpy.savetxt writes them too; a fraction is refused later.
@@ -80,7 +80,7 @@ def _read(path: Path, name: str) -> np.ndarray:
         if file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC):
             return parse_npy(file.read())
         with naming_mixups(path, "labels"):
-            return _numbers(text_of(file))
+            return _numbers(read_text(file))
 
 
 def _numbers(text: str | None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How to read a data set. Needs no JAX, so that `--help` can use it."""
+"""The options for reading a data set. Imports no JAX, so that `--help` can use it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..errors import DataError
+from .formats import READERS
 
-FORMATS = ("hdf5", "list", "directory", "csv", "numpy", "images", "random")
+FORMATS = (*(name for name, format in READERS.items() if format.has_flag), "random")
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 LAYOUTS = ("nhwc", "nchw")
 

@@ -1,4 +1,7 @@
-"""Read on a thread while the caller computes."""
+"""Read on a thread while the caller computes.
+
+A ThreadPoolExecutor would not do: Python waits for its threads at exit, even if a user's generator is stuck.
+"""
 
 import contextvars
 import threading
@@ -14,18 +17,14 @@ _PATIENCE_SECONDS = 2  # A user's generator may be blocked for good; it must not
 
 def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
     """Yield `items`, the next being made in advance. An error comes in its turn; closing ends the thread."""
-    ready: SimpleQueue[list[Item] | BaseException] = SimpleQueue()
-    room, abandoned = threading.Semaphore(0), threading.Event()
+    wanted: SimpleQueue[bool] = SimpleQueue()
+    ready: SimpleQueue[Item | BaseException] = SimpleQueue()
 
     def produce() -> None:
         try:
             with closing(items):
-                for item in items:
-                    ready.put([item])
-                    room.acquire()
-                    if abandoned.is_set():
-                        break
-            ready.put([])
+                while wanted.get():
+                    ready.put(next(items))
         except BaseException as error:
             ready.put(error)
 
@@ -33,16 +32,13 @@ def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None
     thread = threading.Thread(target=context.run, args=(produce,), name="jaxrt-reader", daemon=True)
     thread.start()
     try:
-        while True:
-            result = ready.get()
-            if isinstance(result, BaseException):
-                raise result
-            if not result:
-                return
-            room.release()
-            yield result.pop()
+        wanted.put(True)
+        while not isinstance(result := ready.get(), BaseException):
+            wanted.put(True)
+            yield result
+        if not isinstance(result, StopIteration):
+            raise result
     finally:
-        abandoned.set()
-        room.release()
+        wanted.put(False)
         if thread is not threading.current_thread():  # The garbage collector may close this from any thread.
             thread.join(_PATIENCE_SECONDS)

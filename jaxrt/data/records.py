@@ -1,10 +1,11 @@
-"""Any form of data as a stream of records that fit a model."""
+"""Open data of any format as a stream of records that fit a model."""
 
 import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 from ..errors import DataError
@@ -57,7 +58,7 @@ class Records:
         return None if self.source.count is None or stop is None else stop - self.start
 
     def window(self, start: int, stop: int) -> "Records":
-        """Records `start` to before `stop` of the data set. A form that can seek reads no others."""
+        """Records `start` to before `stop` of the data set. A format that can seek reads no others."""
         return replace(self, start=start, limit=stop)
 
     def split(self, position: int) -> tuple["Records", "Records"]:
@@ -65,7 +66,7 @@ class Records:
         head, tail = self.window(self.start, position), replace(self, start=position)
         if self.source.repeatable:
             return head, tail
-        first, second = _in_two_goes(cast(Streamed, self.source))
+        first, second = _split_stream(cast(Streamed, self.source))
         return replace(head, source=first), replace(tail, source=second)
 
     @contextmanager
@@ -83,7 +84,7 @@ class Records:
             yield records
 
     def check_files(self) -> None:
-        """After other processes have read them, each from whenever it started."""
+        """Raise an error if a file has changed since this process opened it, which no worker can tell."""
         self.watch.check()
         if isinstance(self.source, Indexed) and self.source.watch:
             self.source.watch.check()
@@ -107,11 +108,7 @@ class Records:
         if self.source.repeatable:
             yield self
         else:
-            bad: dict[int, str] = {}
-            with (
-                closing(self._batches(_spool_size, bad.__setitem__)) as batches,
-                spooled(batches, bad) as source,
-            ):
+            with spooled(partial(self._batches, _spool_size)) as source:
                 yield replace(self, source=source)
 
     @property
@@ -123,13 +120,13 @@ class Records:
             return
         is_empty = self.start == 0
 
-        def pass_over(record: int, reason: str) -> None:
+        def skip_record(record: int, reason: str) -> None:
             nonlocal is_empty
             is_empty = False
             self.watch.check()
             cast(Skip, skip)(record, reason)
 
-        on_bad = pass_over if skip and self.skips_bad else None
+        on_bad = skip_record if skip and self.skips_bad else None
         self.watch.check()
         batches = self.source.batches(size_for, self.start, self._stop, on_bad)
         with closing(batches), self.watch.reading():
@@ -142,8 +139,8 @@ class Records:
             raise DataError(f"{self.name} holds no records; an iterator can be read only once")
 
 
-def _in_two_goes(source: Streamed) -> tuple[Streamed, Streamed]:
-    """The second takes up the chunks at the last one that the first has seen."""
+def _split_stream(source: Streamed) -> tuple[Streamed, Streamed]:
+    """Two sources that share one iterator. The second begins with the last chunk that the first read."""
     chunks, seen = source.chunks(), list[Chunk | DataError]()
 
     def first() -> Generator[Chunk | DataError, None, None]:

@@ -1,4 +1,4 @@
-"""What an array's shape means for an input: one record or several, with or without the batch axis."""
+"""Tell from an array's shape whether it is one record or several, with or without the batch axis."""
 
 from ..errors import DataError
 from ..graph import Tensor

@@ -1,9 +1,14 @@
-"""The ways in which a form of data gives its records, and how each fills batches."""
+"""The kinds of source that a format's reader can return, and how each makes batches.
+
+Every source has a `count` of records (None if unknown), is `repeatable` if another pass is sure to give the
+same records, and has `batches` of those from `start` to before `stop`. Its `open` is called for each pass,
+with a stack that closes the files at the end.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,51 +24,40 @@ Read = Callable[[int, Record | None], Record]
 Chunk = tuple[int, tuple[np.ndarray, ...]]
 """A number of records, stacked."""
 Skip = Callable[[int, str], None]
-"""Is told the number of a record that cannot be read, and why. Without one, that is an error."""
-
-
-class Source(Protocol):
-    @property
-    def count(self) -> int | None: ...
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether another pass is sure to give the same records."""
-
-    def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
-        """The records from `start` to before `stop`, which is at most `count`."""
+"""Called with the number of a record that cannot be read, and why. Without one, that is an error."""
 
 
 @dataclass(frozen=True)
 class Indexed:
-    """Records that are read one at a time, in any order. `open` holds what one pass needs."""
+    """Records that are read one at a time, in any order."""
 
     count: int
-    open: Callable[[], AbstractContextManager[Read]]
-    place: Callable[[int], str]
+    open: Callable[[ExitStack], Read]
+    place: Callable[[int], str]  # what a message calls record i
     watch: Watch | None = None  # on the files of single records
     repeatable = True
 
     @classmethod
     def of(cls, count: int, read: Callable[[int], Record], place: Callable[[int], str]) -> "Indexed":
-        return cls(count, lambda: nullcontext(lambda index, _: read(index)), place)
+        return cls(count, lambda _stack: lambda index, _slot: read(index), place)
 
     def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         stop = self.count if stop is None else stop
-        filler = _Filler(size_for, start, stop)
-        with self.open() as read:
+        builder = _BatchBuilder(size_for, start, stop)
+        with ExitStack() as stack:
+            read = self.open(stack)
             for index in range(start, stop):
-                slot = filler.slot()
+                slot = builder.slot()
                 try:
                     record = read(index, slot)
                 except (DataError, OSError) as error:
-                    yield from filler.pass_over(error_at(self.place(index), error), skip)
+                    yield from builder.skip_record(error_at(self.place(index), error), skip)
                     continue
                 if record is not slot:
-                    yield from filler.add(1, tuple(array[None] for array in record))
-                elif filler.advance(1):
-                    yield from filler.flush()
-        yield from filler.flush()
+                    yield from builder.add(1, tuple(array[None] for array in record))
+                elif builder.advance(1):
+                    yield from builder.flush()
+        yield from builder.flush()
 
 
 @dataclass(frozen=True)
@@ -72,13 +66,14 @@ class Sliced:
 
     count: int
     shapes: Shapes
-    open: Callable[[], AbstractContextManager[Callable[[int, int], tuple[np.ndarray, ...]]]]
+    open: Callable[[ExitStack], Callable[[int, int], tuple[np.ndarray, ...]]]
     repeatable = True
 
     def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         stop = self.count if stop is None else stop
         size = size_for(self.shapes)
-        with self.open() as read:
+        with ExitStack() as stack:
+            read = self.open(stack)
             for first in range(start, stop, size):
                 end = min(first + size, stop)
                 try:
@@ -103,7 +98,7 @@ class Streamed:
     repeatable: bool = False
 
     def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
-        filler, position = _Filler(size_for, start, stop), 0
+        builder, position = _BatchBuilder(size_for, start, stop), 0
         with closing(self.chunks()) as chunks:
             try:
                 for chunk in chunks:
@@ -111,21 +106,21 @@ class Streamed:
                     end = count if stop is None else min(count, stop - position)
                     if isinstance(chunk, DataError):
                         if position >= start or skip is None:
-                            yield from filler.pass_over(chunk, skip)
+                            yield from builder.skip_record(chunk, skip)
                     elif (before := max(0, start - position)) < end:
-                        yield from filler.add(end - before, tuple(array[before:] for array in arrays))
+                        yield from builder.add(end - before, tuple(array[before:] for array in arrays))
                     position += count
                     if stop is not None and position >= stop:
                         break
             except Exception:
-                yield from filler.flush()
+                yield from builder.flush()
                 raise
-        yield from filler.flush()
+        yield from builder.flush()
 
 
 @dataclass(frozen=True)
 class Held:
-    """Records that were read elsewhere. They keep their numbers, can be pickled, and come all at once."""
+    """One batch that another process has read and sent here. Its records keep their numbers."""
 
     held: Batch
     unread: Mapping[int, str]  # the bad records just before it
@@ -142,7 +137,10 @@ class Held:
             yield from self.held.split(size_for(self.held.shapes))
 
 
-class _Filler:
+Source = Indexed | Sliced | Streamed | Held
+
+
+class _BatchBuilder:
     """Gathers records into batches. A batch is handed over for good: its memory is never reused."""
 
     def __init__(self, size_for: SizeFor, start: int, stop: int | None) -> None:
@@ -186,7 +184,7 @@ class _Filler:
         if count and arrays is not None:
             yield Batch(start, count, tuple(array[:count] for array in arrays))
 
-    def pass_over(self, error: DataError, skip: Skip | None) -> Iterator[Batch]:
+    def skip_record(self, error: DataError, skip: Skip | None) -> Iterator[Batch]:
         """The next record is bad. A batch holds consecutive ones, so it ends here."""
         yield from self.flush()
         if skip is None:

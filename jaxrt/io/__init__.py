@@ -1,1 +1,1 @@
-"""Reading and writing files safely. Nothing here knows what a model is."""
+"""Read and write files safely. Nothing here knows what a model is."""

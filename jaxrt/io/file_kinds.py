@@ -23,6 +23,7 @@ TZA = "a TZA archive"
 
 MANIFEST = "metadata/MANIFEST"
 NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 LFS_POINTER = b"version https://git-lfs"
 ZIP_DAMAGE = (zipfile.BadZipFile, OSError, EOFError, RuntimeError, ValueError, OverflowError)
@@ -57,7 +58,7 @@ _BY_HEAD = {
         TZA, "tza", (TZA,), conversion="`jaxrt convert` makes a model of a denoiser's."
     ),
     NPY_MAGIC: Kind("a NumPy array", "npy", (RECORDS,)),
-    rb"PK\x03\x04|PK\x05\x06|PK\x07\x08": Kind(format="zip"),
+    b"|".join(ZIP_MAGIC): Kind(format="zip"),
     rb"\Z": Kind("an empty file", advice="Was it written or downloaded to its end?"),
     rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a|RIFF....WEBP": Kind("an image", None, (RECORDS,)),
     LFS_POINTER: Kind("a Git LFS pointer", advice="Run `git lfs pull` to get the file."),
@@ -127,9 +128,6 @@ def explain(source: PathLike | File | bytes, expected: str) -> str | None:
     if not advice and expected in _SWAPPABLE and _SWAPPABLE.intersection(kind.serves_as):
         advice = "Are the arguments swapped?"
     return f"it is {kind.name}, not {expected}. {advice}".rstrip()
-
-
-explain_file = explain
 
 
 def hdf5_start(file: File) -> int | None:

@@ -1,17 +1,17 @@
-"""Files that appear whole or not at all, and never in place of an input."""
+"""Write output files whole or not at all, and never over an input."""
 
 import os
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import JaxrtError, quoted
-from .scratch import locks_in, scratch_beside, sole_writer, sweep
+from .scratch import scratch_beside, scratches_in, sweep
 from .signals import check_signals, interruptible, uninterrupted
 
 PathLike = str | os.PathLike[str]
@@ -22,17 +22,17 @@ _Identity = tuple[int, int]
 @dataclass
 class _Command:
     outputs: dict[_Identity, PathLike] = field(default_factory=dict)  # those that exist already
-    locks: dict[Path, list[str]] = field(default_factory=dict)  # by folder, as first found
+    scratches: dict[Path, list[Path]] = field(default_factory=dict)  # by folder, as first found
 
 
 @dataclass
-class _Group:
+class _Transaction:
     scratches: ExitStack
     finished: list[tuple[Path, PathLike]] = field(default_factory=list)
 
 
 _command: ContextVar[_Command | None] = ContextVar("command", default=None)
-_group: ContextVar[_Group | None] = ContextVar("group", default=None)
+_transaction: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
@@ -62,7 +62,7 @@ def command_scope() -> Iterator[None]:
 
 
 def check_inputs(paths: Iterable[PathLike]) -> None:
-    """For files that only opening the data reveals, such as those that a list names."""
+    """Refuse an output that is one of these files, which only opening the data has revealed."""
     if (command := _command.get()) and command.outputs:
         for path in paths:
             if (identity := _identity(path)) in command.outputs:
@@ -73,43 +73,43 @@ def check_inputs(paths: Iterable[PathLike]) -> None:
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has ended without an error."""
     target = _usable_target(path)
-    with together() as group, writing(path):
-        scratch = group.scratches.enter_context(_scratch_for(target))
+    with together() as transaction, writing(path):
+        scratch = transaction.scratches.enter_context(_scratch_for(target))
         yield scratch
         with open(scratch, "rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, scratch)
-        group.finished.append((scratch, path))
+        transaction.finished.append((scratch, path))
 
 
 @contextmanager
-def together() -> Iterator[_Group]:
+def together() -> Iterator[_Transaction]:
     """What the block writes through `atomic_path` appears at its end: all of it, or none after a failure."""
-    if outer := _group.get():
+    if outer := _transaction.get():
         yield outer
         return
     with interruptible(), ExitStack() as scratches:
-        token = _group.set(group := _Group(scratches))
+        token = _transaction.set(transaction := _Transaction(scratches))
         try:
-            yield group
+            yield transaction
         finally:
-            _group.reset(token)
+            _transaction.reset(token)
         check_signals()
-        _publish(group)
+        _publish(transaction)
 
 
 @contextmanager
 def exclusive(path: PathLike) -> Iterator[None]:
-    """For a file that is read and then written, which two processes must not do at once."""
+    """Refuse a second run on a file that is read and then rewritten, for as long as the block lasts."""
+    claim = Path(f"{os.path.realpath(path)}.claim")  # Each run makes its own before it counts them.
     with ExitStack() as stack:
         with writing(path):
-            try:
-                stack.enter_context(sole_writer(Path(os.path.realpath(path))))
-            except BlockingIOError:
-                raise JaxrtError(
-                    f"another run is writing {quoted(path)}. Wait for it to end, or choose another path."
-                ) from None
+            stack.enter_context(scratch_beside(claim))
+        if sweep(claim, scratches_in(claim.parent)) > 1:
+            raise JaxrtError(
+                f"another run is writing {quoted(path)}. Wait for it to end, or choose another path."
+            )
         yield
 
 
@@ -120,17 +120,17 @@ def checkpoint_of(output: PathLike) -> str:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Unlike `tempfile`'s, one that a kill leaves behind is removed by the next."""
-    target = Path(tempfile.gettempdir(), "jaxrt")
+    """A temporary folder. If a kill leaves it behind, the next call removes it."""
     with interruptible(), ExitStack() as stack:
-        with writing(target.parent):
-            folder = stack.enter_context(_scratch_for(target))
-            folder.mkdir(0o700)
+        with writing(parent := tempfile.gettempdir()):
+            folder = stack.enter_context(_scratch_for(Path(parent, "jaxrt")))
+            folder.mkdir()
         yield folder
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[None]:
+    """Turn an OSError into a message that names the output."""
     try:
         yield
     except OSError as error:
@@ -138,26 +138,24 @@ def writing(path: PathLike) -> Iterator[None]:
 
 
 @uninterrupted
-def _publish(group: _Group) -> None:
+def _publish(transaction: _Transaction) -> None:
     folders = set()
-    for scratch, path in group.finished:
+    for scratch, path in transaction.finished:
         with writing(path):
-            os.replace(scratch, os.path.realpath(path))
-        folders.add(scratch.parent)
+            os.replace(scratch, target := os.path.realpath(path))
+        folders.add(os.path.dirname(target))
     for folder in folders:  # so that the new names outlast a power cut
         with suppress(OSError), ExitStack() as stack:
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
             os.fsync(descriptor)
 
 
-@contextmanager
-def _scratch_for(target: Path) -> Iterator[Path]:
-    known = (_command.get() or _Command()).locks  # a command may write thousands of files in one folder
+def _scratch_for(target: Path) -> AbstractContextManager[Path]:
+    known = (_command.get() or _Command()).scratches  # a command may write thousands of files in one folder
     if target.parent not in known:
-        known[target.parent] = locks_in(target.parent)
+        known[target.parent] = scratches_in(target.parent)
     sweep(target, known[target.parent])
-    with scratch_beside(target) as scratch:
-        yield scratch
+    return scratch_beside(target)
 
 
 def _usable_target(path: PathLike) -> Path:
@@ -177,14 +175,14 @@ def _usable_target(path: PathLike) -> Path:
             problem = "its folder is not writable"
         elif status and not os.access(target, os.W_OK):
             problem = "it is write-protected"
-        elif status and _is_for_owners_only(target.parent.stat(), status):
+        elif status and _is_sticky_and_foreign(target.parent.stat(), status):
             problem = "it belongs to another user"
         else:
             return target
     raise _refusal(path, problem)
 
 
-def _is_for_owners_only(folder: os.stat_result, file: os.stat_result) -> bool:
+def _is_sticky_and_foreign(folder: os.stat_result, file: os.stat_result) -> bool:
     """As in /tmp, where one may write to another's file but not replace it."""
     return bool(folder.st_mode & stat.S_ISVTX) and os.geteuid() not in (0, folder.st_uid, file.st_uid)
 

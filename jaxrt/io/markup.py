@@ -1,4 +1,4 @@
-"""HTML for notebooks. It has no script and sets no colour, so it suits any theme and survives sanitizers."""
+"""Build HTML for notebooks. It has no script or colour, so it suits any theme and survives sanitizers."""
 
 import html
 import re

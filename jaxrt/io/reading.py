@@ -8,15 +8,13 @@ from contextlib import contextmanager
 from io import BufferedReader
 
 from .. import limits
-from ..errors import DataError, UnsupportedError
-from . import file_kinds as mixups
+from ..errors import DataError, UnsupportedError, printable
+from .file_kinds import LFS_POINTER, explain
 from .files import PathLike
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def open_regular(path: PathLike) -> BufferedReader:
-    """For a format that is read out of order. Merely opening a pipe would wait for a writer."""
+    """Open a file that must be able to seek. Merely opening a pipe would wait for a writer."""
     mode = os.stat(path).st_mode
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise OSError(errno.EINVAL, "it is a pipe or a device, and this format needs a regular file")
@@ -34,7 +32,7 @@ def content_of(path: PathLike, most_bytes: int | None = None) -> bytes:
                 limits.require("tensor_bytes", size, "its size")
         content = file.read() if size else b""  # The files of /proc claim to be empty, and some never end.
     # Its size may happen to fit, and then it would pass for raw values.
-    if content.startswith(_LFS_POINTER):
+    if content.startswith(LFS_POINTER):
         raise DataError("it holds no values, only Git LFS's note of where they are")
     return content
 
@@ -49,11 +47,23 @@ def within_limits() -> Iterator[None]:
 
 
 @contextmanager
+def damage_as(problem: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turn what a library raises for a damaged file into a DataError that begins with `problem`."""
+    try:
+        with within_limits():
+            yield
+    except damage as error:
+        raise DataError(f"{problem} ({printable(str(error))[:300]})") from error
+    except MemoryError as error:
+        raise DataError("its values do not fit in this machine's memory") from error
+
+
+@contextmanager
 def naming_mixups(path: PathLike, expected: str) -> Iterator[None]:
     """If the file is refused and is of another kind altogether, say that instead."""
     try:
         yield
     except DataError as error:
-        if mixup := mixups.explain(path, expected):
+        if mixup := explain(path, expected):
             raise DataError(mixup) from error
         raise

@@ -1,116 +1,73 @@
-"""Hidden files beside an output. Each has a lock that dies with its process, and so tells leftovers."""
+"""Make hidden scratch folders beside an output, and remove those that killed processes have left.
 
-import errno
+`tempfile` cannot clean up after SIGKILL. So each folder holds a lock, which dies with its process.
+"""
+
 import os
-import re
-import secrets
 import shutil
 import sys
+import tempfile
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
-_LOCK, _PARTIAL = ".jaxrt-lock", ".jaxrt-partial"
-_LOCK_NAME = re.compile(rf"\..*\.[0-9a-f]{{8}}(-[0-9a-f]{{8}})?{re.escape(_LOCK)}", re.DOTALL)
+_SUFFIX = ".jaxrt-partial"
 _STALE_SECONDS = 3600
-_NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
 
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
-    """A free name for a file or folder, which is removed at the end, or by `sweep` after a kill."""
-    with ExitStack() as stack:
-        while True:
-            lock = target.with_name(f"{_stem(target)}-{secrets.token_hex(4)}{_LOCK}")
-            with suppress(BlockingIOError):  # a sweep took it between its creation and its locking
-                stack.enter_context(_holding(lock))
-                break
-        yield lock.with_suffix(_PARTIAL)
+    """A free name for a file or folder. It is removed at the end, or by `sweep` after a kill."""
+    holder = tempfile.TemporaryDirectory(_SUFFIX, _prefix(target), target.parent, ignore_cleanup_errors=True)
+    with holder as folder, open(Path(folder, "new"), "xb") as lock:
+        if sys.platform != "win32":
+            with suppress(OSError):  # The file system has no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                os.rename(lock.name, Path(folder, "lock"))  # Only now, so that no sweep finds it unlocked.
+        yield Path(folder, "output")
 
 
-@contextmanager
-def sole_writer(target: Path) -> Iterator[None]:
-    """Raises BlockingIOError while another process or thread is in this block for the same target."""
-    with _holding(target.with_name(_stem(target) + _LOCK)):
-        yield
+def scratches_in(folder: Path) -> list[Path]:
+    return list(folder.glob(f".*{_SUFFIX}"))
 
 
-def locks_in(folder: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if name.endswith(_LOCK) and _LOCK_NAME.fullmatch(name)]
-    except OSError:
-        return []
-
-
-def sweep(target: Path, locks: list[str]) -> None:
-    """Remove what killed processes have left in the target's folder, which has these `locks`.
+def sweep(target: Path, scratches: Iterable[Path]) -> int:
+    """Remove the abandoned ones, and return how many are in use for `target`.
 
     Some network file systems keep locks on one machine, or have none. So what is meant for another
-    target must also have lain untouched for an hour.
+    target, or has no lock, must also have lain untouched for an hour.
     """
-    for lock in map(target.with_name, locks):
+    in_use = 0
+    for scratch in scratches:
+        is_same = scratch.name.startswith(_prefix(target))
         with suppress(OSError):
-            if lock.name.startswith(_stem(target)) or _is_stale(lock):
-                _remove_if_free(lock)
+            if is_locked := _is_locked(scratch):
+                in_use += is_same
+            elif (is_same and is_locked is not None) or _is_stale(scratch):
+                shutil.rmtree(scratch)  # which refuses a link
+    return in_use
 
 
-def _stem(target: Path) -> str:
-    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}"
+def _prefix(target: Path) -> str:
+    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
-def _is_stale(lock: Path) -> bool:
-    paths = filter(os.path.lexists, (lock, lock.with_suffix(_PARTIAL)))
-    return all(time.time() - path.lstat().st_mtime > _STALE_SECONDS for path in paths)
-
-
-def _remove_if_free(lock: Path) -> None:
-    with open(os.open(lock, os.O_RDWR | _NO_LINKS), "rb", buffering=0) as file:
-        if (_lock(file.fileno()) or _is_stale(lock)) and _is_at(file.fileno(), lock):
-            _remove(lock)
-
-
-@contextmanager
-def _holding(lock: Path) -> Iterator[None]:
-    while True:
-        with open(os.open(lock, os.O_RDWR | os.O_CREAT | _NO_LINKS, 0o666), "rb", buffering=0) as file:
-            _lock(file.fileno())
-            if _is_at(file.fileno(), lock):  # its last holder may have removed it meanwhile
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):
-                        _remove(lock)
-                return
-
-
-def _lock(descriptor: int) -> bool:
-    """False where there are no locks. Raises BlockingIOError if another has it."""
-    if sys.platform == "win32":
-        return False
+def _is_locked(scratch: Path) -> bool | None:
+    """None if there is no telling."""
+    if not (scratch / "lock").is_file():
+        return None
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with open(scratch / "lock", "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-            return False
-        raise
-    return True
+        return True if isinstance(error, BlockingIOError) else None
+    return False
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.lstat())
-    except FileNotFoundError:
-        return False
-
-
-def _remove(lock: Path) -> None:
-    partial = lock.with_suffix(_PARTIAL)
-    if partial.is_dir():
-        shutil.rmtree(partial)  # which refuses a link
-    partial.unlink(missing_ok=True)
-    lock.unlink(missing_ok=True)
+def _is_stale(scratch: Path) -> bool:
+    return all(time.time() - path.lstat().st_mtime > _STALE_SECONDS for path in (scratch, *scratch.iterdir()))

@@ -1,6 +1,7 @@
-"""Ctrl-C and SIGTERM as exceptions, for as long as there is something to save or to clean up.
+"""Turn Ctrl-C and SIGTERM into exceptions while there is something to save or to clean up.
 
 At other times SIGTERM keeps its default, which ends the process sooner than any handler could.
+`signal.pthread_sigmask` cannot postpone a signal: one of XLA's threads takes it, and the handler runs anyway.
 """
 
 import signal
@@ -28,7 +29,7 @@ STOPS = (KeyboardInterrupt, Terminated)
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """After SIGTERM the block is left, and then the signal ends the process. A caller's own handlers stay."""
+    """Let SIGTERM unwind the block before it ends the process. A caller's own handlers stay."""
     taken = [n for n, default in _DEFAULTS.items() if _is_main() and signal.getsignal(n) == default]
     try:
         for number in taken:

@@ -45,8 +45,8 @@ def overwrite(folder, other, is_cut):
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-NAMES = ["c.npy", "fortran.npy", "x.npz", "one.h5", "npy", "bin", "list.txt"]
-FORMS = {name: lambda folder, name=name: folder / name for name in NAMES} | {
+NAMES = ["c.npy", "fortran.npy", "x.npz", "one.h5", "stack.h5", "npy", "bin", "list.txt"]
+FORMATS = {name: lambda folder, name=name: folder / name for name in NAMES} | {
     "memory map": lambda folder: np.load(folder / "c.npy", mmap_mode="r"),
     "dataset": lambda folder: {"x": h5py.File(folder / "stack.h5")["x"]},
 }
@@ -62,9 +62,9 @@ def folders(tmp_path):
 
 
 @pytest.mark.parametrize("is_cut", [False, True], ids=["overwritten", "emptied"])
-@pytest.mark.parametrize("form", FORMS)
-def test_a_change_ends_this_pass_and_the_next(model, folders, form, is_cut):
-    records = open_records(FORMS[form](folders[0]), model, skips_bad=True)
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_change_ends_this_pass_and_the_next(model, folders, format, is_cut):
+    records = open_records(FORMATS[format](folders[0]), model, skips_bad=True)
     stream = iter(records)
     seen = [next(stream)[0] for _ in range(4)]
     overwrite(*folders, is_cut)

@@ -65,7 +65,7 @@ def _hdf5(path):
         _two_inputs(path, quick)
     except DataError as error:
         failure = error
-    with suppress(DataError), mock.patch.object(hdf5, "Shortcut", return_value=None):
+    with suppress(DataError), mock.patch.object(hdf5, "FastPath", return_value=None):
         if quick:
             _two_inputs(path, slow)
     assert quick[: len(slow)] == slow

@@ -88,7 +88,7 @@ def test_what_a_kill_leaves_is_swept_but_a_live_writers_file_is_not(out):
     with writer("out") as process:
         write("out")
         assert len(list(Path().glob(".*partial"))) == 2  # another output's may be from another machine
-        for path in Path().glob(".*"):
+        for path in [*Path().glob(".*/*"), *Path().glob(".*")]:
             os.utime(path, (0, 0))
         write("out")
         process.stdin.close()
@@ -103,8 +103,19 @@ def test_without_locks_only_age_tells_leftovers(out, monkeypatch):
     monkeypatch.setattr(scratch.fcntl, "flock", refuse)
     with atomic_path("out") as first:
         first.write_text("first")
-        scratch.sweep(out.resolve(), scratch.locks_in(Path()))
-    assert os.listdir() == ["out"] and out.read_text() == "first"
+        write("other")
+        scratch.sweep(out.resolve(), scratch.scratches_in(Path()))
+    assert sorted(os.listdir()) == ["other", "out"] and out.read_text() == "first"
+    with scratch.scratch_beside(out) as left:
+        for path in (*left.parent.iterdir(), left.parent):
+            os.utime(path, (0, 0))
+        write("other")
+        assert not left.parent.exists()
+
+
+def test_a_new_output_has_the_usual_permissions(out):
+    write("new")
+    assert Path("new").stat().st_mode == out.stat().st_mode
 
 
 def test_hdf5_on_a_full_disk_is_an_error_and_no_crash(out):

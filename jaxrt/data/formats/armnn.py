@@ -1,4 +1,4 @@
-"""Arm NN's CSV: rows of pass id, binding id and a text file of numbers. A pass is one record."""
+"""Read Arm NN's CSV: rows of pass id, binding id and a text file of numbers. A pass is one record."""
 
 import re
 from collections import defaultdict
@@ -9,25 +9,24 @@ from itertools import islice
 from pathlib import Path
 
 from ...errors import DataError, quoted, warn
-from ...io.text import (
+from ...io.text import excerpt
+from ..inputs import Inputs, located
+from ..sources import Indexed
+from ..tables import (
     DELIMITERS,
     INDEX_HEADING,
     MOST_HEADINGS,
-    FileFinder,
-    excerpt,
     header_text,
     is_comment,
     numbered_lines,
     split_fields,
     without_remark,
 )
-from ..inputs import Inputs, located
-from ..sources import Indexed
+from .file_finder import FileFinder
 from .record_files import Row, open_files
 
-_NUMBER = re.compile(
-    r"[-+]?\d{1,20}(?:\.\d{0,40})?(?:[eE][-+]?\d\d?)?"
-)  # A spreadsheet may write 1 as 1.0 or 1E+00.
+# A spreadsheet may write 1 as 1.0 or 1E+00.
+_NUMBER = re.compile(r"[-+]?\d{1,20}(?:\.\d{0,40})?(?:[eE][-+]?\d\d?)?")
 _COLUMN_WORDS = ("pass", "bind", "path|file")
 # A header's cell is made of these words alone. Prose that mentions passes and bindings has others.
 _ID_CELL = re.compile(

@@ -1,7 +1,7 @@
-"""Records from Python: arrays, tuples, dicts, generators and data loaders."""
+"""Read records from Python: arrays, tuples, dicts, generators and data loaders."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,24 +18,13 @@ Layout = tuple[int | None, Shape]
 """The records along an array's leading axis (None if it is one record), and the shape of each."""
 
 
-class _Copying:
-    def __init__(self, array: Any) -> None:
-        self._array, self.shape = array, array.shape
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self._array).copy()
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.asarray(self._array[rows]).copy()
-
-
 def open_object(data: Any, inputs: Inputs) -> Source:
     if isinstance(data, tuple | Mapping) or _is_array(data):
         with located("the data"):
             values = [_lazy_array(value, tensor) for value, tensor in _by_input(data, inputs)]
         # By the time that a batch runs, a reader may have reused its buffer, or a map lost its file.
-        values = [value if type(value) is np.ndarray else _Copying(value) for value in values]
-        return open_stacked(lambda: nullcontext(values), inputs, "the data")
+        copied = [position for position, value in enumerate(values) if type(value) is not np.ndarray]
+        return open_stacked(lambda _stack: values, inputs, "the data", copied)
     if isinstance(data, list):
         return Streamed(lambda: _chunks(data, inputs), _count_in_list(data, inputs), repeatable=True)
     if isinstance(data, set | frozenset | bytes | bytearray):
@@ -51,7 +40,7 @@ def open_object(data: Any, inputs: Inputs) -> Source:
 
 
 def files_behind(data: Any) -> list[str]:
-    """Those of read-only memory maps and HDF5 datasets. One that is open for writing is the caller's own."""
+    """The files of read-only memory maps and HDF5 datasets. A writable one is the caller's to change."""
     if isinstance(data, h5py.HLObject):
         return [data.file.filename] if data.file.mode == "r" else []
     if isinstance(data, np.memmap):
@@ -61,15 +50,17 @@ def files_behind(data: Any) -> list[str]:
 
 
 def open_stacked(
-    open_values: Callable[[], AbstractContextManager[Sequence[Any]]], inputs: Inputs, name: str
+    open_values: Callable[[ExitStack], Sequence[Any]], inputs: Inputs, name: str, copied: Sequence[int] = ()
 ) -> Sliced:
     """The values are, for each input, something with a shape whose slices NumPy can read."""
-    with located(name), open_values() as values:
-        count, layouts = _layouts([tuple(value.shape) for value in values], inputs)
+    with located(name), ExitStack() as stack:
+        count, layouts = _layouts([tuple(value.shape) for value in open_values(stack)], inputs)
+    shapes = tuple(shape for _, shape in layouts)
 
     def read(values: Sequence[Any], start: int, stop: int) -> tuple[np.ndarray, ...]:
         with located(name):
             parts = slice_records(values, layouts, start, stop)
+            parts = [part.copy() if position in copied else part for position, part in enumerate(parts)]
         try:
             return tuple(map(inputs.convert, parts, inputs.tensors))
         except DataError as error:
@@ -79,12 +70,7 @@ def open_stacked(
                         inputs.convert(part[index : index + 1], tensor)
             raise error_at(name, error) from error
 
-    @contextmanager
-    def open_reader() -> Iterator[Callable[[int, int], tuple[np.ndarray, ...]]]:
-        with open_values() as values:
-            yield partial(read, values)
-
-    return Sliced(count, tuple(shape for _, shape in layouts), open_reader)
+    return Sliced(count, shapes, lambda stack: partial(read, open_values(stack)))
 
 
 def slice_records(
@@ -109,7 +95,7 @@ def item_layouts(shapes: Sequence[Shape], inputs: Inputs) -> tuple[int, list[Lay
 
 
 def _to_chunks(arrays: Sequence[np.ndarray], inputs: Inputs) -> list[Chunk | DataError]:
-    """One, unless some records of a loader's batch are bad."""
+    """One chunk, unless some records of a loader's batch are bad."""
     count, layouts = item_layouts([array.shape for array in arrays], inputs)
     stacked = [array.reshape((count, *shape)) for array, (_, shape) in zip(arrays, layouts, strict=True)]
 
@@ -154,7 +140,7 @@ def _called(function: Callable[[], Any]) -> Iterable[Any]:
 
 
 def _count_in_list(items: list[Any], inputs: Inputs) -> int | None:
-    """Known where it is cheap to know: every item is a NumPy array for the one input."""
+    """The number of records, if it is cheap to tell: every item is a NumPy array for the one input."""
     if len(inputs.tensors) != 1 or not all(isinstance(item, np.ndarray) for item in items):
         return None
     try:

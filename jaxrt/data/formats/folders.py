@@ -1,4 +1,4 @@
-"""A folder of records: raw files, NumPy files or images, in natural order."""
+"""Read a folder of raw files, NumPy files or images, in natural order."""
 
 import os
 import re
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import DataError, quoted, warn
-from ...io.text import natural_order
 from ..inputs import IMAGE_OPTIONS, Inputs, located
 from ..sources import Indexed
+from ..tables import natural_order
+from . import READERS
 from .images import is_image
 from .numpy_files import open_numpy_files
 from .record_files import TEXT_SUFFIXES, open_files
@@ -21,8 +22,8 @@ _NOTES = re.compile(
 )
 
 
-def open_folder(folder: Path, format: str | None, inputs: Inputs) -> Indexed:
-    format, paths = folder_files(folder, format)
+def open_folder(folder: Path, inputs: Inputs) -> Indexed:
+    format, paths = folder_files(folder, inputs.options.format)
     if format == "numpy":
         inputs.refuse_options(IMAGE_OPTIONS, "NumPy files")
         return open_numpy_files(paths, inputs)
@@ -36,7 +37,7 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
         files, folders, hidden = _listing(os.fspath(folder))
         notes = {path for path in files if _NOTES.fullmatch(os.path.basename(path))}
         texts = {path for path in files if path.lower().endswith(TEXT_SUFFIXES)} - notes
-        kinds = {_kind(path): path for path in files if path not in notes and path not in texts}
+        kinds = {_format_of(path): path for path in files if path not in notes and path not in texts}
         if format is None and len(kinds) > 1:
             first, second = (quoted(os.path.basename(path)) for path in list(kinds.values())[:2])
             raise DataError(
@@ -53,7 +54,7 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
             if format or any(map(is_image, below)):
                 format, files, folders = "images", files + below, []
         format = format or "directory"
-        chosen = [path for path in files if format in ("directory", _kind(path)) and path not in notes]
+        chosen = [path for path in files if format in ("directory", _format_of(path)) and path not in notes]
         if not chosen:
             advice = "; name one of the folders inside, or list the files in a list file" if folders else ""
             raise DataError(f"it holds no {'' if format == 'directory' else format + ' '}files{advice}")
@@ -64,8 +65,9 @@ def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:
     return format, chosen
 
 
-def _kind(path: str) -> str:
-    return "images" if is_image(path) else "numpy" if path.lower().endswith((".npy", ".npz")) else "directory"
+def _format_of(path: str) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    return next((name for name in ("images", "numpy") if suffix in READERS[name].suffixes), "directory")
 
 
 def _listing(folder: str) -> tuple[list[str], list[str], list[str]]:

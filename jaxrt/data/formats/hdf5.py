@@ -1,9 +1,8 @@
-"""ONE's input HDF5: input i of record r is the dataset /value/{r}/{i}."""
+"""Read ONE's input HDF5, where input i of record r is the dataset /value/{r}/{i}."""
 
 import math
 import operator
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
@@ -12,53 +11,46 @@ from h5py import h5t
 
 from ...errors import DataError, quoted
 from ...graph import Tensor
-from ...io import file_kinds as mixups
-from ...io.hdf5.guarded import FAILURES, Node, explained, open_root, reading
+from ...io.file_kinds import RECORDS
+from ...io.hdf5.guarded import Node, open_root, reading
 from ...io.hdf5.structures import Listings
 from ...io.reading import naming_mixups, open_regular
 from ...io.text import excerpt
-from ..inputs import Inputs, Record, located
+from ..inputs import IMAGE_OPTIONS, Inputs, Record, located
 from ..shapes import record_shape
 from ..sources import Indexed, Read, Source
-from .hdf5_fast_path import Shortcut
+from .hdf5_fast_path import FastPath
 from .hdf5_stacked import open_stacked_hdf5
-from .raw import from_bytes, raw_meaning
+from .raw import from_bytes, raw_type_and_shape
 
 _OUTPUTS = "jaxrt_outputs_version"  # What `jaxrt run` writes can feed another model.
 _RANGES = "it holds recorded ranges, not input records. Are the arguments swapped?"
 
 
 def open_hdf5(path: Path, inputs: Inputs) -> Source:
+    inputs.refuse_options(IMAGE_OPTIONS, "arrays")
     listings: Listings = {}
-    with _open_records(path, listings) as value:
-        count = None if value is None else len(value.members)
-    if count is None:
-        return open_stacked_hdf5(path, inputs)
-    inputs.refuse_options(["bind"], "data that gives its inputs in order")
 
-    @contextmanager
-    def open_reader() -> Iterator[Read]:
-        with ExitStack() as stack:
-            value = cast(Node, stack.enter_context(_open_records(path, listings)))
-            with located(quoted(path)), reading():
-                reader = _Reader(value, inputs, stack.enter_context(open_regular(path)).fileno())
-            yield reader
-
-    return Indexed(count, open_reader, lambda index: f"{quoted(path)}, record {index}")
-
-
-@contextmanager
-def _open_records(path: Path, listings: Listings) -> Iterator[Node | None]:
-    """The group /value, if there is one, with its members listed."""
-    with ExitStack() as stack:
-        with located(quoted(path)), naming_mixups(path, mixups.RECORDS):
+    def open_value(stack: ExitStack) -> Node | None:
+        with located(quoted(path)), naming_mixups(path, RECORDS):
             root = stack.enter_context(open_root(path, listings))
             with reading():
-                value = _value_group(root)
-        yield value
+                return _value_group(root)
+
+    def open_reader(stack: ExitStack) -> Read:
+        value = cast(Node, open_value(stack))
+        with located(quoted(path)), reading():
+            return _Reader(value, inputs, stack.enter_context(open_regular(path)).fileno())
+
+    with ExitStack() as stack:
+        if (value := open_value(stack)) is None:
+            return open_stacked_hdf5(path, inputs)
+        inputs.refuse_options(["bind"], "data that gives its inputs in order")
+        return Indexed(len(value.members), open_reader, lambda index: f"{quoted(path)}, record {index}")
 
 
 def _value_group(root: Node) -> Node | None:
+    """The group /value, if there is one."""
     if root.has_attribute(_OUTPUTS.encode()) and (version := root.attributes().get(_OUTPUTS)) != 1:
         raise DataError(
             f"it holds outputs of format version {version!r:.20}, and this jaxrt reads version 1. "
@@ -103,24 +95,22 @@ class _Reader:
         # How each input was last stored, if its bytes needed no conversion: HDF5 type and shape.
         self._plain: list[tuple[h5t.TypeID, tuple[int, ...]] | None] = [None] * len(self._names)
         self._addresses, file = _record_addresses(value), value.structures
-        self._shortcut = None
+        self._fast_path = None
         if file.base == 0 and file.sizes == (8, 8):
-            self._shortcut = Shortcut(descriptor, self._names, file.start, file.end)
+            self._fast_path = FastPath(descriptor, self._names, file.start, file.end)
 
     def __call__(self, index: int, slot: Record | None) -> Record:
-        shortcut, address = self._shortcut, self._addresses[index]
-        if shortcut and slot and address > 0 and shortcut.read(address, slot):
+        fast_path, address = self._fast_path, self._addresses[index]
+        if fast_path and slot and address > 0 and fast_path.read(address, slot):
             return slot
-        try:
+        with reading():
             datasets = self._datasets(index)
             arrays = tuple(self._read(d, i, slot[i] if slot else None) for i, d in enumerate(datasets))
             is_in_place = bool(slot) and all(map(operator.is_, arrays, slot or ()))
-            if shortcut and is_in_place and address > 0:
-                shortcut.learn(address, (dataset.id.get_offset() for dataset in datasets))
-            elif shortcut:
-                shortcut.forget()
-        except FAILURES as error:
-            raise explained(error) from error
+            if fast_path and is_in_place and address > 0:
+                fast_path.learn(address, (dataset.id.get_offset() for dataset in datasets))
+            elif fast_path:
+                fast_path.forget()
         return slot if slot and is_in_place else arrays
 
     def _datasets(self, index: int) -> list[Node]:
@@ -152,7 +142,7 @@ class _Reader:
             raise DataError(f"input {tensor.describe()} got a dataset that does not hold numbers")
         # A shape that does not fit is refused before anything of that size is made.
         if self._is_raw and dtype == np.uint8:
-            raw_meaning(math.prod(shape), tensor, self._inputs)
+            raw_type_and_shape(math.prod(shape), tensor, self._inputs)
             values = dataset.values()
             converted = from_bytes(values.reshape(-1), tensor, self._inputs)
         else:
@@ -160,6 +150,5 @@ class _Reader:
             values = dataset.values()
             converted = self._inputs.convert_one(values, tensor)
         is_same_type = dataset.id.get_type() == h5t.py_create(dtype, True)
-        return converted, is_same_type and np.may_share_memory(
-            values, converted
-        ) and converted.nbytes == values.nbytes
+        is_view = np.may_share_memory(values, converted) and converted.nbytes == values.nbytes
+        return converted, is_same_type and is_view

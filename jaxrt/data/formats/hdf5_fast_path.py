@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from ...io.hdf5.messages import CONTINUATION, LAYOUT, SYMBOL_TABLE
 from ..inputs import Record
 
 _HEADER = struct.Struct("<BxH4xI4x")  # version, message count, bytes of messages
@@ -23,7 +24,6 @@ _PAIR = struct.Struct("<QQ")
 _TREE = struct.Struct("<8s24xQ")  # signature, type, level and child count; first child
 _HEAP = struct.Struct("<8s16xQ")  # signature and version; address of the names
 _SYMBOL = struct.Struct("<QQI20x")  # offset of the name, address of the object, cache type
-_LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x08, 0x10, 0x11
 _ONE_LEAF = b"TREE\0\0\1\0"
 _CONTIGUOUS = b"\3\1"
 _NOT_AS_EXPECTED = (struct.error, ValueError, TypeError, OverflowError, OSError)
@@ -31,7 +31,7 @@ _BLOCK, _BLOCKS_KEPT = 4096, 16  # The structures of a record lie close together
 _ATTEMPTS = 4
 
 
-class Shortcut:
+class FastPath:
     def __init__(self, descriptor: int, names: Sequence[bytes], start: int, end: int) -> None:
         """Values may lie from `start` to before `end`."""
         self._descriptor, self._start, self._end = descriptor, start, end
@@ -46,7 +46,7 @@ class Shortcut:
         self._templates = None
 
     def learn(self, group: int, offsets: Iterable[int | None]) -> None:
-        """The library has read the record at this address unconverted, with its values at `offsets`."""
+        """Take as the pattern a record that the library has read unconverted, with values at `offsets`."""
         self._templates = None
         if self._attempts:
             self._attempts -= 1
@@ -89,7 +89,7 @@ class Shortcut:
     def _datasets(self, group: int) -> list[int]:
         """The addresses of a group's members, which must be hard links named 0, 1 and so on, and no more."""
         for kind, position in self._messages(group):
-            if kind == _SYMBOL_TABLE:
+            if kind == SYMBOL_TABLE:
                 tree, heap = self._fields(_PAIR, position)
                 break
         else:
@@ -115,16 +115,16 @@ class Shortcut:
             while position < end and count:
                 kind, length = self._fields(_MESSAGE, position)
                 position, count = position + _MESSAGE.size, count - 1
-                if kind == _CONTINUATION:
+                if kind == CONTINUATION:
                     blocks.append(self._fields(_PAIR, position))
                 yield kind, position
                 position += length
 
     def _template(self, header: int, offset: int | None) -> tuple[bytes, bytes]:
         messages = dict(self._messages(header))
-        if _LAYOUT not in messages or _CONTINUATION in messages:
+        if LAYOUT not in messages or CONTINUATION in messages:
             raise ValueError
-        middle = messages[_LAYOUT] + len(_CONTIGUOUS)
+        middle = messages[LAYOUT] + len(_CONTIGUOUS)
         if self._bytes(middle - 2, 2) != _CONTIGUOUS or self._fields(_PAIR, middle)[0] != offset:
             raise ValueError
         whole = self._bytes(header, _HEADER.size + self._fields(_HEADER, header)[2])

@@ -1,8 +1,7 @@
-"""HDF5 files that hold one dataset of stacked records for each input, as an .npz holds arrays."""
+"""Read HDF5 files that hold one dataset of stacked records for each input, as an .npz holds arrays."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +20,18 @@ _BLOCK_BYTES = 1 << 24
 
 
 def open_stacked_hdf5(path: Path, inputs: Inputs) -> Source:
-    @contextmanager
-    def open_datasets() -> Iterator[list[_Rows]]:
-        with ExitStack() as stack:
-            root = stack.enter_context(open_root(path))
-            with reading():
-                members = {name.decode(errors="replace"): root.child(name) for name in root.members}
-                datasets = {name: node for name, node in members.items() if node.is_dataset}
-                if not datasets:
-                    raise DataError(
-                        "it has no group /value, and no dataset of stacked records at its top. Input i of "
-                        "record r belongs at /value/{r}/{i}; in Python, any dataset can be passed as it is: "
-                        "`h5py.File(path)[name]`"
-                    )
-                chosen = [_Rows(datasets[key]) for key in inputs.keys_in_order(datasets)]
-            yield chosen
+    def open_datasets(stack: ExitStack) -> list[_Rows]:
+        root = stack.enter_context(open_root(path))
+        with reading():
+            members = {name.decode(errors="replace"): root.child(name) for name in root.members}
+            datasets = {name: node for name, node in members.items() if node.is_dataset}
+            if not datasets:
+                raise DataError(
+                    "it has no group /value, and no dataset of stacked records at its top. Input i of "
+                    "record r belongs at /value/{r}/{i}; in Python, any dataset can be passed as it is: "
+                    "`h5py.File(path)[name]`"
+                )
+            return [_Rows(datasets[key]) for key in inputs.keys_in_order(datasets)]
 
     return open_stacked(open_datasets, inputs, quoted(path))
 

@@ -1,4 +1,4 @@
-"""An image file as one record. Size, channels and their place come from the model's input."""
+"""Read an image file as one record. Its size and channels follow the model's input."""
 
 import math
 import os
@@ -15,28 +15,31 @@ from ..conversion import normalize, to_type
 from ..inputs import Inputs
 from ..options import DataOptions
 from ..shapes import channel_axis, has_batch_axis, record_shape
+from . import READERS
 from .image_files import DEEP_WHITE, MODES, decode_image
-
-_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 
 
 def is_image(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() in _SUFFIXES
+    return os.path.splitext(path)[1].lower() in READERS["images"].suffixes
 
 
 def read_image(path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     options = inputs.options
     height, width, channels, axis = _geometry(tensor, options)
     images = decode_image(content_of(path), channels)
-    fit = partial(_fit, height=height, width=width, options=options)
-    pixels = _fit_by_alpha(images, fit) if len(images) == 4 else np.dstack(list(map(fit, images)))
+    resize = partial(_resize_and_crop, height=height, width=width, options=options)
+    pixels = _resize_with_alpha(images, resize) if len(images) == 4 else np.dstack(list(map(resize, images)))
     if options.bgr and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     pixels = pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis)
-    return inputs.convert_one(pixels, tensor) if pixels.dtype == np.uint8 else _deep(pixels, tensor, inputs)
+    return (
+        inputs.convert_one(pixels, tensor)
+        if pixels.dtype == np.uint8
+        else _from_16_bits(pixels, tensor, inputs)
+    )
 
 
-def _deep(pixels: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
+def _from_16_bits(pixels: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """White is 255 at every depth, so that one --scale fits them all; the finer steps are fractions."""
     pixels = pixels.clip(0, DEEP_WHITE).reshape(record_shape(pixels.shape, tensor))  # Resizing overshoots.
     levels = pixels.astype(np.float64) / (DEEP_WHITE / 255)
@@ -68,11 +71,11 @@ def _geometry(tensor: Tensor, options: DataOptions) -> tuple[int, int, int, int 
     raise DataError(f"input {tensor.describe()} does not have the shape of one image with 1, 3 or 4 channels")
 
 
-def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
+def _resize_and_crop(image: Any, height: int, width: int, options: DataOptions) -> Any:
     """Resize, then cut out the centre, with the rounding of torchvision's Resize and CenterCrop."""
     from PIL import Image
 
-    rows, columns = _resized(image.height, image.width, height, width, options)
+    rows, columns = _resized_shape(image.height, image.width, height, width, options)
     height, width = rows if height == -1 else height, columns if width == -1 else width
     if rows < height or columns < width:
         raise DataError(f"--resize makes it {rows}x{columns}, smaller than the model's {height}x{width}")
@@ -83,17 +86,17 @@ def _fit(image: Any, height: int, width: int, options: DataOptions) -> Any:
     return image.crop((left, top, left + width, top + height))
 
 
-def _fit_by_alpha(planes: list[Any], fit: Callable[[Any], Any]) -> np.ndarray:
+def _resize_with_alpha(planes: list[Any], resize: Callable[[Any], Any]) -> np.ndarray:
     """A transparent pixel lends its neighbours no colour, as in Pillow's own resizing of RGBA."""
     from PIL import Image
 
     weight = np.maximum(planes[3], np.float32(2**-10))  # Where all are transparent, they count alike.
-    sums = np.dstack([fit(Image.fromarray(np.asarray(plane) * weight)) for plane in planes[:3]])
-    total = np.atleast_3d(np.asarray(fit(Image.fromarray(weight))))
-    return np.dstack([sums / np.where(total, total, 1), fit(planes[3])])
+    sums = np.dstack([resize(Image.fromarray(np.asarray(plane) * weight)) for plane in planes[:3]])
+    total = np.atleast_3d(np.asarray(resize(Image.fromarray(weight))))
+    return np.dstack([sums / np.where(total, total, 1), resize(planes[3])])
 
 
-def _resized(rows: int, columns: int, height: int, width: int, options: DataOptions) -> tuple[int, int]:
+def _resized_shape(rows: int, columns: int, height: int, width: int, options: DataOptions) -> tuple[int, int]:
     if isinstance(options.resize, tuple | list):
         return options.resize[0], options.resize[1]
     if options.resize is not None:

@@ -1,4 +1,4 @@
-"""ONE's list file: a line is a record, and names a file for each input or one file for all."""
+"""Read ONE's list file: a line is a record, and names a file for each input or one file for all."""
 
 import re
 from collections import defaultdict
@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import DataError, quoted, warn
-from ...io.text import (
+from ...io.text import excerpt
+from ..inputs import Inputs, located
+from ..sources import Indexed
+from ..tables import (
     DELIMITERS,
     INDEX_HEADING,
     MOST_HEADINGS,
-    FileFinder,
-    excerpt,
     header_text,
     is_comment,
     numbered_lines,
@@ -20,8 +21,7 @@ from ...io.text import (
     unquoted,
     without_remark,
 )
-from ..inputs import Inputs, located
-from ..sources import Indexed
+from .file_finder import FileFinder
 from .record_files import Row, open_files
 
 _WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
@@ -53,6 +53,7 @@ class _Header:
 
 
 def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
+    inputs.refuse_options(["bind"], "data that gives its inputs in order")
     count = len(inputs.tensors)
     bad: dict[int, str] = {}
     as_one = inputs.options.format == "list"
@@ -88,7 +89,7 @@ def read_list(
         with located(place):
             named = line if is_comment(line) or header is None else header.pick(line)
             paths = _find_files(named, finder, count)
-            if not paths and not is_comment(line) and (bare := _bare(named, finder)) != named:
+            if not paths and not is_comment(line) and (bare := _without_extras(named, finder)) != named:
                 paths = _find_files(named := bare, finder, count)
             if paths:
                 rows.append((place, header.ordered(paths) if header else paths))
@@ -114,21 +115,21 @@ def read_list(
     return rows
 
 
-def _bare(line: str, finder: FileFinder) -> str:
+def _without_extras(line: str, finder: FileFinder) -> str:
     """Without a comment at its end, and without the number of the row."""
     index = _INDEX.match(line := without_remark(line))
     return line[index.end() :] if index and not finder.find(unquoted(index[0][:-1])) else line
 
 
 def _header(line: str, inputs: Inputs) -> _Header | None:
-    """A line is one if it names all the inputs, each in a cell of its own. Prose does not."""
+    """A line is a header if it names all the inputs, each in a cell of its own. Prose does not."""
     text, in_order = header_text(line), list(range(len(inputs.tensors)))
     loosely = {_stem(name): position for name, position in inputs.positions.items()}
     if len(in_order) == 1:
         loosely |= dict.fromkeys(("file", "path"), 0)
     tables = [(split_fields(text, delimiter), delimiter) for delimiter in DELIMITERS if delimiter in text]
     is_doubtful = False
-    for names, delimiter in (*tables, *((names, "") for names in _readings(text))):
+    for names, delimiter in (*tables, *((names, "") for names in _splits(text))):
         positions = [inputs.positions.get(name, loosely.get(_stem(name), -1)) for name in names]
         columns = tuple(column for column, position in enumerate(positions) if position >= 0)
         named, is_wide = [positions[column] for column in columns], len(names) > len(in_order)
@@ -153,12 +154,12 @@ def _stem(name: str) -> str:
 
 def _is_heading(line: str, has_paths: bool, finder: FileFinder) -> bool:
     """A line that looks like the others but names a missing file is an error, never a heading."""
-    if _PATH_SIGN.search(line) or any(finder.find(name) for names in _readings(line) for name in names):
+    if _PATH_SIGN.search(line) or any(finder.find(name) for names in _splits(line) for name in names):
         return False
     return has_paths or _HEADING_WORD.search(line) is not None
 
 
-def _readings(line: str) -> Iterator[list[str]]:
+def _splits(line: str) -> Iterator[list[str]]:
     """The ways to split a line into names, ONE's first."""
     yield [unquoted(word) for word in _WORD.findall(line.rstrip(DELIMITERS))]
     yield [unquoted(line)]
@@ -169,7 +170,7 @@ def _readings(line: str) -> Iterator[list[str]]:
 
 def _find_files(line: str, finder: FileFinder, count: int | None) -> tuple[str, ...] | None:
     wrong_count = None
-    for names in _readings(line):
+    for names in _splits(line):
         paths = tuple(filter(None, map(finder.find, names)))
         if paths and len(paths) == len(names):
             if count is None or len(paths) in (1, count):
@@ -200,9 +201,9 @@ def _groupings(words: list[str], finder: FileFinder) -> list[tuple[str, ...]]:
 
 
 def _first_missing(line: str, finder: FileFinder, count: int | None) -> str:
-    """Blame a name from the reading that comes nearest to working."""
+    """Blame a name from the split that comes nearest to working."""
 
     def merit(names: list[str]) -> tuple[int, bool]:
         return sum(finder.find(name) is not None for name in names), len(names) == count
 
-    return next((name for name in max(_readings(line), key=merit) if not finder.find(name)), line)
+    return next((name for name in max(_splits(line), key=merit) if not finder.find(name)), line)

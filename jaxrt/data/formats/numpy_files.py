@@ -1,4 +1,8 @@
-"""NumPy's .npy and .npz, read a slice at a time. Nothing is ever unpickled."""
+"""Read NumPy's .npy and .npz files a slice at a time. Nothing is ever unpickled.
+
+`numpy.lib.format` parses the headers. `numpy.load` cannot read the values: it allocates whatever a header
+claims and reads an .npz member whole, and its memory map ends in SIGBUS if the file gets shorter.
+"""
 
 import io
 import math
@@ -6,9 +10,9 @@ import os
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -16,25 +20,24 @@ from numpy.lib import format as npy
 
 from ... import limits
 from ...errors import DataError, printable, quoted
-from ...io import file_kinds as mixups
+from ...io.file_kinds import RECORDS, ZIP_DAMAGE, ZIP_MAGIC
 from ...io.files import PathLike, check_inputs
-from ...io.reading import naming_mixups, open_regular, within_limits
+from ...io.reading import damage_as, naming_mixups, open_regular
 from ...io.snapshots import Watch, aligned_empty
-from ..inputs import Inputs, Record, located
+from ..inputs import IMAGE_OPTIONS, Inputs, Record, located
 from ..sources import Indexed, Read, Source
-from .arrays import item_layouts, open_stacked, slice_records
+from .arrays import Layout, item_layouts, open_stacked, slice_records
 
-NPY_MAGIC = b"\x93NUMPY"
-ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-_DAMAGE = (*mixups.ZIP_DAMAGE, zlib.error)
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without any bound
 _LONGEST_HEADER = 1 << 16
 _WINDOW_BYTES = 1 << 28
 _MOST_AXES = 62  # NumPy has 64, and a record may get two more
+_reading = partial(damage_as, "it cannot be read as NumPy data", (*ZIP_DAMAGE, zlib.error))
 
 
 def open_numpy(path: PathLike, inputs: Inputs) -> Source:
-    return open_stacked(lambda: _open_arrays(path, inputs), inputs, quoted(path))
+    inputs.refuse_options(IMAGE_OPTIONS, "arrays")
+    return open_stacked(partial(_open_arrays, path, inputs), inputs, quoted(path))
 
 
 def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
@@ -45,8 +48,8 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
         if starts[-1] >= (inputs.options.limit or math.inf):
             break
         try:
-            with located(quoted(path)), _open_arrays(path, inputs) as arrays:
-                count = item_layouts([array.shape for array in arrays], inputs)[0]
+            with located(quoted(path)), ExitStack() as stack:
+                count = item_layouts([array.shape for array in _open_arrays(path, inputs, stack)], inputs)[0]
         except DataError:
             if not inputs.skips_bad:
                 raise
@@ -58,25 +61,21 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
         is_alone = starts[number + 1] - starts[number] == 1
         return quoted(paths[number]) + ("" if is_alone else f", record {index - starts[number]}")
 
-    @contextmanager
-    def open_reader() -> Iterator[Read]:
-        current: Any = (None, (), ())
+    def open_reader(stack: ExitStack) -> Read:
+        @lru_cache(1)  # A pass goes through the files in order.
+        def opened(path: str) -> tuple[list[_StoredArray], list[Layout]]:
+            stack.close()
+            arrays = _open_arrays(path, inputs, stack)
+            return arrays, item_layouts([array.shape for array in arrays], inputs)[1]
 
         def read(index: int, _slot: Record | None) -> Record:
-            nonlocal current
             number = bisect_right(starts, index) - 1
             row = index - starts[number]
             with watch.reading([paths[number]]):
-                if number != current[0]:
-                    stack.close()
-                    current = None, (), ()
-                    arrays = stack.enter_context(_open_arrays(paths[number], inputs))
-                    current = number, arrays, item_layouts([array.shape for array in arrays], inputs)[1]
-                parts = slice_records(current[1], current[2], row, row + 1)
+                parts = slice_records(*opened(paths[number]), row, row + 1)
             return tuple(part[0, ...] for part in map(inputs.convert, parts, inputs.tensors))
 
-        with ExitStack() as stack:
-            yield read
+        return read
 
     return Indexed(starts[-1], open_reader, place, watch)
 
@@ -87,23 +86,19 @@ def parse_npy(content: bytes) -> np.ndarray:
 
 def read_npz(path: PathLike, inputs: Inputs) -> list[np.ndarray]:
     """An array for each input."""
-    with _open_arrays(path, inputs) as arrays:
-        return [np.asarray(array) for array in arrays]
-
-
-@contextmanager
-def _open_arrays(path: PathLike, inputs: Inputs) -> Iterator[list[Any]]:
     with ExitStack() as stack:
-        with naming_mixups(path, mixups.RECORDS):
-            file = stack.enter_context(open_regular(path))
-            size = os.fstat(file.fileno()).st_size
-            if file.peek(4).startswith(ZIP_MAGIC):
-                arrays = _open_members(file, size, inputs, stack)
-            elif len(inputs.tensors) != 1:
-                raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
-            else:
-                arrays = [_StoredArray(file, size, seeks=True)]
-        yield arrays
+        return [np.asarray(array) for array in _open_arrays(path, inputs, stack)]
+
+
+def _open_arrays(path: PathLike, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
+    with naming_mixups(path, RECORDS):
+        file = stack.enter_context(open_regular(path))
+        size = os.fstat(file.fileno()).st_size
+        if file.peek(4).startswith(ZIP_MAGIC):
+            return _open_members(file, size, inputs, stack)
+        if len(inputs.tensors) != 1:
+            raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
+        return [_StoredArray(file, size, seeks=True)]
 
 
 def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
@@ -119,24 +114,15 @@ def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) 
                 f"{quoted(member.filename)} in it is packed with method {member.compress_type}, expected "
                 "deflate. Save it with numpy.savez or numpy.savez_compressed"
             )
-    # Members are read a batch at a time, so their size alone is no reason to refuse them.
-    with within_limits():
-        limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
     with _reading():
+        # Members are read a batch at a time, so their size alone is no reason to refuse them.
+        limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
         # A checksum fails only at the end of its array, which would blame and skip just the last records.
         for member in chosen if inputs.skips_bad else ():
             with archive.open(member) as stream:
                 while stream.read(1 << 20):
                     pass
         return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise DataError(f"it cannot be read as NumPy data ({printable(str(error))})") from error
 
 
 @lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
@@ -180,16 +166,16 @@ class _StoredArray:
             raise DataError(
                 f"it has {found} bytes of values, but {list(self.shape)} needs {expected}: {cause}"
             )
-        if not expected:  # Otherwise the size of the file bounds the shape.
-            with within_limits():
-                limits.require(
-                    "count", math.prod(filter(None, self.shape)), "the product of its lengths but 0"
-                )
         self._is_fortran = is_fortran and len(self.shape) > 1 and expected > 0
         self._window_bytes = _WINDOW_BYTES if seeks else expected  # Seeking in a zip member unpacks it anew.
         self._window = range(0), np.empty(0)
+        if not expected:  # Otherwise the size of the file bounds the shape.
+            with _reading():
+                limits.require(
+                    "count", math.prod(filter(None, self.shape)), "the product of its lengths but 0"
+                )
         if self._is_fortran and not seeks:
-            with within_limits():
+            with _reading():
                 limits.require("archive_bytes", expected, "the size of its array in Fortran order")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:

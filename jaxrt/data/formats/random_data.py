@@ -1,4 +1,4 @@
-"""Seeded random records, drawn from the distributions of ONE's record-minmax."""
+"""Draw seeded random records from the distributions of ONE's record-minmax."""
 
 import numpy as np
 

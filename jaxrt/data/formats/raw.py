@@ -1,4 +1,4 @@
-"""Bytes with no header, as an input's values."""
+"""Read bytes that have no header as an input's values."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from ..shapes import Shape
 
 def from_bytes(raw: np.ndarray, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     """One record of one input. A quantized input takes its own type, or float32 to be quantized."""
-    type, shape = raw_meaning(raw.size, tensor, inputs)
+    type, shape = raw_type_and_shape(raw.size, tensor, inputs)
     if type is TensorType.BOOL:
         type = TensorType.UINT8  # So that a byte other than 0 and 1 is noticed.
     values = decode(raw, type, shape, None)
@@ -58,7 +58,7 @@ def _byte_size(type: TensorType, shape: Shape) -> int:
     return type.byte_size(math.prod(map(abs, shape))) or 0
 
 
-def raw_meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
+def raw_type_and_shape(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, Shape]:
     """The type and shape of a record of so many bytes."""
     declared = tuple(map(abs, tensor.shape))
     may_be_pixels = inputs.options.scale is not None and (tensor.type.is_float or len(inputs.tensors) == 1)
@@ -70,7 +70,7 @@ def raw_meaning(size: int, tensor: Tensor, inputs: Inputs) -> tuple[TensorType, 
     try:
         return tensor.type, _shape_for_size(size, "bytes", partial(_byte_size, tensor.type), tensor)
     except DataError as error:
-        raise DataError(f"{error}{_guess(size, tensor)}") from None
+        raise DataError(f"{error}{_type_hint(size, tensor)}") from None
 
 
 def _shape_for_size(size: int, unit: str, measure: Callable[[Shape], int], tensor: Tensor) -> Shape:
@@ -98,7 +98,7 @@ def _unknown_inner_axes(tensor: Tensor) -> list[int]:
     return [axis for axis, length in enumerate(signature) if length == -1 and (axis or len(signature) == 1)]
 
 
-def _guess(size: int, tensor: Tensor) -> str:
+def _type_hint(size: int, tensor: Tensor) -> str:
     width, rest = divmod(size, tensor.size or 1)
     kinds = {1: "uint8 pixels", 2: "float16 or int16", 4: "float32 or int32", 8: "float64 or int64"}
     if rest or width not in kinds or _unknown_inner_axes(tensor):

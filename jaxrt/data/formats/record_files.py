@@ -1,18 +1,19 @@
-"""Records that are files of their own, as lists, folders and CSVs name them."""
+"""Read records that are files of their own, as lists, folders and CSVs name them."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from ...errors import DataError, quoted
 from ...graph import Tensor
-from ...io import file_kinds as mixups
+from ...io.file_kinds import NPY_MAGIC, RECORDS, explain
 from ...io.files import check_inputs
 from ...io.reading import content_of
 from ...io.snapshots import Watch
@@ -20,7 +21,7 @@ from ...io.text import decode_text
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, error_at
 from ..sources import Indexed, Read
 from .images import is_image, read_image
-from .numpy_files import NPY_MAGIC, parse_npy, read_npz
+from .numpy_files import parse_npy, read_npz
 from .raw import from_bytes, from_joined_bytes
 from .text_tensors import from_text
 
@@ -37,6 +38,17 @@ _NUMERIC_TEXT = re.compile(rb"(?=.{8})[-+.,;\deE\s]+", re.DOTALL)
 _NUMERIC_LINE = re.compile(r"(?m)^(?=.*\d)[-+.,;\deE \t]{3,}\r?$")
 
 
+def open_file(path: Path, inputs: Inputs) -> Indexed:
+    """A data set of one record."""
+    return open_files([("", (os.fspath(path),))], inputs)
+
+
+def open_image(path: Path, inputs: Inputs) -> Indexed:
+    if not is_image(path.name):
+        raise DataError(f"{quoted(path)}: it is neither a folder nor an image, as the format images needs")
+    return open_file(path, inputs)
+
+
 def open_files(
     rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False, bad: Mapping[int, str] = {}
 ) -> Indexed:
@@ -50,47 +62,44 @@ def open_files(
     if not has_images:
         inputs.refuse_options(IMAGE_OPTIONS, "files that are not images")
 
-    def read(index: int) -> Record:
+    def read(index: int, _slot: Record | None) -> Record:
         if index in bad:
             raise DataError(bad[index])
         paths = rows[index][1]
         with watch.reading(paths):
             if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
-                return _named(paths[0], _read_joined, inputs)
+                return _naming_file(paths[0], _read_joined, inputs)
             return tuple(
-                _named(path, _read_input, tensor, inputs, as_text)
+                _naming_file(path, _read_input, tensor, inputs, as_text)
                 for path, tensor in zip(paths, inputs.tensors, strict=True)
             )
 
     watch = Watch(path for _, paths in rows for path in paths)
-    source = replace(Indexed.of(len(rows), read, lambda index: rows[index][0]), watch=watch)
-    return replace(source, open=lambda: _on_threads(read, len(rows))) if has_images else source
+    open_reader = partial(_on_threads, read, len(rows)) if has_images else lambda _stack: read
+    return Indexed(len(rows), open_reader, lambda index: rows[index][0], watch)
 
 
-@contextmanager
-def _on_threads(read: Callable[[int], Record], count: int) -> Iterator[Read]:
+def _on_threads(read: Read, count: int, stack: ExitStack) -> Read:
     """Decoding an image takes longer than most models do, and Pillow lets threads share that work."""
     workers = min(os.cpu_count() or 1, _MOST_THREADS)
     pool = ThreadPoolExecutor(workers, "jaxrt-decoder")
+    stack.callback(pool.shutdown, cancel_futures=True)
     started: dict[int, Future[Record]] = {}
 
     def take(index: int, _slot: Record | None) -> Record:
         for coming in range(index, min(index + 2 * workers, count)):
             if coming not in started:
-                started[coming] = pool.submit(read, coming)
+                started[coming] = pool.submit(read, coming, None)
         return started.pop(index).result()
 
-    try:
-        yield take
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return take
 
 
-def _named(path: str, read: Callable[..., Result], *arguments: object) -> Result:
+def _naming_file(path: str, read: Callable[..., Result], *arguments: object) -> Result:
     try:
         return read(path, *arguments)
     except (DataError, OSError) as error:
-        mixup = mixups.explain(path, mixups.RECORDS)  # Only a guess: raw values can begin like anything.
+        mixup = explain(path, RECORDS)  # Only a guess: raw values can begin like anything.
         raise error_at(quoted(path), DataError(f"{mixup} ({error})") if mixup else error) from error
 
 
@@ -116,7 +125,7 @@ def _read_input(path: str, tensor: Tensor, inputs: Inputs, as_text: bool) -> np.
     if content.startswith(NPY_MAGIC):
         return inputs.convert_one(parse_npy(content), tensor)
     if as_text or path.lower().endswith(TEXT_SUFFIXES) or _is_numeric_text(content, tensor):
-        text = decode_text(content)
+        text = decode_text([content])
         may_be_raw = not as_text and len(content) == tensor.byte_size
         if text is not None and (not may_be_raw or text.isascii() or _NUMERIC_LINE.search(text)):
             return from_text(text, path, tensor, inputs)

@@ -1,4 +1,7 @@
-"""A tensor as numbers in a text file, as Arm NN's data sets have it."""
+"""Read a tensor from numbers in a text file, as Arm NN's data sets have it.
+
+`numpy.loadtxt` wants rows of one length, one delimiter and no heading, and it reads 1,5 as two values.
+"""
 
 import re
 
@@ -6,8 +9,9 @@ import numpy as np
 
 from ...errors import DataError, quoted
 from ...graph import Tensor
-from ...io.text import MOST_HEADINGS, excerpt, is_comment, numbered_lines, without_remark
+from ...io.text import excerpt
 from ..inputs import Inputs
+from ..tables import MOST_HEADINGS, is_comment, numbered_lines, without_remark
 from .raw import shape_for_count
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;|[]\"'\ufeff\u200b\x1a", " ") | {"\u2212": "-"})

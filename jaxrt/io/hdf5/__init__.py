@@ -1,1 +1,1 @@
-"""HDF5 input that is checked before the library sees it, and output that cannot crash it."""
+"""Check HDF5 input before the library sees it, and write HDF5 output quickly and safely."""

@@ -1,4 +1,4 @@
-"""The values of an HDF5 dataset that lies in chunks.
+"""Read the values of a chunked HDF5 dataset.
 
 The library gives zeros for a chunk that it cannot find, unpacks one to any size, reads past the end of one
 that is too short, and loads a plugin for a filter that it does not know. None of that may happen here.
@@ -24,8 +24,8 @@ from .structures import never_written
 Filters = list[tuple[int, tuple[int, ...]]]
 """In the order in which they were applied: the code of each, and its settings."""
 
-_OURS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
-_BUILT_IN = _OURS | {h5z.FILTER_LZF, h5z.FILTER_SZIP, h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET}
+_UNDONE_HERE = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
+_BUILT_IN = _UNDONE_HERE | {h5z.FILTER_LZF, h5z.FILTER_SZIP, h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET}
 _CHECKSUM_BYTES, _SCALE_OFFSET_HEAD, _SPARE_BYTES = 4, 21, 64
 _WRONG_SIZE = "a chunk is not of its dataset's size"
 
@@ -55,28 +55,25 @@ def read_chunked(
     limits.require("archive_bytes", math.prod(map(len, starts)) * size, "its unpacked size")
 
     codes, values = {code for code, _ in filters}, np.empty(shape, dtype)
-    is_ours = codes <= _OURS and (h5z.FILTER_DEFLATE in codes or h5z.FILTER_FLETCHER32 not in codes)
-    is_ours = is_ours and type == h5t.py_create(dtype, True)
+    is_direct = codes <= _UNDONE_HERE and (h5z.FILTER_DEFLATE in codes or h5z.FILTER_FLETCHER32 not in codes)
+    is_direct = is_direct and type == h5t.py_create(dtype, True)
     with _Unpacker(size, width) as unpacker:
         for start in product(*starts):
             skipped, stored = dataset.read_direct_chunk(start)
-            content = unpacker.unpacked(
-                stored, [f for bit, f in enumerate(filters) if not skipped >> bit & 1]
-            )
-            if is_ours:
+            applied = [code for bit, (code, _) in enumerate(filters) if not skipped >> bit & 1]
+            content = unpacker.unpacked(stored, applied)
+            if is_direct:
                 corner = (start[0] - rows.start, *start[1:])
-                target = values[
-                    tuple(slice(first, first + n) for first, n in zip(corner, chunk, strict=True))
-                ]
+                target = values[tuple(slice(at, at + n) for at, n in zip(corner, chunk, strict=True))]
                 target[...] = np.frombuffer(content, dtype).reshape(chunk)[tuple(map(slice, target.shape))]
-    if not is_ours:
+    if not is_direct:
         (space := dataset.get_space()).select_hyperslab((rows.start,) + (0,) * (len(shape) - 1), shape)
         dataset.read(h5s.create_simple(shape), space, values)
     return values
 
 
 def _check_filters(filters: Filters, count: int, width: int) -> None:
-    """Their settings repeat the size of a chunk, and the filters go by those."""
+    """A filter's settings repeat the size of a chunk, and it trusts them."""
     require(len(dict(filters)) == len(filters), "a filter is applied twice")
     for code, settings in filters:
         if code not in _BUILT_IN:
@@ -97,20 +94,20 @@ def _check_filters(filters: Filters, count: int, width: int) -> None:
 
 
 class _Unpacker(ExitStack):
-    """For the chunks of one dataset, which have `size` bytes of values that are `width` bytes each."""
+    """Unpacks the chunks of one dataset, which have `size` bytes of values that are `width` bytes each."""
 
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         self._size, self._width = size, width
         self._trials: dict[int, h5d.DatasetID] = {}
 
-    def unpacked(self, stored: bytes, applied: Filters) -> bytes:
+    def unpacked(self, stored: bytes, applied: list[int]) -> bytes:
         """The values, or nothing once it comes to a filter that only the library can undo.
 
         Fletcher's checksum is just dropped: either deflate's stands in for it, or the library reads too.
         """
         size, width = self._size, self._width
-        codes = [code for code, _ in applied if code != h5z.FILTER_NBIT]  # It is idle with no unused bits.
+        codes = [code for code in applied if code != h5z.FILTER_NBIT]  # It is idle with no unused bits.
         while codes:
             code = codes.pop()
             if code == h5z.FILTER_DEFLATE:

@@ -1,10 +1,10 @@
 """Write HDF5 without ever letting the library see a write fail: it then crashes as it closes the file."""
 
-import os
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 
@@ -17,18 +17,17 @@ def hdf5_output(path: Path, mode: str, **options: Any) -> Iterator[tuple[h5py.Fi
 
     A long loop must call that function as it goes.
     """
-    with interruptible(), open(path, "w+b" if mode == "w" else "r+b", buffering=0) as raw:
-        disk = _Disk(raw)
+    with interruptible(), _UnfailingFile(path, "w+" if mode == "w" else "r+") as disk:
         with h5py.File(disk, mode, **options) as file:
             yield file, disk.check
         disk.check()
 
 
-class _Disk:
+class _UnfailingFile(io.FileIO):
     """Once a write has failed, it keeps the rest in memory, since the library may read them back."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._position, self._size = file, 0, os.fstat(file.fileno()).st_size
+    def __init__(self, path: Path, mode: str) -> None:
+        super().__init__(path, mode)
         self._error: OSError | None = None
         self._unwritten: list[tuple[int, bytes]] = []
 
@@ -38,49 +37,31 @@ class _Disk:
             raise self._error
 
     @uninterrupted
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    @uninterrupted
-    def tell(self) -> int:
-        return self._position
-
-    @uninterrupted
     def write(self, buffer: Any) -> int:
         rest = content = memoryview(buffer).cast("B")
         try:
-            self._file.seek(self._position)
             while rest and not self._error:
-                rest = rest[self._file.write(rest) :]
+                rest = rest[super().write(rest) :]
         except OSError as error:
             self._error = error.with_traceback(None)  # whose frames would hold the library's buffer
-        if self._error:
-            self._unwritten.append((self._position, bytes(content)))
-        self._position += len(content)
-        self._size = max(self._size, self._position)
+        if rest:
+            self._unwritten.append((self.seek(len(rest), io.SEEK_CUR) - len(rest), bytes(rest)))
         return len(content)
 
     @uninterrupted
-    def read(self, size: int) -> bytes:
-        start = self._position
-        self._file.seek(start)
-        content = bytearray(self._file.read(size).ljust(size, b"\0"))
+    def readinto(self, buffer: Any) -> int:
+        start, content = self.tell(), memoryview(buffer).cast("B")
+        content[:] = self.read(len(content)).ljust(len(content), b"\0")
         for offset, written in self._unwritten:
-            low, high = max(start, offset), min(start + size, offset + len(written))
+            low, high = max(start, offset), min(start + len(content), offset + len(written))
             if low < high:
                 content[low - start : high - start] = written[low - offset : high - offset]
-        self._position += size
-        return bytes(content)
+        return len(content)
 
     @uninterrupted
-    def truncate(self, size: int) -> None:
-        self._size = size
+    def truncate(self, size: int | None = None) -> int:
         try:
-            self._file.truncate(size)
+            super().truncate(size)
         except OSError as error:
             self._error = self._error or error
-
-    @uninterrupted
-    def flush(self) -> None:
-        """Nothing is buffered."""
+        return size or 0

@@ -1,4 +1,4 @@
-"""HDF5 groups and float32 pairs as plain bytes, by the HDF5 File Format Specification.
+"""Write HDF5 groups and float32 pairs as plain bytes, by the HDF5 File Format Specification.
 
 The library takes some 200 us to make one dataset, which is more than a small model's inference. These are
 the format's oldest structures: every release reads them, and they hold no checksums, so a piece can be
@@ -7,6 +7,8 @@ copied to another place in the file by adding to its addresses.
 
 import struct
 from collections.abc import Mapping, Sequence
+
+from ..file_kinds import HDF5_MAGIC
 
 SUPERBLOCK_SIZE = 96
 _UNDEFINED = 2**64 - 1
@@ -45,7 +47,7 @@ _GROUP_START = _object_header({_SYMBOL_TABLE: bytes(16)})[:-16]
 def superblock(root: int, end: int) -> bytes:
     """Version 0, with 8-byte addresses and lengths."""
     sizes = struct.pack("<5xBBxHH4x", 8, 8, _LEAF_K, _TREE_K)
-    return b"\x89HDF\r\n\x1a\n" + sizes + struct.pack("<6Q24x", 0, _UNDEFINED, end, _UNDEFINED, 0, root)
+    return HDF5_MAGIC + sizes + struct.pack("<6Q24x", 0, _UNDEFINED, end, _UNDEFINED, 0, root)
 
 
 class Image:

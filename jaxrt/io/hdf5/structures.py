@@ -3,20 +3,22 @@
 Most have no checksum, and the library trusts them: it spins on a heap whose free list is a loop, recurses
 through a tree that holds itself, and reads past its buffers for a size that is wrong. So an object is checked
 here just before the library opens it. What does have a checksum (the indexes of large new-style groups and of
-new-style chunks, and shared messages) is left to the library. Damage raises ValueError.
+new-style chunks, and shared messages) is left to the library, as are types, fill values and attributes, which
+it decodes safely. Damage raises ValueError.
 """
 
 import math
 import os
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from ...errors import DataError
-from . import messages as messages
+from ..file_kinds import HDF5_MAGIC, hdf5_start
+from . import messages
 from .messages import Fields, require
 
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SOFT_LINK, OUTWARD_LINK = -1, -2  # in place of a member's address
 _CODES = {2: "H", 4: "I", 8: "Q"}
 _GROUP_TREE, _CHUNK_TREE = 0, 1
@@ -34,6 +36,7 @@ Listings = dict[tuple[int, ...], dict[int, dict[bytes, int]]]
 
 
 class Checked(NamedTuple):
+    address: int
     members: dict[bytes, int] | None = None  # of an old-style group; the library must list another's
     is_chunked: bool = False
 
@@ -47,11 +50,10 @@ class Structures:
         self._listings = listings.setdefault(
             (status.st_ino, size, status.st_mtime_ns, status.st_ctime_ns), {}
         )
-        self.base = 0
-        while self._bytes_at(0, len(SIGNATURE)) != SIGNATURE:
-            self.base = 2 * self.base or 512
-            require(self.base < size, "it has no HDF5 signature")
-        fields = Fields(self._bytes_at(len(SIGNATURE), 120))
+        if (base := hdf5_start(file)) is None:
+            raise ValueError("it has no HDF5 signature")
+        self.base = base
+        fields = Fields(self._bytes_at(len(HDF5_MAGIC), 120))
         version = fields.number(1)
         require(version <= 3, f"its superblock has the unknown version {version}")
         fields.take(4 if version < 2 else 0)
@@ -60,24 +62,21 @@ class Structures:
         fields.take((9, 13, 1, 1)[version])
         self._undefined = 256**self._address - 1
         stored_base, extension, end, last = fields.numbers(*[self._address] * 4)
-        self.end, self.start = end - stored_base, len(SIGNATURE) + fields.position
+        self.end, self.start = end - stored_base, len(HDF5_MAGIC) + fields.position
         require(self.base + self.end <= size, f"it has {size:,} of its {self.base + self.end:,} bytes")
         require(version >= 2 or last == self._undefined, "it is one of several files of a set")
         self.root = last if version >= 2 else fields.numbers(self._length, self._address)[1]
         self._has_shared_messages = extension != self._undefined
-        self._has_sound_heaps = False
         self._symbol = struct.Struct(f"<{_CODES[self._length]}{_CODES[self._address]}I4xI12x")
         if extension != self._undefined:
             self.check(extension)
 
     def check(self, address: int) -> Checked:
-        """All that the library reads to open an object, to list or find its members, and for its values."""
+        """Check what the library reads to open an object, to list its members and to find its values."""
         found: dict[int, bytes | None] = {}
         for kind, flags, message in self._messages(address):
             require(kind in _REPEATABLE or kind not in found, "an object is described twice")
             found[kind] = self._shared(kind, message) if flags & _SHARED else message
-            if kind == messages.ATTRIBUTE and not flags & _SHARED:
-                self._check_attribute(Fields(message))
         if messages.SYMBOL_TABLE in found:
             require(messages.LINK_INFO not in found, "a group is of two kinds")
             members = self._listings.get(address) or self._members(
@@ -85,20 +84,29 @@ class Structures:
             )
             if len(members) >= _LARGE_GROUP:
                 self._listings[address] = members
-            return Checked(members)
+            return Checked(address, members)
         if messages.DATASPACE in found and messages.DATATYPE in found:
-            return Checked(is_chunked=self._check_dataset(found))
-        if type := found.get(messages.DATATYPE):
-            messages.datatype(type)
-        return Checked()
+            return Checked(address, is_chunked=self._check_dataset(found))
+        return Checked(address)
 
-    def check_global_heaps(self) -> None:
-        """Before reading a string of variable length. Not all attributes show here which heap they use."""
-        for start in () if self._has_sound_heaps else range(0, self.end, _SCAN_BYTES):
+    def check_strings(self, address: int) -> None:
+        """Check what the library needs to read an object's attributes that are strings of variable length."""
+        heaps = self._global_heaps
+        for kind, flags, message in self._messages(address):
+            is_own = kind == messages.ATTRIBUTE and not flags & _SHARED
+            if is_own and (place := messages.string_attribute(message, self._address)):
+                length, heap, index = place
+                require(not heap or heaps.get(heap, {}).get(index) == length, "a string is not in its heap")
+
+    @cached_property
+    def _global_heaps(self) -> dict[int, dict[int, int]]:
+        """Found by a search of the file, since not all attributes lie in their object's header."""
+        heaps = {}
+        for start in range(0, self.end, _SCAN_BYTES):
             block, position = self._bytes_at(start, _SCAN_BYTES + len(_GLOBAL_HEAP) - 1), -1
             while (position := block.find(_GLOBAL_HEAP, position + 1)) >= 0:
-                self._check_global_heap(start + position)
-        self._has_sound_heaps = True
+                heaps[start + position] = self._global_heap(start + position)
+        return heaps
 
     def _bytes_at(self, address: int, size: int) -> bytes:
         self._file.seek(self.base + address)
@@ -155,22 +163,6 @@ class Structures:
                 return message
         raise ValueError("a shared type is missing")
 
-    def _check_attribute(self, fields: Fields) -> None:
-        version, flags, *sizes = fields.numbers(1, 1, 2, 2, 2)
-        require(version in (1, 2, 3), "an attribute is of an unknown kind")
-        fields.take(version == 3)
-        name, *parts = (fields.padded(size, 8 if version == 1 else 1) for size in sizes)
-        require(name and name.find(0) == len(name) - 1, "an attribute's name is garbled")
-        type, space = (
-            self._shared(kind, part) if version > 1 and flags & flag else part
-            for kind, flag, part in zip((messages.DATATYPE, messages.DATASPACE), (1, 2), parts, strict=True)
-        )
-        if type is not None and space is not None:
-            size, is_variable = messages.datatype(type)
-            values = fields.take(size * messages.dataspace(space, self._length)[1])
-            for start in range(0, len(values), size) if is_variable else ():
-                require(Fields(values, start).number(4) < self.end, "a string is longer than the file")
-
     def _check_dataset(self, found: dict[int, bytes | None]) -> bool:
         """Returns whether its values lie in chunks."""
         layout = messages.layout(found.get(messages.LAYOUT) or b"", *self.sizes)
@@ -184,10 +176,7 @@ class Structures:
         type, space = found[messages.DATATYPE], found[messages.DATASPACE]
         if type is None or space is None:
             return is_chunked
-        size, (rank, count) = messages.datatype(type).size, messages.dataspace(space, self._length)
-        for kind in (messages.OLD_FILL, messages.FILL):
-            if (fill := found.get(kind)) is not None:
-                require(messages.fill_size(kind, fill) in (0, size), "a fill value is not of its type")
+        size, (rank, count) = int.from_bytes(type[4:8], "little"), messages.dataspace(space, self._length)
         require(
             layout.chunk[rank:] == (size,) * is_chunked, "a dataset's chunks do not fit its shape or type"
         )
@@ -260,15 +249,17 @@ class Structures:
             free = Fields(heap, free).numbers(self._length, self._length)[0]
         return heap
 
-    def _check_global_heap(self, address: int) -> None:
+    def _global_heap(self, address: int) -> dict[int, int]:
+        """The size of each object in it, by index."""
         head = 16  # of the heap and of each object in it
         heap = self._read(address, Fields(self._read(address, head), 8).number(self._length))
-        fields, seen = Fields(heap, head), set()
+        fields, sizes = Fields(heap, head), {}
         while fields.position + head <= len(heap):
             index, _, size, _ = fields.numbers(2, 6, self._length, 8 - self._length)
-            require(index not in seen and (index or size >= head), "a heap of strings is garbled")
-            seen.add(index)
+            require(index not in sizes and (index or size >= head), "a heap of strings is garbled")
+            sizes[index] = size
             fields.padded(size if index else size - head, 8)  # Number 0 is the free space.
+        return sizes
 
 
 def never_written() -> DataError:

@@ -28,15 +28,15 @@ def numbered(records):
 
 @pytest.mark.parametrize("limit", [None, 7, 50])
 @pytest.mark.parametrize("shards", [1, 3, 13])
-@pytest.mark.parametrize("form", ["array", "hdf5", "list", "loader", "tuples"])
-def test_shards_hold_each_record_once_under_its_own_number(model_of, write_hdf5, form, shards, limit):
+@pytest.mark.parametrize("format", ["array", "hdf5", "list", "loader", "tuples"])
+def test_shards_hold_each_record_once_under_its_own_number(model_of, write_hdf5, format, shards, limit):
     make = {
         "array": lambda: VALUES,
         "hdf5": lambda: write_hdf5([[record] for record in VALUES]),
         "list": listed,
         "loader": lambda: iter(np.split(VALUES, [4, 5])),
         "tuples": lambda: [(part,) for part in np.split(VALUES, [4, 5])],
-    }[form]
+    }[format]
     expected, found, sizes = list(enumerate(VALUES[:limit].tolist())), [], []
     for index in range(shards):
         records = open_records(make(), model_of([1, 2]), jaxrt.DataOptions(limit=limit))

@@ -142,8 +142,11 @@ def test_a_name_that_means_two_files_is_refused_unless_the_format_says_which(mod
         assert read(saved(LIST), model, format="list")[0][0] == [[9, 9]]
 
 
-def test_a_character_may_straddle_the_part_that_tells_the_form(model, read):
-    assert read(saved(("#" + " " * 2045 + "\U0001f600\n" + LIST).encode("utf-16")), model) == EXPECTED
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_character_may_straddle_two_blocks(model, read, monkeypatch, encoding):
+    monkeypatch.setattr("jaxrt.io.text._BLOCK_BYTES", 1)
+    content = "# \U0001f600\n" + LIST.replace("1.bin", '"my é/n 1.bin"')
+    assert read(saved(content.encode(encoding)), model) == EXPECTED
 
 
 def test_windows_1252_in_a_comment_or_title(model, model_of, read):

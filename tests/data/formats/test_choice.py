@@ -1,4 +1,4 @@
-"""The same records in every form, and how a form is told."""
+"""The same records in every format, and how a format is told."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Loader:
             yield [self.Tensor(array[start : start + 5]) for array in self.arrays]
 
 
-def every_form(x, y, write_hdf5):
+def every_format(x, y, write_hdf5):
     records = [(a[None], b[None]) for a, b in zip(x, y, strict=True)]
     for folder in ("joined", "parts", "archives"):
         Path(folder).mkdir()
@@ -71,19 +71,19 @@ def every_form(x, y, write_hdf5):
     }
 
 
-def test_every_form_gives_the_same_ranges(write_hdf5):
+def test_every_format_gives_the_same_ranges(write_hdf5):
     b = Builder()
     model = b.model(b.op("ADD", [b.input((1, 2, 3), name="x"), b.input((1, 1, 3), name="y")], "AddOptions"))
     random = np.random.default_rng(0)
     x, y = random.normal(size=(COUNT, 2, 3)).astype("f"), random.normal(size=(COUNT, 1, 3)).astype("f")
     minima, maxima = (np.stack([f(t, axis=(1, 2)) for t in (x, y, x + y)], 1) for f in (np.min, np.max))
-    for name, data in every_form(x, y, write_hdf5).items():
+    for name, data in every_format(x, y, write_hdf5).items():
         ranges = jaxrt.calibrate(model, data, batch_size=4)
         np.testing.assert_array_equal(ranges.minima, minima, name)
         np.testing.assert_array_equal(ranges.maxima, maxima, name)
 
 
-def test_limit_takes_the_first_records_of_every_form(read, write_hdf5):
+def test_limit_takes_the_first_records_of_every_format(read, write_hdf5):
     b = Builder()
     model = b.model(b.input((1, 2), name="x"), b.input((1, 3), name="y"))
     x, y = np.arange(2 * COUNT, dtype="f").reshape(-1, 2), -np.arange(3 * COUNT, dtype="f").reshape(-1, 3)
@@ -92,7 +92,7 @@ def test_limit_takes_the_first_records_of_every_form(read, write_hdf5):
         Path(str(limit)).mkdir()
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(str(limit))
-            for name, data in every_form(x, y, write_hdf5).items():
+            for name, data in every_format(x, y, write_hdf5).items():
                 assert read(data, model, limit=limit) == expected[:limit], name
 
 

@@ -72,7 +72,7 @@ def in_last(pattern, offset, value, size=1):
         (in_last(b"SNOD", 8, 1 << 40, 8), "table is garbled"),
         (in_last(FLOAT32, 16, 126), "IEEE 754"),  # The library would double every value.
         (in_last(FLOAT32, 10, 0xFFFF, 2), "IEEE 754"),
-        (in_last(FLOAT32[:4], 0, 0x10 + (31 << 80), 12), "type is unknown"),
+        (in_last(FLOAT32[:4], 0, 0x10 + (31 << 80), 12), "size does not fit"),
         (in_last(struct.pack("<4Q", 1, 64, 1, 64), 8, 32), "size does not fit"),
         (in_last(b"\x08\0\x18\0\0\0\0\0\3\1", 10, 0, 8), "outside the file"),
         (in_last(b"\x08\0\x18\0\0\0\0\0\3\1", 10, 2**64 - 1, 8), "never written"),
@@ -84,6 +84,16 @@ def test_a_damaged_structure_is_refused(model_of, read, write_hdf5, spoil, messa
     Path("data.h5").write_bytes(content)
     with pytest.raises(DataError, match=f"^'data.h5'.*({message})"):
         read("data.h5", model_of([1, -1]))
+
+
+def test_a_damaged_type_inside_a_record_type_is_refused():
+    with h5py.File("x.h5", "w") as file:
+        file["x"] = np.ones(2, [("count", "i8"), ("pair", "f4", 2)])
+    content = bytearray(Path("x.h5").read_bytes())
+    in_last(FLOAT32, 16, 126)(content)
+    Path("x.h5").write_bytes(content)
+    with open_root("x.h5") as root, pytest.raises(ValueError, match="IEEE 754"):
+        root.child(b"x")
 
 
 def test_a_file_cut_short_says_by_how_much(model_of, read, write_hdf5):
@@ -194,14 +204,16 @@ def test_a_huge_dataset_is_refused_before_it_is_read(model_of, read):
         read("bomb.h5", model_of([1, -1]))
 
 
+def in_string(offset, value):
+    return lambda c: put(c, c.index(struct.pack("<IQ", 11, c.index(b"GCOL"))) + offset, value, 4)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda content: put(content, content.index(b"GCOL") + 24, 200), "heap of strings is garbled"),
-        (
-            lambda c: put(c, c.index(struct.pack("<IQ", 11, c.index(b"GCOL"))), 2**31, 4),
-            "longer than the file",
-        ),
+        (in_string(0, 2**31), "not in its heap"),  # its length
+        (in_string(12, 2**20 + 1), "not in its heap"),  # its index, on which HDF5 1.14.2 crashes
     ],
 )
 def test_a_damaged_heap_of_names_is_refused(spoil, message):
