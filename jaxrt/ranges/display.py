@@ -1,4 +1,4 @@
-"""Ranges as a table in a notebook."""
+"""Show ranges as a table in a notebook."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One range for each tensor. ONE's two methods are rounded at every step as record-minmax rounds them."""
+"""Choose one range for each tensor. ONE's two methods round at every step as record-minmax does."""
 
 import math
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ class Estimator:
             raise JaxrtError(f"moving_avg_batch is {self.moving_avg_batch!r}, expected a whole number from 1")
 
     def refuse_unused(self) -> None:
-        """Refuse slips that ONE's tools accept: a setting that goes unread, or percentiles that mislead."""
+        """Refuse mistakes that ONE's tools accept: a setting that goes unread, or misleading percentiles."""
         for name, default in vars(Estimator(self.method)).items():
             if getattr(self, name) != default and name not in _SETTINGS_READ.get(self.method, ()):
                 readers = " or ".join(method for method, names in _SETTINGS_READ.items() if name in names)

@@ -1,4 +1,4 @@
-"""Join ranges that were measured apart."""
+"""Join ranges that were measured apart, after checking that they fit together."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -47,10 +47,10 @@ def _first_alike(pairs: np.ndarray) -> np.ndarray:
     sample = np.nan_to_num(pairs[:: -(-len(pairs) // 1000)], posinf=0, neginf=0).astype(np.float64)
     variation = sample.std(axis=0) / (abs(sample).max(axis=(0, 2))[:, None] + 1e-300)
     probes = np.argsort(-variation.max(axis=1))[:_PROBES]
-    telling = np.nan_to_num(pairs[:, probes[0]]).astype(np.float64)
-    keys = telling[:, variation[probes[0]].argmax()]
+    varying = np.nan_to_num(pairs[:, probes[0]]).astype(np.float64)
+    keys = varying[:, variation[probes[0]].argmax()]
     order = np.argsort(keys)
-    ends = np.searchsorted(keys[order], (keys + _ROUNDING * abs(telling).max(axis=1))[order], side="right")
+    ends = np.searchsorted(keys[order], (keys + _ROUNDING * abs(varying).max(axis=1))[order], side="right")
     probed = pairs[:, probes]
     for position in np.flatnonzero(ends > np.arange(len(ends)) + 1):
         if kinds[run := order[position]] == run:

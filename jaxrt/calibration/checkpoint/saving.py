@@ -18,7 +18,7 @@ from .resuming import check_settings, records_after
 
 INTERVAL_SECONDS = 10.0
 WORK_PER_SAVE = 100  # on a slow disk, the interval grows to so many times what a save takes
-_LONGEST_INTERVAL_SECONDS = 600  # lest one stall of a file server leave hours unsaved
+_LONGEST_INTERVAL_SECONDS = 600  # or one stall of a file server could leave hours unsaved
 _DISPENSABLE_SECONDS = 60
 
 
@@ -30,7 +30,7 @@ def checkpoint_at(path: PathLike, resume: bool, advice: str) -> Iterator["Checkp
         try:
             yield checkpoint
         except BaseException as error:
-            checkpoint.rescue(isinstance(error, STOPS), advice)
+            checkpoint.save_after_failure(isinstance(error, STOPS), advice)
             raise
 
 
@@ -43,7 +43,7 @@ class Checkpoint(Collector):
         self._unsaved = Collector()
         self._written: list[PartialResult] = []  # what the file holds, in `_size` bytes
         self._size = 0
-        self._is_advanced = self._is_watching = self._has_warned = False
+        self._has_new_work = self._handles_signals = self._has_warned = False
         self._started = time.monotonic()
         self._due = self._started + INTERVAL_SECONDS
         if os.path.exists(path):
@@ -66,14 +66,14 @@ class Checkpoint(Collector):
             ) from error
 
     def tick(self) -> bool:
-        if not self._is_watching:  # no sooner, since a handler would have to wait for the compiler
-            self._is_watching = True
+        if not self._handles_signals:  # no sooner, since a handler would have to wait for the compiler
+            self._handles_signals = True
             self._signals.enter_context(interruptible())
         return time.monotonic() >= self._due
 
     @uninterrupted
     def add(self, part: PartialResult) -> None:
-        self._is_advanced |= part.stop > part.start
+        self._has_new_work |= part.stop > part.start
         self._unsaved.add(part)
         self.parts = self._saved.parts + self._unsaved.parts
 
@@ -92,21 +92,20 @@ class Checkpoint(Collector):
                 self._has_warned = True
                 warn(f"{error}. The latest work is not in the checkpoint, and a stop would lose it.")
         now = time.monotonic()
-        self._due = now + min(
-            max(INTERVAL_SECONDS, WORK_PER_SAVE * (now - started)), _LONGEST_INTERVAL_SECONDS
-        )
+        interval = max(INTERVAL_SECONDS, WORK_PER_SAVE * (now - started))
+        self._due = now + min(interval, _LONGEST_INTERVAL_SECONDS)
 
     @uninterrupted
-    def rescue(self, is_stopped: bool, advice: str) -> None:
+    def save_after_failure(self, is_stopped: bool, advice: str) -> None:
         """A short run that fails by itself leaves no file."""
-        if self._is_advanced and (is_stopped or time.monotonic() - self._started >= INTERVAL_SECONDS):
+        if self._has_new_work and (is_stopped or time.monotonic() - self._started >= INTERVAL_SECONDS):
             self.save()
             if self._written == self.parts:
                 warn(f"the first {self.count:,} record(s) are saved in {self._name}. {advice}")
 
     def remove(self) -> None:
         """Once the result is safe elsewhere."""
-        self._is_advanced = False
+        self._has_new_work = False
         with writing(self._path):
             Path(self._path).unlink(missing_ok=True)
 

@@ -19,7 +19,7 @@ from ...runtime.progress import progress_bar
 from ..finishing import relay
 from ..measuring import Request
 from ..results import Collector
-from .workers import Job, Outcome, Task, perform, pickled, shared_with_threads
+from .workers import Job, Outcome, Task, pickled, run_task, shared_with_threads
 
 _SENT_VALUES = 1 << 21  # in the records that travel with a task
 _UNCOUNTED_TASK = 256  # records, where their number is not known
@@ -103,7 +103,7 @@ def _outcomes(
 
     def submit(number: int, task: Task) -> None:
         with _blaming_executor(task):
-            running[executor.submit(perform, task)] = number, task
+            running[executor.submit(run_task, task)] = number, task
 
     try:
         while True:

@@ -98,7 +98,7 @@ def shared_with_threads(key: str, job: Job) -> Iterator[None]:
         del _shared[key]
 
 
-def perform(task: Task) -> Outcome:
+def run_task(task: Task) -> Outcome:
     worker = f"{printable(socket.gethostname())}, process {os.getpid()}"
     if any(owner != os.getpid() for owner, _ in list(_shared.values())):
         advice = 'Give the pool mp_context=multiprocessing.get_context("spawn").'

@@ -1,1 +1,1 @@
-"""Statistics of tensors, each as init, update and merge."""
+"""Statistics of tensors: a file for each, behind the interface in statistic.py."""

@@ -103,7 +103,7 @@ def merge(first: BinCounts, second: BinCounts) -> BinCounts:
 
 
 def runner_with_room(windows: int, model: Model, hook: Hook, finish: Finish, settings: RunOptions) -> Runner:
-    """A graph of many small tensors takes large batches, whose windows would fill the memory."""
+    """A runner whose batches are small enough for the memory, with so many BinCounts for each record."""
     fitting = 1 << max(0, (_BATCH_BYTES // (COUNTS_BYTES * max(1, windows))).bit_length() - 1)
     runner = Runner(model, hook, finish, settings)
     if settings.batch_size or runner.batch_size(tuple(t.shape for t in model.inputs)) <= fitting:

@@ -1,4 +1,4 @@
-"""Work out which reductions a graph can do without, and still give the exact ranges.
+"""Plan the cheapest reduction for each tensor that still gives its exact range.
 
 Masking every tensor doubles the run time, so the quick plan takes a plain minimum and maximum, and a
 batch is done again with masks if anything looks unusual. A NaN does not show in a plain minimum, so

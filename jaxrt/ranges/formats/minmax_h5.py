@@ -17,11 +17,10 @@ from ...io.text import excerpt
 from ..entries import entries_of, entry_pairs, from_entries
 from ..merging import append_runs, spans
 from ..table import Entry, RangeTable, measured_columns
-from .run_groups import PLACEHOLDER, list_runs, parse_entry, read_runs, touched_runs, write_runs
+from .run_groups import PLACEHOLDER, changed_runs, list_runs, parse_entry, read_runs, write_runs
 from .table_h5 import FORMAT, read_table, write_table
 
-GROUP = "jaxrt"
-_GROUP = GROUP.encode()
+_GROUP = b"jaxrt"
 _FOR_ONE = ("earliest", "v110")  # ONE builds HDF5 1.8, which reads only the oldest structures
 _WITH_CHECKSUMS = ("v110", "v110")  # the first to checksum chunk indexes
 
@@ -34,7 +33,7 @@ def write(ranges: RangeTable, path: PathLike, runs: bool) -> None:
             with hdf5_output(scratch, "r+", libver=_FOR_ONE) as (file, _):
                 _write_placeholders(file, ranges)
         with hdf5_output(scratch, "r+" if runs else "w", libver=_WITH_CHECKSUMS) as (file, _):
-            write_table(file.create_group(GROUP), ranges, len(ranges.records) if runs else 0)
+            write_table(file.create_group(_GROUP), ranges, len(ranges.records) if runs else 0)
             if runs:
                 _write_names(file.create_group("name"), ranges)
 
@@ -67,9 +66,7 @@ def _write_names(group: h5py.Group, ranges: RangeTable) -> None:
 
 
 def holds_ranges(path: PathLike) -> bool:
-    """Raises DataError for an HDF5 file that is too damaged to tell."""
-    if not h5py.is_hdf5(path):
-        return False
+    """For an HDF5 file. Raises DataError if it is too damaged to tell."""
     try:
         with open_root(path) as root, reading():
             return _has_ranges(root)
@@ -106,7 +103,7 @@ def _read_own(root: Node, path: PathLike) -> RangeTable:
         return ranges
     if (found := len(value.members)) < written:
         raise DataError(
-            f"/value has {found} runs, but jaxrt wrote {written}. Delete /{GROUP} to use the runs that are "
+            f"/value has {found} runs, but jaxrt wrote {written}. Delete /jaxrt to use the runs that are "
             f"left, or /value to use all that were measured."
         )
     if written:
@@ -123,16 +120,16 @@ def _read_own(root: Node, path: PathLike) -> RangeTable:
 
 
 def _refuse_edits(path: PathLike, value: Node, ranges: RangeTable) -> None:
-    """ONE's tools read /value, and we read the table: the two must not tell different stories."""
+    """ONE's tools read /value, and we read the table: the two must agree."""
     entries = entries_of(ranges)
     with open(path, "rb") as file:
-        runs = list(touched_runs(file, value, entries, entry_pairs(ranges)))
+        runs = list(changed_runs(file, value, entries, entry_pairs(ranges)))
     found, pairs, _ = read_runs(value, [b"run_%d" % run for run in runs])
     rows = replace(ranges, minima=ranges.minima[runs], maxima=ranges.maxima[runs], records=np.array(runs))
     for run, ours, theirs in zip(runs, chain.from_iterable(entry_pairs(rows)), pairs, strict=True):
         for entry, _ in sorted(_measured(entries, ours) ^ _measured(found, theirs))[:1]:
             raise DataError(
-                f"/value/run_{run}/{entry} has been edited or damaged since jaxrt wrote it. Delete /{GROUP} "
+                f"/value/run_{run}/{entry} has been edited or damaged since jaxrt wrote it. Delete /jaxrt "
                 "to use the values under /value, or /value to use those that were measured."
             )
 

@@ -82,7 +82,7 @@ def _blocks(
         first += len(pairs)
 
 
-def touched_runs(
+def changed_runs(
     file: BinaryIO, value: Node, entries: Sequence[Entry], chunks: Iterable[np.ndarray]
 ) -> Iterator[int]:
     """The runs whose bytes are not as `write_runs` left them. Far faster than reading their values."""

@@ -18,7 +18,7 @@ from range_tables import (
 
 from jaxrt import DataError, JaxrtWarning, Ranges
 from jaxrt.ranges import entries
-from jaxrt.ranges.ranges import Column
+from jaxrt.ranges.table import Column
 
 MAIN = "model_0/subg_0"
 
@@ -74,8 +74,12 @@ def test_another_hdf5_release_finds_no_difference_from_a_plain_file(tmp_path):
         for name, pair in expected_pairs(ranges).items():
             file[f"value/{name}"] = np.array(pair)
         file.create_dataset(f"value/run_0/{MAIN}/op_2", data=np.zeros(2, "f4")).attrs["jaxrt_placeholder"] = 1
-    compared = subprocess.run(["h5diff", "ours.h5", "plain.h5", "/value"], cwd=tmp_path, capture_output=True)
+    command = ["h5diff", "ours.h5", "plain.h5", "/value"]
+    compared = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert (compared.returncode, compared.stdout) == (0, b"")
+    with h5py.File(tmp_path / "plain.h5", "r+") as file:  # it does look at the values
+        file[f"value/run_8/{MAIN}/op_19"][1] += 1
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 1
 
 
 def test_a_placeholder_has_the_oldest_structures(tmp_path):

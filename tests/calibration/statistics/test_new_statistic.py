@@ -92,7 +92,7 @@ def test_in_one_go_and_on_threads(model):
 
 @pytest.mark.slow
 def test_on_another_process(model, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])  # the worker imports this file
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])  # the worker imports this file
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_whole(measure(model, executor=pool), model)
 

@@ -1,8 +1,5 @@
-import os
 import struct
-import subprocess
-import sys
-from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,27 +66,15 @@ def test_a_dump_cannot_be_the_table_alone(tmp_path):
         chain_ranges(1, 1).save(tmp_path / "m.bin", runs=False)
 
 
-ONERT_PYTHON = os.environ.get("ONERT_PYTHON") or (find_spec("onert") and sys.executable)
-RECORD = """
-import numpy, onert
-session = onert.infer.session("m.circle", "cpu")
-for record in numpy.load("records.npy"):
-    session.infer([record])
-"""
-
-
-@pytest.mark.skipif(not ONERT_PYTHON, reason="needs onert 0.2, here or in the interpreter $ONERT_PYTHON")
 def test_a_dump_by_onert_matches_ours(tmp_path):
+    """onert 0.1.0 wrote the fixture for this model and these records, with MINMAX_DUMP=1 BACKENDS=cpu."""
+    theirs = Path(__file__).parents[2] / "fixtures" / "onert-minmax.bin"
     b = Builder()
     x = b.input((1, 6))
     doubled = b.op("ADD", [x, x], "AddOptions", out=b.tensor((1, 6)))
     model = b.model(b.op("RELU", [doubled], out=b.tensor((1, 6))))
-    records = np.random.default_rng(0).normal(size=(3, 1, 6)).astype(np.float32)
-    model.save(tmp_path / "m.circle")
-    np.save(tmp_path / "records.npy", records)
-    settings = {"MINMAX_DUMP": "1", "BACKENDS": "cpu"}
-    subprocess.run([ONERT_PYTHON, "-c", RECORD], cwd=tmp_path, env=os.environ | settings, check=True)
-    Ranges.load(tmp_path / "minmax.bin").save(tmp_path / "sorted.bin")
+    records = (np.arange(18, dtype=np.float32).reshape(3, 1, 6) * 7 % 19 - 9) / 4
+    Ranges.load(theirs).save(tmp_path / "sorted.bin")
     jaxrt.calibrate(model, list(records)).save(tmp_path / "ours.bin")
     assert (tmp_path / "ours.bin").read_bytes() == (tmp_path / "sorted.bin").read_bytes()
-    assert (tmp_path / "ours.bin").stat().st_size == (tmp_path / "minmax.bin").stat().st_size
+    assert (tmp_path / "ours.bin").stat().st_size == theirs.stat().st_size

@@ -22,7 +22,7 @@ from jaxrt.cli.main import main
 from jaxrt.io.files import exclusive
 
 pytestmark = pytest.mark.filterwarnings("ignore:the first .* are saved")
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "calibration-v1.checkpoint"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 STATISTICS = {"histograms": True, "channels": True}
 COMMAND = "calibrate m.circle --data x.npy -o o.h5 --batch-size 4"
 SPOILT = VALUES.copy()
@@ -101,7 +101,7 @@ def test_loops_resume(grow):
     assert_resumes(looping(grow), lambda: records, (1, 1), channels=True)
 
 
-def test_channels_that_change_their_length_in_one_piece_stay_lost():
+def test_channels_that_change_their_length_in_one_part_stay_lost():
     b = Builder()
     model = b.model(b.op("NEG", [b.input((1, -1), name="x")]))
     records = [
@@ -284,7 +284,7 @@ def test_a_callers_own_interruption_in_mid_entry_saves_no_half_batch(model, monk
 
 
 def fixture_run():
-    """The fixture is this run, stopped after 2 and then 1 more record. Never write it anew."""
+    """Each fixture is this run, stopped after 2 and then 1 more record. Never write one anew."""
     records = [(np.float32(pair),) for pair in [(1, 4), (np.nan, np.nan), (-9, 30), (4, 9)]]
     return {
         "model": accumulating(),
@@ -296,13 +296,28 @@ def fixture_run():
 
 
 @pytest.mark.filterwarnings("ignore::jaxrt.JaxrtWarning")
-def test_the_first_format_always_resumes():
-    assert [piece.stop for piece in read_checkpoint(FIXTURE).pieces] == [2, 3]
-    shutil.copy(FIXTURE, "c")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_always_resumes(version):
+    shutil.copy(FIXTURES / f"calibration-v{version}.checkpoint", "c")
+    assert [part.stop for part in read_checkpoint("c").pieces] == [2, 3]
     ranges = calibrate(**fixture_run(), device="cpu")
+    assert Path("c").read_bytes().startswith(checkpoint_file.MAGIC + b"\2\0\0\0")
+    assert read_checkpoint("c").pieces[-1].stop == 4
+    assert contents(calibrate(**fixture_run(), device="cpu")) == contents(ranges)
     assert [bounds.tolist() for bounds in ranges.series("total")] == [[101, 92, 96], [104, 134, 143]]
     assert list(ranges.skipped) == [1] and ranges.histogram("total").counts.sum() == 6
     assert ranges.channels("total").min_records.tolist() == [2, 0]
+
+
+@pytest.mark.filterwarnings("ignore::jaxrt.JaxrtWarning")
+def test_channels_that_version_1_had_lost_stay_lost():
+    """The fixture is this run, stopped after two records."""
+    b = Builder()
+    model = b.model(b.op("NEG", [b.input((1, -1), name="x")]))
+    shutil.copy(FIXTURES / "lost-channels-v1.checkpoint", "c")
+    records = [np.ones((1, length), np.float32) for length in (2, 3, 2)]
+    ranges = calibrate(model, records, channels=True, device="cpu")
+    assert (len(ranges.records), ranges.channel_extremes, ranges.histograms) == (3, (None, None), None)
 
 
 def test_the_command_says_how_to_go_on_and_cleans_up(model, capsys):
