@@ -9,11 +9,10 @@ from pathlib import Path
 from jaxrt.circle.tables import codes_of
 from jaxrt.io.files import atomic_path
 from jaxrt.ops.core.registry import KERNELS, Kernel
-from jaxrt.ops.quantized.registry import quantized_forms
+from jaxrt.ops.quantized.registry import EXACT, TYPES
 from jaxrt.runtime.program import CONTROL_KINDS, RESOURCE_KINDS
 
 PAGE = Path(__file__).with_name("operators.md")
-TYPES = ("int8", "uint8", "int16")
 RUNTIME_NOTES = dict.fromkeys(CONTROL_KINDS, "runs subgraphs") | dict.fromkeys(RESOURCE_KINDS, "state")
 NO_OPERATORS = {"CUSTOM", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 
@@ -29,10 +28,10 @@ def notes(kernel: Kernel) -> str:
 def table() -> str:
     rows = {kind: ["as is"] * len(TYPES) + [note] for kind, note in RUNTIME_NOTES.items()}
     for label, kernel in KERNELS.items():
-        rows[label] = [*(quantized_forms(label)[type] for type in TYPES), notes(kernel)]
+        rows[label] = [*("exact" if (label, type) in EXACT else "via float" for type in TYPES), notes(kernel)]
     labels = sorted(rows, key=lambda label: (label.startswith("CUSTOM:"), label))
     custom = sum(label.startswith("CUSTOM:") for label in labels)
-    lines = [["Operator", *TYPES, "Notes"], ["---"] * (len(TYPES) + 2)]
+    lines = [["Operator", *map(str, TYPES), "Notes"], ["---"] * (len(TYPES) + 2)]
     lines += [[f"`{label}`", *rows[label]] for label in labels]
     heading = f"jaxrt runs {len(labels) - custom} built-in operators and {custom} custom ones.\n\n"
     return heading + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

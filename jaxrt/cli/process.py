@@ -1,23 +1,23 @@
-"""JAX's global settings, which the command line may change and the library must not."""
+"""Set up JAX's compilation cache and GPU memory for a command. The library changes no global setting."""
 
 import os
-import re
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from ..backends.cpu.processor import processor_digest
+from ..backends.xla import COMMAND_ENVIRONMENT, DAMAGED_CACHE_ENTRY
 from ..errors import quoted, warn
 
 CACHE_VARIABLE = "JAXRT_CACHE"
 _CACHE_BYTES = 1 << 30
 _WORTH_CACHING_SECONDS = 0.2
-_DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
 def prepare_jax(*, compile_cache: bool = True) -> None:
     """Call before a model runs. What the user has set in the environment stands."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of a GPU
+    for name, value in COMMAND_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
 
     import jax
 
@@ -33,7 +33,7 @@ def prepare_jax(*, compile_cache: bool = True) -> None:
 
 def drop_damaged_entries(warning: str) -> bool:
     """Whether `warning` is JAX's about a cache entry. JAX compiles instead, but never replaces the entry."""
-    damaged = _DAMAGED.match(warning)
+    damaged = DAMAGED_CACHE_ENTRY.match(warning)
     if damaged and (folder := _cache_folder()):
         for entry in folder.glob(f"{damaged[1]}-*"):
             entry.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """One plain function per operator, a file per family. Importing a family registers its operators."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
-for _module in iter_modules(__path__):
-    import_module(f".{_module.name}", __name__)
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

@@ -1,4 +1,4 @@
-"""Moves of spatial blocks to and from the channels or the batch."""
+"""Operators that move spatial blocks to and from the channels or the batch."""
 
 import math
 

@@ -10,17 +10,17 @@ from .core.binding import Call, plain_call
 from .core.checks import check_inputs
 from .core.node import Node
 from .core.registry import Kernel, kernel_of
+from .gradient_errors import with_gradient_errors
 from .quantized.registry import EXACT, NoIntegerForm
 from .quantized.via_float import is_real, via_float
-from .refusals import with_refusals
 
 
 def bind(node: Node) -> Call:
     """An UnsupportedError's message completes the operator's label in a list: "ADD on string tensors"."""
-    return with_refusals(node, _form(node))
+    return with_gradient_errors(node, _call_for_types(node))
 
 
-def _form(node: Node) -> Call:
+def _call_for_types(node: Node) -> Call:
     label = node.operator.label
     kernel = kernel_of(node.operator)
     if kernel is None:

@@ -1,39 +1,15 @@
 """Comparisons, Boolean operators and selection."""
 
+from operator import eq, ge, gt, le, lt, ne
+
 import jax.numpy as jnp
 from jax import Array
 
 from .core.registry import operator
 
-
-@operator("EQUAL")
-def equal(a: Array, b: Array) -> Array:
-    return a == b
-
-
-@operator("NOT_EQUAL")
-def not_equal(a: Array, b: Array) -> Array:
-    return a != b
-
-
-@operator("LESS")
-def less(a: Array, b: Array) -> Array:
-    return a < b
-
-
-@operator("LESS_EQUAL")
-def less_equal(a: Array, b: Array) -> Array:
-    return a <= b
-
-
-@operator("GREATER")
-def greater(a: Array, b: Array) -> Array:
-    return a > b
-
-
-@operator("GREATER_EQUAL")
-def greater_equal(a: Array, b: Array) -> Array:
-    return a >= b
+COMPARISONS = {"EQUAL": eq, "NOT_EQUAL": ne, "LESS": lt, "LESS_EQUAL": le, "GREATER": gt, "GREATER_EQUAL": ge}
+for _label, _compare in COMPARISONS.items():
+    operator(_label)(_compare)
 
 
 @operator("LOGICAL_AND")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,53 +43,27 @@ def _state_inputs(op: Operator) -> tuple[int, ...]:
 
 
 @operator("LSTM", weights=_WEIGHTS, mutates=(1, 4, 18, 19), mutated_by=_state_inputs)
-def lstm(
-    x: Array,
-    *operands: Any,
-    kernel_type: str = "FULL",
-    fused_activation_function: str = "NONE",
-    cell_clip: float = 0.0,
-    proj_clip: float = 0.0,
-) -> tuple[Any, ...]:
+def lstm(x: Array, *operands: Any, kernel_type: str = "FULL", **options: Any) -> tuple[Any, ...]:
     if kernel_type == "BASIC":
         y, cell, *scratch = _basic_step(x, *operands)
         return y, cell, *scratch, y, cell
-    y, hidden, cell = unidirectional_sequence_lstm(
-        x[None] if x.ndim == 2 else x,
-        *operands,
-        fused_activation_function=fused_activation_function,
-        cell_clip=cell_clip,
-        proj_clip=proj_clip,
-        time_major=True,
-    )
+    steps = x[None] if x.ndim == 2 else x
+    y, hidden, cell = unidirectional_sequence_lstm(steps, *operands, **options | {"time_major": True})
     return (y[0] if x.ndim == 2 else y), hidden, cell
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM", weights=_WEIGHTS, mutates=(18, 19))
-def unidirectional_sequence_lstm(
-    x: Array,
-    *operands: Any,
-    fused_activation_function: str = "NONE",
-    cell_clip: float = 0.0,
-    proj_clip: float = 0.0,
-    time_major: bool = False,
-) -> tuple[Array, Array, Array]:
+def unidirectional_sequence_lstm(x: Array, *operands: Any, **options: Any) -> tuple[Array, Array, Array]:
     """After `x`: a layer's 17 weights, the two states, and optionally four layer-norm scales."""
     if len(operands) not in (19, 23):
         raise ModelError(f"it has {len(operands) + 1} inputs, expected 20 or 24")
     layer = _layer(operands[:17], norms=operands[19:] or _ABSENT)
-    return _run(layer, x, None, operands[17:19], fused_activation_function, cell_clip, proj_clip, time_major)
+    return _run(layer, x, None, operands[17:19], **options)
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM", weights=(*range(1, 35), *range(40, 48)), mutates=(35, 36, 37, 38))
 def bidirectional_sequence_lstm(
-    x: Array,
-    *operands: Any,
-    fused_activation_function: str = "NONE",
-    cell_clip: float = 0.0,
-    proj_clip: float = 0.0,
-    merge_outputs: bool = False,
-    time_major: bool = True,
+    x: Array, *operands: Any, merge_outputs: bool = False, time_major: bool = True, **options: Any
 ) -> tuple[Array, ...]:
     """After `x`: two layers' weights, their states, an auxiliary input, and each layer's weights for that."""
     if len(operands) != 47:
@@ -98,15 +71,9 @@ def bidirectional_sequence_lstm(
     forward = _layer(operands[:17], aux_weights=operands[39:43])
     backward = _layer(operands[17:34], aux_weights=operands[43:])
     back_x, aux = backward_inputs(x, operands[38], forward.gates[-1].aux_weights is not None)
-    run = partial(
-        _run,
-        activation=fused_activation_function,
-        cell_clip=cell_clip,
-        proj_clip=proj_clip,
-        time_major=time_major,
-    )
-    y, *state = run(forward, x, aux, operands[34:36])
-    back_y, *back_state = run(backward, back_x, aux, operands[36:38], reverse=True)
+    options["time_major"] = time_major
+    y, *state = _run(forward, x, aux, operands[34:36], **options)
+    back_y, *back_state = _run(backward, back_x, aux, operands[36:38], reverse=True, **options)
     return (*both_directions(y, back_y, merge_outputs), *state, *back_state)
 
 
@@ -135,14 +102,16 @@ def _run(
     x: Array,
     aux: Array | None,
     state: Sequence[Array],
-    activation: str,
-    cell_clip: float,
-    proj_clip: float,
-    time_major: bool,
     reverse: bool = False,
+    *,
+    fused_activation_function: str = "NONE",
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    time_major: bool = False,
+    **ignored: Any,
 ) -> tuple[Array, Array, Array]:
     """The output sequence, then the last output and cell state."""
-    gates = layer.gates
+    gates, activation = layer.gates, fused_activation_function
     # The inputs' share of every gate at every step is one product, outside the loop.
     drive = project(x, jnp.concatenate([gate.weights for gate in gates]))
     if aux is not None:

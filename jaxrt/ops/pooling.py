@@ -9,56 +9,29 @@ from jax import Array, lax
 
 from ..errors import UnsupportedError
 from .core.checks import check_size
+from .core.node import Node
 from .core.registry import operator
-from .core.windows import pads
+from .core.windows import Shape, Window
 from .reductions import limits, without_nan
-
-Pair = tuple[int, int]
 
 
 @operator("MAX_POOL_2D")
-def max_pool_2d(
-    x: Array,
-    *,
-    padding: str = "SAME",
-    filter_height: int = 0,
-    filter_width: int = 0,
-    stride_h: int = 0,
-    stride_w: int = 0,
-) -> Array:
-    x = without_nan(x, limits(x.dtype)[0])
-    window, strides = (filter_height, filter_width), (stride_h, stride_w)
-    return reduce_windows(x, _lowest(x), lax.max, padding, window, strides)
+def max_pool_2d(x: Array, *, node: Node) -> Array:
+    lowest = jnp.iinfo(x.dtype).min if jnp.issubdtype(x.dtype, jnp.integer) else -np.inf
+    return reduce_windows(without_nan(x, limits(x.dtype)[0]), lowest, lax.max, Window.of(node))
 
 
 @operator("AVERAGE_POOL_2D")
-def average_pool_2d(
-    x: Array,
-    *,
-    padding: str = "SAME",
-    filter_height: int = 0,
-    filter_width: int = 0,
-    stride_h: int = 0,
-    stride_w: int = 0,
-) -> Array:
-    window, strides = (filter_height, filter_width), (stride_h, stride_w)
-    sums = reduce_windows(x, 0, lax.add, padding, window, strides)
-    rows, columns = cell_counts(x.shape, padding, window, strides)
+def average_pool_2d(x: Array, *, node: Node) -> Array:
+    window = Window.of(node)
+    sums = reduce_windows(x, 0, lax.add, window)
+    rows, columns = cell_counts(x.shape, window)
     return sums / (jnp.asarray(rows)[:, None] * columns[None]).astype(x.dtype)[None, :, :, None]
 
 
 @operator("L2_POOL_2D")
-def l2_pool_2d(
-    x: Array,
-    *,
-    padding: str = "SAME",
-    filter_height: int = 0,
-    filter_width: int = 0,
-    stride_h: int = 0,
-    stride_w: int = 0,
-) -> Array:
-    window = {"filter_height": filter_height, "filter_width": filter_width}
-    mean_square = average_pool_2d(x * x, padding=padding, stride_h=stride_h, stride_w=stride_w, **window)
+def l2_pool_2d(x: Array, *, node: Node) -> Array:
+    mean_square = average_pool_2d(x * x, node=node)
     # The root's slope is infinite at zero, which a window of ReLU outputs often is.
     is_zero = mean_square == 0
     return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, mean_square)))
@@ -79,7 +52,7 @@ def max_pool_with_argmax(
             f"its window is {list(ksize)} with strides {list(strides)}, expected [1, height, width, 1]"
         )
     batch, height, width, channels = x.shape
-    starts = _starts(x.shape, padding, ksize[1:3], strides[1:3])
+    starts = Window(tuple(ksize[1:3]), padding, tuple(strides[1:3])).starts(x.shape)
     check_size((batch, *map(len, starts), *ksize[1:3], channels), x.dtype, "its table of windows")
     # A cell in the padding stands for the nearest one inside, which its window holds anyway.
     rows = jnp.clip(starts[0][:, None] + np.arange(ksize[1], dtype=np.int32), 0, height - 1)
@@ -95,36 +68,18 @@ def max_pool_with_argmax(
     return jnp.take_along_axis(windows, best[:, :, :, None], 3)[:, :, :, 0], index
 
 
-def cell_counts(shape: tuple[int, ...], padding: str, window: Pair, strides: Pair) -> list[np.ndarray]:
+def cell_counts(shape: Shape, window: Window) -> list[np.ndarray]:
     """For height and for width, how many cells of each window lie inside the input."""
-    axes = zip(_starts(shape, padding, window, strides), window, shape[1:-1], strict=True)
+    axes = zip(window.starts(shape), window.size, shape[1:-1], strict=True)
     return [np.minimum(starts + span, size) - np.maximum(starts, 0) for starts, span, size in axes]
 
 
-def _starts(
-    shape: tuple[int, ...], padding: str, window: Sequence[int], strides: Sequence[int]
-) -> list[np.ndarray]:
-    """For height and for width, each window's first cell; a negative one is padding."""
-    axes = zip(shape[1:-1], window, strides, pads(padding, shape[1:-1], window, strides), strict=True)
-    return [
-        np.arange(-before, size + after - span + 1, step, dtype=np.int32)
-        for size, span, step, (before, after) in axes
-    ]
-
-
-def _lowest(x: Array) -> float:
-    return jnp.iinfo(x.dtype).min if jnp.issubdtype(x.dtype, jnp.integer) else -np.inf
-
-
-def reduce_windows(
-    x: Array, start: float, combine: Callable[..., Any], padding: str, window: Pair, strides: Pair
-) -> Array:
+def reduce_windows(x: Array, start: float, combine: Callable[..., Any], window: Window) -> Array:
     spans, margins = [], []
-    axes = zip(x.shape[1:-1], window, pads(padding, x.shape[1:-1], window, strides), strict=True)
-    for size, span, margin in axes:
+    for size, span, margin in zip(x.shape[1:-1], window.size, window.pads(x.shape), strict=True):
         # Padding wider than the image is in every window alike, and would only cost time.
         kept = min(margin[0], size), min(margin[1], size)
         spans.append(span - sum(margin) + sum(kept))
         margins.append(kept)
-    first = np.array(start, x.dtype)
-    return lax.reduce_window(x, first, combine, (1, *spans, 1), (1, *strides, 1), ((0, 0), *margins, (0, 0)))
+    first, strides = np.array(start, x.dtype), (1, *window.strides, 1)
+    return lax.reduce_window(x, first, combine, (1, *spans, 1), strides, ((0, 0), *margins, (0, 0)))

@@ -1,8 +1,9 @@
-"""A function of one record, compiled for batches of them and shared out over devices."""
+"""Compile a function of one record for batches of records, and share those out over devices."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,26 +14,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..backends.devices import Device
 from ..backends.tiling import Tiling
+from ..backends.xla import Options, compile_batches
 from ..graph.batch import Batch, Shapes
 
 PerRecord = Callable[[Any, tuple[Any, ...]], Any]
 """From what all records share, and one record's inputs, to a pytree of arrays."""
 
 _WHOLE, _BY_RECORD = PartitionSpec(), PartitionSpec("records")
-_QUICKER_ON_CPU = {
-    # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,
-    "xla_cpu_prefer_vector_width": 512,
-}
 
 
 class Batched:
     """Compiles once for each tiling and set of input shapes, whatever the number of records in a batch."""
 
-    def __init__(
-        self, function: PerRecord, devices: Sequence[Device], options: dict[str, Any] | None
-    ) -> None:
-        self._options = options or {}
+    def __init__(self, function: PerRecord, devices: Sequence[Device], options: Options | None) -> None:
+        self._options = options
         self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
         self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
         self._single = jax.device_put(np.int32(0), devices[0]).sharding
@@ -43,25 +38,24 @@ class Batched:
         """Put on every device what all records share."""
         return jax.device_put(tree, self._sharding(_WHOLE))
 
+    def jitted(self, batch: Batch, tiling: Tiling) -> tuple[Any, Any, Any]:
+        """The function of (shared, inputs, counts), and the shapes of the last two."""
+        run, devices, sharding = tiled(self._function, tiling), self._mesh.size, self._sharding(_BY_RECORD)
+        if devices > 1:
+            specs = (_WHOLE, _BY_RECORD, _BY_RECORD)
+            run = jax.shard_map(run, mesh=self._mesh, in_specs=specs, out_specs=_BY_RECORD, check_vma=False)
+        like = partial(jax.ShapeDtypeStruct, sharding=sharding)
+        inputs = tuple(like((devices * tiling.size, *x.shape[1:]), x.dtype) for x in batch.inputs)
+        return jax.jit(run, keep_unused=True), inputs, like((devices,), np.int32)
+
     def compile(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
-        key, devices = (tiling, batch.shapes), self._mesh.size
+        key, platform = (tiling, batch.shapes), self._mesh.devices[0].platform
         with self._lock:
             if key not in self._compiled:
                 start = time.perf_counter()
-                run = tiled(self._function, tiling)
-                if devices > 1:
-                    specs = (_WHOLE, _BY_RECORD, _BY_RECORD)
-                    run = jax.shard_map(
-                        run, mesh=self._mesh, in_specs=specs, out_specs=_BY_RECORD, check_vma=False
-                    )
-                sharding = self._sharding(_BY_RECORD)
-                inputs = tuple(
-                    jax.ShapeDtypeStruct((devices * tiling.size, *x.shape[1:]), x.dtype, sharding=sharding)
-                    for x in batch.inputs
-                )
-                counts = jax.ShapeDtypeStruct((devices,), np.int32, sharding=sharding)
-                lowered = jax.jit(run, keep_unused=True).lower(shared, inputs, counts)
-                self._compiled[key] = _compile(lowered, self._mesh.devices[0].platform, self._options)
+                function, *shapes = self.jitted(batch, tiling)
+                lowered = function.lower(shared, *shapes)
+                self._compiled[key] = compile_batches(lowered, platform, self._options)
                 self.compile_seconds += time.perf_counter() - start
             return self._compiled[key]
 
@@ -78,16 +72,6 @@ class Batched:
         if self._mesh.size == 1:
             return self._single
         return NamedSharding(self._mesh, spec)
-
-
-def _compile(lowered: Any, platform: str, options: dict[str, Any]) -> Any:
-    if platform == "cpu":
-        try:
-            return lowered.compile(options | _QUICKER_ON_CPU)
-        except jax.errors.JaxRuntimeError as error:
-            if "No such compile option" not in str(error):  # XLA's options come and go
-                raise
-    return lowered.compile(options or None)
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:

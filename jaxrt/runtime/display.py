@@ -1,4 +1,4 @@
-"""A model as tables in a notebook."""
+"""Show a model as HTML tables in a notebook."""
 
 from collections import Counter
 
@@ -76,20 +76,12 @@ def _operator_table(subgraph: Subgraph) -> str:
             for t in operands
             if t.usage in (Usage.INPUT, Usage.OUTPUT)
         ]
-        reads = ", ".join(sources[:_SOURCES_SHOWN]) + ", \N{HORIZONTAL ELLIPSIS}" * (
-            len(sources) > _SOURCES_SHOWN
-        )
+        if len(sources) > _SOURCES_SHOWN:
+            sources[_SOURCES_SHOWN:] = ["\N{HORIZONTAL ELLIPSIS}"]
         constants = sum(t.size for t in operands if t.usage is Usage.CONSTANT)
         results = [_tensor_cells(subgraph.tensors[i]) for i in op.outputs if i >= 0] or [[None] * 5]
-        rows.append(
-            [
-                str(position),
-                operator_title(op),
-                reads or None,
-                *results[0],
-                f"{constants:,}" if constants else None,
-            ]
-        )
+        reads, size = ", ".join(sources) or None, f"{constants:,}" if constants else None
+        rows.append([str(position), operator_title(op), reads, *results[0], size])
         rows += [["", "", "", *result, None] for result in results[1:]]
     headings = ["op", "operator", "reads", "writes", "type", "scale", "zero point", "range", "constants"]
     return table(headings, rows, "row", words=5)

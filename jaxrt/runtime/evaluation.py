@@ -12,7 +12,7 @@ from ..errors import JaxrtError, ModelError, quoted
 from ..graph import Graph
 from ..ops.core.checks import MISFITS, check_size, check_window
 from ..ops.core.registry import NeedsValues, Require
-from . import control, resources
+from .control import calls, resources
 from .frame import Arguments, Frame, Hook, Result
 from .program import CONTROL_KINDS, Program, Slot, Step
 
@@ -86,7 +86,7 @@ def _compute(frame: Frame, step: Step, operands: list[Any]) -> Sequence[Any]:
             if step.function is not None:
                 results = _run_kernel(frame, step, operands)
             elif step.kind in CONTROL_KINDS:
-                results = control.run_traced(frame, node, operands, run_subgraph)
+                results = calls.run_traced(frame, node, operands, run_subgraph)
             else:
                 results = resources.run(frame, node, operands)
         if (count := len(results) - len(step.mutates)) != len(step.outputs):

@@ -1,4 +1,4 @@
-"""A program and a hook as one compiled function of a record."""
+"""Compile a program and a hook into a function of one record."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack

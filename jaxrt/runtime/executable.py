@@ -1,4 +1,4 @@
-"""All that a Model holds besides its weights. Models that differ only in weights share one."""
+"""A Model's graph, programs and compiled functions. Models that differ only in weights share them."""
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +17,7 @@ from ..ops.core.registry import KERNELS, Kernel
 from .evaluator import Evaluator
 from .frame import Arguments, Hook
 from .lazy import lazy
-from .params import learnable_places
+from .params.learnable import learnable_places
 from .patching import with_pauses
 from .program import Program, Slot, lower
 from .speed_passes import optimize
@@ -62,12 +62,8 @@ class Executable:
     def param_places(self) -> dict[str, Place]:
         if self._learnable is None:
             return {self.names[place]: place for place in learnable_places(self.graph, self.entry)}
-        constants = {
-            n: (s, i)
-            for (s, i), n in self.names.items()
-            if self.graph.subgraphs[s].tensors[i].raw is not None
-        }
-        return {name: place for name, place in constants.items() if name in self._learnable}
+        named = ((name, s, i) for (s, i), name in self.names.items() if name in self._learnable)
+        return {name: (s, i) for name, s, i in named if self.graph.subgraphs[s].tensors[i].raw is not None}
 
     @lazy
     def param_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -87,18 +83,18 @@ class Executable:
 
     @lazy
     def program(self) -> Program:
-        """The plain program, with no rewrite for speed."""
+        """The graph as written, with no rewrite for speed."""
         program = lower(self.graph, self.entry, frozenset(self.param_places.values()))
         self._note_kernels()
         return replace(program, loop_bound=self.loop_bound)
 
     @lazy
-    def plain(self) -> Evaluator:
+    def optimized(self) -> Evaluator:
         return Evaluator(optimize(self.program, jax.default_backend()), Hook())
 
     @lazy
     def capturing(self) -> Evaluator:
-        return Evaluator(self.plain.program, _Capture(self.entry))
+        return Evaluator(self.optimized.program, _Capture(self.entry))
 
     def pausing(self, slots: frozenset[Slot]) -> Staged:
         def make() -> Staged:

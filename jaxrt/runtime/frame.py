@@ -1,4 +1,4 @@
-"""What an evaluation carries from step to step, and the hook that sees every tensor."""
+"""The state of one evaluation, the hook that sees every tensor, and the errors that kernels report."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -71,8 +71,8 @@ class Frame:
     state: dict[str, Any]
     notes: dict[Place, Any] = field(default_factory=dict)
     faults: dict[Check, Any] = field(default_factory=dict)
-    # Side by side, records also run branches that they do not take and iterations past their last.
-    is_meant: Any = True
+    # False while, under vmap, a record runs a branch that it does not take or an iteration past its last.
+    is_active: Any = True
 
     def absorb(self, notes: Mapping[Place, Any], faults: Mapping[Check, Any]) -> None:
         for place, note in notes.items():
@@ -82,7 +82,7 @@ class Frame:
 
     def fork(self, state: dict[str, Any], when: Any = True) -> "Frame":
         """A frame for a branch or loop body, whose traced values must not leak into this one."""
-        return Frame(self.program, self.hook, self.arguments, dict(state), is_meant=self.is_meant & when)
+        return Frame(self.program, self.hook, self.arguments, dict(state), is_active=self.is_active & when)
 
     def result(self, outputs: tuple[Any, ...]) -> Result:
         return Result(outputs, self.state, self.notes, self.faults)
@@ -106,7 +106,7 @@ def any_fault(faults: Mapping[Check, Any]) -> Any:
 
 
 def spoiled(result: Result) -> Result:
-    """For faults that cannot be raised: where there is one, no value or gradient may look like an answer."""
+    """Under a caller's jit a fault cannot be raised, so make the values NaN, or an integer's extreme."""
     hidden = {check: failed for check, failed in result.faults.items() if isinstance(failed, jax.core.Tracer)}
     if not hidden:
         return result

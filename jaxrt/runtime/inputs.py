@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..backends.xla import behind_tracers
 from ..errors import DataError, quoted
 from ..graph import Graph, Tensor
 from ..graph.names import input_positions
-from ..ops.refusals import TWIN_ADVICE
+from ..ops.gradient_errors import TWIN_ADVICE
 
 
 def match_inputs(graph: Graph, entry: int, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -28,10 +29,10 @@ def match_inputs(graph: Graph, entry: int, positional: Sequence[Any], named: Map
         given[positions[name]] = value
     if len(given) != len(tensors):
         raise DataError(f"got {len(given)} inputs, but the model takes {len(tensors)}: {expected}")
-    return [_fit(given[position], tensor) for position, tensor in enumerate(tensors)]
+    return [_checked(given[position], tensor) for position, tensor in enumerate(tensors)]
 
 
-def _fit(value: Any, tensor: Tensor) -> Any:
+def _checked(value: Any, tensor: Tensor) -> Any:
     what = f"input {tensor.describe()}"
     value = as_array(value, tensor, what)
     if not tensor.accepts_shape(value.shape):
@@ -46,16 +47,9 @@ def detached(value: Any) -> Any:
     """
     if not isinstance(value, jax.Array):
         return np.asarray(value).copy() if hasattr(value, "__array__") else value
-    if isinstance(_wrapped(value), np.ndarray):
+    if isinstance(behind_tracers(value), np.ndarray):
         value = jnp.copy(value)
-        jax.block_until_ready(_wrapped(value))
-    return value
-
-
-def _wrapped(value: Any) -> Any:
-    """Outside a `jit`, the tracers of `vmap` (in `val`) and `grad` (in `primal`) hold the caller's array."""
-    while isinstance(value, jax.core.Tracer):
-        value = getattr(value, "val", getattr(value, "primal", None))
+        jax.block_until_ready(behind_tracers(value))
     return value
 
 

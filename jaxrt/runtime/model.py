@@ -13,13 +13,13 @@ from ..errors import DataError, ModelError, UnsupportedError, quoted
 from ..graph import Graph, Signature, Tensor, Usage
 from ..io.files import PathLike
 from ..ops.core.derivatives import before_derivative
-from ..ops.refusals import TWIN_ADVICE
+from ..ops.gradient_errors import TWIN_ADVICE
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
 from .frame import Arguments, Result, raise_faults, spoiled
 from .inputs import detached, match_inputs
-from .param_checks import as_stored, check_leaf, refreshed, without_ranges
+from .params.checks import as_stored, check_leaf, refreshed, without_ranges
 from .patching import replacement
 from .program import Slot
 from .readonly import ReadOnlyParams
@@ -62,7 +62,7 @@ class Model:
         self._cache: dict[Any, Any] = {}
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
-        return self._run(self._executable.plain, inputs, named, {}).outputs
+        return self._run(self._executable.optimized, inputs, named, {}).outputs
 
     def step(
         self, state: Mapping[str, Any] | None, /, *inputs: Any, **named: Any
@@ -72,7 +72,7 @@ class Model:
         A plain call starts from fresh state each time. This carries recurrent and resource variables on.
         """
         held = {name: detached(value) for name, value in (state or {}).items()}
-        result = self._run(self._executable.plain, inputs, named, held)
+        result = self._run(self._executable.optimized, inputs, named, held)
         return result.state, result.outputs
 
     def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:

@@ -1,6 +1,6 @@
 """Run a model with some of its tensors replaced.
 
-The program pauses at each of them, between two jitted stretches. So no replacement is compiled in: a new
+The program pauses at each of them, between two jitted stages. So no replacement is compiled in: a new
 value or function costs no compile, and a function sees what its closure holds at each call.
 """
 

@@ -1,4 +1,4 @@
-"""A graph lowered to steps that read and write slots."""
+"""Lower a graph to a program: a list of steps, each an operator bound to its kernel."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -91,7 +91,7 @@ def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:
 
     steps = [step for body in bodies.values() for step in body.steps]
     tensors = {(s, t.index): t for s in reachable for t in graph.subgraphs[s].tensors}
-    read = {slot for step in steps for slot in step.inputs}.union(*(b.outputs for b in bodies.values()))
+    read = slots_read(bodies)
     mutated = {slot for step in steps for slot in step.mutated}
     names = unique_names(graph)
     state = {}
@@ -117,6 +117,11 @@ def lower(graph: Graph, entry: int, learnable: frozenset[Slot]) -> Program:
         fresh_state={names[slot]: value for slot, value in state.items()},
         needs_x64=any(_is_wide(tensor) for tensor in tensors.values()),
     )
+
+
+def slots_read(bodies: Mapping[int, Body]) -> set[Slot | None]:
+    read = {slot for body in bodies.values() for step in body.steps for slot in step.inputs}
+    return read.union(*(body.outputs for body in bodies.values()))
 
 
 def unsupported_operators(graph: Graph) -> list[str]:

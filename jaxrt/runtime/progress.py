@@ -1,4 +1,4 @@
-"""Tell the user how a pass over the records is going, and how it went."""
+"""The progress bar of a pass over the records, and the line that reports its speed."""
 
 from dataclasses import dataclass
 from typing import Any

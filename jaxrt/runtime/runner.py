@@ -23,9 +23,9 @@ from .batching import Batched
 from .evaluation import evaluate
 from .evaluator import Evaluator, numerics
 from .frame import Arguments, Check, Hook, Result, fault_error
-from .hoisting import hoist, slots_read
 from .model import Model, cache_of, executable_of, host_params
-from .program import Program
+from .passes.hoisting import hoist
+from .program import Program, slots_read
 from .speed_passes import optimize
 
 Finish = Callable[[Result], Any]
@@ -64,7 +64,7 @@ def _at_precision(program: Program, precision: str) -> Program:
 
 
 class _Compiled:
-    """What does not depend on the values of the weights."""
+    """The programs and compiled functions of a Runner, which serve for any values of the weights."""
 
     def __init__(self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...]) -> None:
         hoisted = hoist(program)
@@ -179,13 +179,14 @@ class Runner:
         setup, program = self._compiled.setup, self._compiled.program
         constants = executable_of(model).constants(host_params(model))
         notes = {}
+
+        def arguments_of(program: Program) -> Arguments:
+            read = slots_read(program.bodies)
+            return Arguments({slot: value for slot, value in constants.items() if slot in read}, extras)
+
         with numerics(program):
             if (body := setup.program.bodies[program.entry]).steps:
-                read = slots_read(setup.program)
-                arguments = Arguments(
-                    {slot: value for slot, value in constants.items() if slot in read}, extras
-                )
-                result = setup(jax.device_put(arguments, self.device), (), {})
+                result = setup(jax.device_put(arguments_of(setup.program), self.device), (), {})
                 for check in (check for check, failed in result.faults.items() if failed):
                     raise ModelError(str(fault_error(program, check)))
                 constants |= dict(zip(body.outputs, result.outputs, strict=True))
@@ -196,9 +197,7 @@ class Runner:
                 constants[step.outputs[0]] = self._compiled.batched.share(
                     step.function(weight, require=None)[0]
                 )
-            read = slots_read(program)
-            arguments = Arguments({slot: value for slot, value in constants.items() if slot in read}, extras)
-            shared = jax.block_until_ready(self._compiled.batched.share((arguments, notes)))
+            shared = jax.block_until_ready(self._compiled.batched.share((arguments_of(program), notes)))
         self._compile_seconds += time.perf_counter() - started
         return shared
 

@@ -1,4 +1,4 @@
-"""Run a graph whose shapes depend on values: jitted stretches, with the host stepping in between."""
+"""Run a graph whose shapes depend on values: jitted stages, with the host stepping in between."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,25 +9,26 @@ import numpy as np
 
 from ..errors import ModelError, UnsupportedError
 from ..graph.names import Place
-from . import control
+from .control import calls
+from .control.subgraphs import Run
 from .evaluation import Blocked, Values, read, run_steps
 from .frame import Arguments, Frame, Hook, Result, raise_faults
 from .program import CONTROL_KINDS, Program, Slot, Step
 
-Frozen = tuple[Slot, str, tuple[int, ...], bytes]
-"""A small array in hashable form: jit compiles once for each value."""
+HashableArray = tuple[Slot, str, tuple[int, ...], bytes]
+"""A slot's dtype, shape and bytes, as a static argument: jit compiles once for each value."""
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Known:
-    """A shape that a stretch worked out while tracing. As an array, a caller's jit would hide it again."""
+    """A shape that a stage worked out while tracing. As an array, a caller's jit would hide it again."""
 
-    frozen: Frozen
+    frozen: HashableArray
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Stage:
     """Steps [start, end) of a subgraph as one jitted call, with the `static` values known to it."""
 
     subgraph: int
@@ -44,7 +45,7 @@ class Staged:
 
     def __init__(self, program: Program, hook: Hook, *, each_execution: bool = False) -> None:
         self._program, self._hook, self._each_execution = program, hook, each_execution
-        self._stretches: dict[tuple[int, int], Stretch] = {}
+        self._stages: dict[tuple[int, int], Stage] = {}
         self._on_host: set[Step] = set()
         self._jitted = jax.jit(self._trace, static_argnums=(0, 1), compiler_options=program.compile_options)
 
@@ -55,7 +56,7 @@ class Staged:
         state: dict[str, Any],
         at_pause: Callable[[Slot, Any], Any] = lambda slot, value: value,
     ) -> tuple[Result, list[dict[Place, Any]]]:
-        """The result without notes, and the notes of each stretch in the order that they ran."""
+        """The result without notes, and the notes of each stage in the order that they ran."""
         frame = Frame(self._program, self._hook, arguments, dict(state))
         log: list[dict[Place, Any]] = []
 
@@ -78,9 +79,8 @@ class Staged:
         try:
             return frame.result(run(frame, self._program.entry, inputs)), log
         except ModelError:
-            raise_faults(
-                self._program, frame.faults
-            )  # the cause, if a bad index or a stopped loop came first
+            # A bad index or a stopped loop that came first is the real cause.
+            raise_faults(self._program, frame.faults)
             raise
 
     def _runs_on_host(self, step: Step) -> bool:
@@ -90,22 +90,20 @@ class Staged:
     def _advance(
         self, frame: Frame, subgraph: int, start: int, values: Values, log: list[dict[Place, Any]]
     ) -> int:
-        """Run the stretch at `start` and return its end; or learn why it cannot run and return `start`."""
+        """Run the stage at `start` and return its end; or learn why it cannot run and return `start`."""
         steps = self._program.bodies[subgraph].steps
-        stretch = self._stretches.get((subgraph, start))
-        if stretch is None:
+        stage = self._stages.get((subgraph, start))
+        if stage is None:
             end = next((i for i in range(start, len(steps)) if self._runs_on_host(steps[i])), len(steps))
-            stretch = self._stretches[subgraph, start] = Stretch(subgraph, start, end)
-        static = tuple(
-            _freeze(slot, _fetch(read(frame, values, slot), step)) for slot, step in stretch.static
-        )
-        reads = {slot for step in steps[start : stretch.end] for slot in step.inputs}
-        reads.difference_update(slot for slot, _ in stretch.static)
+            stage = self._stages[subgraph, start] = Stage(subgraph, start, end)
+        static = tuple(_freeze(slot, _fetch(read(frame, values, slot), step)) for slot, step in stage.static)
+        reads = {slot for step in steps[start : stage.end] for slot in step.inputs}
+        reads.difference_update(slot for slot, _ in stage.static)
         live = {slot: value for slot, value in values.items() if slot in reads}
         try:
-            result = self._jitted(stretch, static, frame.arguments, live, frame.state)
+            result = self._jitted(stage, static, frame.arguments, live, frame.state)
         except Blocked as blocked:
-            self._learn(stretch, blocked, available=set(values))
+            self._learn(stage, blocked, available=set(values))
             return start
         values.update(
             {s: _thaw(v.frozen) if isinstance(v, _Known) else v for s, v in result.outputs[0].items()}
@@ -113,30 +111,30 @@ class Staged:
         frame.state = result.state
         frame.absorb({}, result.faults)
         log.append(result.notes)
-        return stretch.end
+        return stage.end
 
-    def _learn(self, stretch: Stretch, blocked: Blocked, available: set[Slot]) -> None:
-        subgraph, start = stretch.subgraph, stretch.start
+    def _learn(self, stage: Stage, blocked: Blocked, available: set[Slot]) -> None:
+        subgraph, start = stage.subgraph, stage.start
         position = self._program.bodies[subgraph].steps.index(blocked.step)
         if blocked.slots and (position == start or available.issuperset(blocked.slots)):
-            static = (*stretch.static, *((slot, blocked.step) for slot in blocked.slots))
-            self._stretches[subgraph, start] = Stretch(subgraph, start, stretch.end, static)
+            static = (*stage.static, *((slot, blocked.step) for slot in blocked.slots))
+            self._stages[subgraph, start] = Stage(subgraph, start, stage.end, static)
         elif position > start:
-            self._stretches[subgraph, start] = Stretch(subgraph, start, position, stretch.static)
+            self._stages[subgraph, start] = Stage(subgraph, start, position, stage.static)
         elif blocked.step.kind in CONTROL_KINDS:
             self._on_host.add(blocked.step)
         else:
             raise UnsupportedError(f"{_describe(blocked.step)} needs values that it did not declare")
 
     def _trace(
-        self, stretch: Stretch, static: tuple[Frozen, ...], arguments: Arguments, live: Values, state: Any
+        self, stage: Stage, static: tuple[HashableArray, ...], arguments: Arguments, live: Values, state: Any
     ) -> Result:
-        body = self._program.bodies[stretch.subgraph]
-        steps = body.steps[stretch.start : stretch.end]
+        body = self._program.bodies[stage.subgraph]
+        steps = body.steps[stage.start : stage.end]
         frame = Frame(self._program, self._hook, arguments, dict(state))
         values = live | {frozen[0]: _thaw(frozen) for frozen in static}
         run_steps(frame, steps, values)
-        needed = {slot for step in body.steps[stretch.end :] for slot in step.inputs}.union(body.outputs)
+        needed = {slot for step in body.steps[stage.end :] for slot in step.inputs}.union(body.outputs)
         written = {slot for step in steps for slot in step.outputs}
         written.update(slot for step in steps for slot in step.mutated)
         kept = {slot: values[slot] for slot in written & needed if slot in values}
@@ -148,11 +146,11 @@ def _describe(step: Step) -> str:
     return step.node.describe() if step.node else "an operator"
 
 
-def _freeze(slot: Slot, value: np.ndarray) -> Frozen:
+def _freeze(slot: Slot, value: np.ndarray) -> HashableArray:
     return slot, value.dtype.name, value.shape, value.tobytes()
 
 
-def _thaw(frozen: Frozen) -> np.ndarray:
+def _thaw(frozen: HashableArray) -> np.ndarray:
     _, dtype, shape, raw = frozen
     return np.frombuffer(raw, dtype).reshape(shape)
 
@@ -167,7 +165,7 @@ def _fetch(value: Any, step: Step) -> np.ndarray:
     return np.asarray(value)
 
 
-def _run_on_host(frame: Frame, step: Step, values: Values, run: control.Run) -> None:
+def _run_on_host(frame: Frame, step: Step, values: Values, run: Run) -> None:
     assert step.node is not None
     if step.dynamic:
         fetched = {slot: _fetch(read(frame, values, slot), step) for slot in step.inputs if slot}
@@ -175,7 +173,7 @@ def _run_on_host(frame: Frame, step: Step, values: Values, run: control.Run) -> 
         values.update({slot: fetched[slot] for slot in step.outputs})
         return
     try:
-        results = control.run_on_host(frame, step.node, [read(frame, values, s) for s in step.inputs], run)
+        results = calls.run_on_host(frame, step.node, [read(frame, values, s) for s in step.inputs], run)
     except jax.errors.ConcretizationTypeError as error:
         raise UnsupportedError(
             f"{_describe(step)} has shapes that depend on values, which jit and vmap hide. "

@@ -1,4 +1,4 @@
-"""All of a model but the values of its weights: as a digest to compare, and as bytes for `jax.export`."""
+"""Hash a graph without its weights, for `jit` to compare, and serialize it so for `jax.export`."""
 
 import hashlib
 import json

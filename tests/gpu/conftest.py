@@ -1,19 +1,23 @@
 """Tests that take `device` need a GPU, and are skipped without one. Nothing here may need LiteRT.
 
 JAXRT_TEST_DEVICE=gpu makes a missing GPU a failure. JAXRT_TEST_DEVICE=cpu lets the CPU stand in for it,
-running the forms of the operators that a GPU would get.
+without its fast kernels.
 """
 
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import jaxrt
 from jaxrt.backends.devices import find_devices
+from jaxrt.backends.tiling import choose_tiling
 from jaxrt.ops.quantized import sums
+from jaxrt.runtime import runner
 from jaxrt.runtime.runner import RunOptions
+from jaxrt.runtime.speed_passes import optimize
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"
@@ -27,10 +31,20 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def gpu_forms_on_cpu(monkeypatch):
-    # An integer convolution chooses its form while it is lowered, which `plain` does not reach.
-    monkeypatch.setattr(sums, "_convolve_directly", sums.convolve_by_taps)
-    return RunOptions("cpu", plain=True)
+def gpu_programs(monkeypatch):
+    """Runners on the CPU get the kernels and the tiling that a GPU would."""
+    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: None)
+    monkeypatch.setattr(runner, "optimize", lambda program, _, *a, **k: optimize(program, "gpu", *a, **k))
+    monkeypatch.setattr(runner, "choose_tiling", lambda s, shapes, _, n: choose_tiling(s, shapes, gpu, n))
+
+
+@pytest.fixture
+def gpu_sums(monkeypatch):
+    """An integer convolution chooses its kernel while it is lowered, which no setting reaches."""
+    by_taps = SimpleNamespace(
+        convolve=lambda x, filters, _, window: sums.convolve_by_taps(x, filters, window)
+    )
+    monkeypatch.setattr(sums, "convolution", by_taps)
 
 
 @pytest.fixture
@@ -38,7 +52,8 @@ def device(request):
     """The settings under test."""
     wanted = os.environ.get("JAXRT_TEST_DEVICE")
     if wanted == "cpu":
-        return request.getfixturevalue("gpu_forms_on_cpu")
+        request.getfixturevalue("gpu_sums")
+        return RunOptions("cpu", plain=True)
     try:
         find_devices(wanted or "gpu")
     except jaxrt.JaxrtError:

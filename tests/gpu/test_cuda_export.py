@@ -6,18 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends.spying import kernels_traced
 from networks import NETWORKS, loaded
 
 import jaxrt
-from jaxrt.backends.tiling import Tiling
-from jaxrt.calibration.statistics.recording import Recorder
-from jaxrt.calibration.statistics.shortcuts import quick_plan
-from jaxrt.runtime.batching import tiled
-from jaxrt.runtime.evaluation import evaluate
-from jaxrt.runtime.evaluator import numerics
-from jaxrt.runtime.frame import Arguments
-from jaxrt.runtime.model import executable_of, host_params
-from jaxrt.runtime.speed_passes import optimize
+from jaxrt.runtime.batching import Batched
 
 BATCH = 8
 PRODUCT = re.compile(r"stablehlo\.(?:dot_general|dot|convolution)\b.*")
@@ -26,21 +19,27 @@ LITERAL = re.compile(r"dense(?:_resource)?<([^>]*)>")
 LONGEST_LITERAL = 2 * 4096  # hexadecimal digits
 
 
-def cuda_module(model):
-    """Calibration as StableHLO text."""
-    executable = executable_of(model)
-    program = optimize(executable.program, "gpu")
-    recorder = Recorder(quick_plan(model.graph, executable.entry))
+class Exported(Exception):
+    pass
 
-    def per_record(arguments, inputs):
-        result = evaluate(program, recorder, arguments, inputs, {})
-        return recorder(result), result.faults
 
-    arguments = Arguments(executable.constants(host_params(model)))
-    inputs = tuple(jax.ShapeDtypeStruct((BATCH, *t.shape), t.dtype) for t in model.inputs)
-    with numerics(program):
-        function = jax.jit(tiled(per_record, Tiling(BATCH, BATCH)))
-        return jax.export.export(function, platforms=["cuda"])(arguments, inputs, np.int32(1)).mlir_module()
+@pytest.fixture
+def cuda_module(gpu_programs, monkeypatch):
+    """The StableHLO text of the program that `jaxrt.calibrate` is about to compile for a model."""
+
+    def export(self, shared, batch, tiling):
+        assert tiling.width == BATCH
+        function, *shapes = self.jitted(batch, tiling)
+        raise Exported(jax.export.export(function, platforms=["cuda"])(shared, *shapes).mlir_module())
+
+    def module_of(model):
+        record = tuple(np.zeros(tensor.shape, tensor.dtype) for tensor in model.inputs)
+        with pytest.raises(Exported) as caught:
+            jaxrt.calibrate(model, [record] * BATCH, device="cpu", batch_size=BATCH)
+        return str(caught.value)
+
+    monkeypatch.setattr(Batched, "compile", export)
+    return module_of
 
 
 def faults(module):
@@ -54,20 +53,21 @@ def faults(module):
     return [fault for fault, is_there in found.items() if is_there]
 
 
-def assert_fit_for_cuda(model):
-    module = cuda_module(model)
+def assert_fit_for_cuda(module):
     assert PRODUCT.search(module)
     assert faults(module) == []
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_is_fit_for_cuda(name):
-    assert_fit_for_cuda(loaded(NETWORKS[name]()))
+def test_a_network_is_fit_for_cuda(name, cuda_module, monkeypatch):
+    cpu_kernels = kernels_traced(monkeypatch)
+    assert_fit_for_cuda(cuda_module(loaded(NETWORKS[name]())))
+    assert cpu_kernels == []
 
 
 @pytest.mark.zoo
-def test_a_zoo_model_is_fit_for_cuda(zoo_folder):
-    assert_fit_for_cuda(jaxrt.load(zoo_folder / "model.circle"))
+def test_a_zoo_model_is_fit_for_cuda(zoo_folder, cuda_module):
+    assert_fit_for_cuda(cuda_module(jaxrt.load(zoo_folder / "model.circle")))
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def convolved_sizes(options, axes, filters, sizes):
         yield -(-size // options[f"stride_{axis}"])
 
 
-def check_both_forms(net):
-    """On a CPU the runtime has forms of its own, so the kernels that a GPU runs are also called directly."""
+def check_fast_and_reference(net):
+    """A CPU runs fast kernels, so the functions in `ops/`, which a GPU runs, are also called directly."""
     net.check()
     graph = net.graph()
     nodes = [Node(graph, 0, position) for position in range(len(graph.operators))]
@@ -53,7 +53,7 @@ def test_conv_2d(net):
         net.add(
             "CONV_2D", [x, net.normal(count, *filters, depth), net.normal(count)], "Conv2DOptions", **options
         )
-    check_both_forms(net)
+    check_fast_and_reference(net)
 
 
 @random_layers
@@ -64,7 +64,7 @@ def test_depthwise_conv_2d(net):
         x = net.input(net.size(1, 2), *sizes, depth)
         inputs = [x, net.normal(1, *filters, depth * multiplier), net.normal(depth * multiplier)]
         net.add("DEPTHWISE_CONV_2D", inputs, "DepthwiseConv2DOptions", depth_multiplier=multiplier, **options)
-    check_both_forms(net)
+    check_fast_and_reference(net)
 
 
 @random_layers

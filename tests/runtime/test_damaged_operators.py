@@ -157,7 +157,7 @@ def test_threads_that_come_first_together_share_one_program():
 
     def first_use(x):
         barrier.wait()
-        return executable_of(model).plain, model(np.float32([x, 0]))[0][0].item()
+        return executable_of(model).optimized, model(np.float32([x, 0]))[0][0].item()
 
     with ThreadPoolExecutor(4) as pool:
         evaluators, results = zip(*pool.map(first_use, [1, 3, 5, 7]), strict=True)

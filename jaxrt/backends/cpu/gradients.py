@@ -1,12 +1,11 @@
-"""Backward passes of convolutions in the forms that XLA's CPU backend runs quickly.
+"""Backward passes of convolutions that XLA's CPU backend runs quickly.
 
-A pull takes the output's cotangent to that of the image or of the filters, which are [H, W, in, out], or
-[H, W, channels] for a depthwise convolution. Its window has no dilation.
+Each takes the output's cotangent `g` to that of the image or of the filters, which are [H, W, in, out], or
+[H, W, channels] for a depthwise convolution. The window has no dilation.
 """
 
 import math
 from functools import reduce
-from itertools import product
 from typing import Any
 
 import jax
@@ -15,66 +14,62 @@ import numpy as np
 from jax import Array, lax
 
 from ...ops.convolution import convolve
-from .rows import padded
-from .window import Window
+from ...ops.core.windows import Window, pad_image
 
 Like = jax.ShapeDtypeStruct
 _BAND = 4  # rows at a time
 
 
-def image_pull(window: Window, filters: Array, g: Array, x: Like) -> Array:
+def by_image(window: Window, filters: Array, g: Array, x: Like) -> Array:
     """For a stride over 1, where XLA would convolve the zeros between the cotangent's cells too."""
     phases = _by_phase(filters, window)
     high, wide, down, across, depth, outputs = phases.shape
     matrix = phases.transpose(0, 1, 5, 2, 3, 4).reshape(high, wide, outputs, -1)
-    g = padded(g, ((high - 1, high - 1), (wide - 1, wide - 1)))
-    blocks = convolve(g, lax.optimization_barrier(matrix), "HWIO", "VALID", (1, 1), (1, 1))
+    g = pad_image(g, ((high - 1, high - 1), (wide - 1, wide - 1)))
+    blocks = convolve(g, lax.optimization_barrier(matrix), "HWIO", Window((high, wide)))
     return _image_of(blocks.reshape(*blocks.shape[:3], down, across, depth).swapaxes(2, 3), window, x)
 
 
-def depthwise_image_pull(window: Window, filters: Array, g: Array, x: Like) -> Array:
+def depthwise_by_image(window: Window, filters: Array, g: Array, x: Like) -> Array:
     phases = _by_phase(filters, window)
     high, wide = phases.shape[:2]
-    g = padded(g, ((high - 1, high - 1), (wide - 1, wide - 1)))
-    taps = Window((high, wide), "VALID", (1, 1), (1, 1)).taps(g)
-    terms = (
-        tap[:, :, None, :, None] * phases[cell][:, None]
-        for tap, cell in zip(taps, product(range(high), range(wide)), strict=True)
-    )
+    g = pad_image(g, ((high - 1, high - 1), (wide - 1, wide - 1)))
+    taps = zip(Window((high, wide)).taps(g), np.ndindex(high, wide), strict=True)
+    terms = (tap[:, :, None, :, None] * phases[cell][:, None] for tap, cell in taps)
     return _image_of(reduce(jnp.add, terms), window, x)
 
 
-def filters_pull(window: Window, x: Array, g: Array, filters: Like) -> Array:
+def by_filters(window: Window, x: Array, g: Array, filters: Like) -> Array:
     """One product, where XLA would convolve with a window the size of the image.
 
     The image moves sideways for each column of the filter, and the cotangent down for each row. Every pair
     of those copies belongs to one tap.
     """
     (height, width, depth, outputs), (down, across) = filters.shape, window.strides
-    x, (_, rows, columns, _), none = padded(x, window.pads(x)), g.shape, (0, 0, 0)
-    spare = x.shape[1] - (rows - 1) * down - 1
-    lefts = [x[:, :, left : left + (columns - 1) * across + 1 : across] for left in range(width)]
-    tops = [lax.pad(g, np.float32(0), [none, (n, spare - n, down - 1), none, none]) for n in range(height)]
+    x = window.padded(x)
+    spare = x.shape[1] - (g.shape[1] - 1) * down - 1
+    lefts = Window((1, width), strides=(1, across)).taps(x)
+    tops = [pad_image(g, ((n, spare - n), (0, 0)), spacing=(down, 1)) for n in range(height)]
     products = jnp.concatenate(tops, -1).reshape(-1, height * outputs).T
     products @= jnp.concatenate(lefts, -1).reshape(-1, width * depth)
     return products.reshape(height, outputs, width, depth).transpose(0, 2, 3, 1)
 
 
-def depthwise_filters_pull(window: Window, x: Array, g: Array, filters: Like) -> Array:
+def depthwise_by_filters(window: Window, x: Array, g: Array, filters: Like) -> Array:
     """Row by row, so that the sums stay in cache. XLA would copy the whole image for each tap."""
-    (height, width), (down, across), (_, rows, columns, _) = window.size, window.strides, g.shape
-    x = padded(x, window.pads(x))
+    (height, width), (down, across), rows = window.size, window.strides, g.shape[1]
+    x = window.padded(x)
     band = max(n for n in range(1, _BAND + 1) if rows % n == 0)
 
     def add_band(sums: list[Array], step: tuple[Any, Array]) -> tuple[list[Array], None]:
         top, slopes = step
         cells = lax.dynamic_slice_in_dim(x, top, (band - 1) * down + height, 1, allow_negative_indices=False)
 
-        def for_column(left: int) -> Array:
-            met = cells[:, :, left : left + (columns - 1) * across + 1 : across]
+        def for_column(met: Array) -> Array:
             return reduce(jnp.add, (met[:, n * down :][:, :height] * slopes[:, n, None] for n in range(band)))
 
-        return [total + for_column(left) for left, total in enumerate(sums)], None
+        columns = Window((1, width), strides=(1, across)).taps(cells)
+        return [total + for_column(met) for met, total in zip(columns, sums, strict=True)], None
 
     tops = np.arange(0, rows * down, band * down, dtype=np.int32)
     bands = g.reshape(len(g), -1, band, *g.shape[2:]).swapaxes(0, 1)
@@ -96,5 +91,5 @@ def _image_of(blocks: Array, window: Window, x: Like) -> Array:
     """From [batch, rows, down, columns, across, channels], which starts at the padding's first cell."""
     batch, rows, down, columns, across, depth = blocks.shape
     image = lax.optimization_barrier(blocks).reshape(batch, rows * down, columns * across, depth)
-    axes = zip(window.pads(x), x.shape[1:3], image.shape[1:3], strict=True)
-    return padded(image, tuple((-before, before + size - found) for (before, _), size, found in axes))
+    axes = zip(window.pads(x.shape), x.shape[1:3], image.shape[1:3], strict=True)
+    return pad_image(image, tuple((-before, before + size - found) for (before, _), size, found in axes))

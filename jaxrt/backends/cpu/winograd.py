@@ -4,6 +4,7 @@ Tiles of m x m outputs take (m + 2)^2 products instead of 9 m^2. Rounding errors
 the direct sum, and a value that is not finite spoils its whole tile.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -14,7 +15,9 @@ import numpy as np
 from jax import Array, lax
 
 from ...ops.core.windows import Pads
-from .rows import padded
+from ..registry import Context
+from .convolution import THIN, conv_2d_kernel, filter_shape, is_ordinary, window_of, with_bias
+from .rows import pad_by_rows
 
 # The paper's B^T, G and A^T, by m.
 _INPUT = {
@@ -32,14 +35,29 @@ _OUTPUT = {
 }
 
 
-def transform_filters(filters: Any, m: int) -> Any:
+def _is_large(node: Context) -> bool:
+    if not (node.finite and is_ordinary(node, (3, 3)) and (x := node.inputs[0])):
+        return False
+    channels = min(filter_shape(node)[::3])
+    # Winograd takes long to compile, which a thin layer repays only on a larger image.
+    least_side = 4 if channels >= 2 * THIN else 16
+    return channels >= THIN and not any(0 <= size < least_side for size in x.signature[1:3])
+
+
+def _transform_filters(filters: Any) -> Any:
     """OHWI to a matrix [in, out] for each cell of a tile."""
     outputs, _, _, depth = filters.shape
+    # Larger tiles take four times the room of the filters, which must stay in cache.
+    m = 4 if depth * outputs <= 128 * 128 else 2
     cells = np.kron(_FILTER[m], _FILTER[m]).astype(np.float32)
     return (cells @ filters.transpose(1, 2, 3, 0).reshape(9, -1)).reshape(-1, depth, outputs)
 
 
-def convolve(x: Array, matrices: Array, margins: Pads, m: int) -> Array:
+@conv_2d_kernel(when=_is_large, lay_out=_transform_filters)
+@with_bias
+def winograd(x: Array, matrices: Array, node: Context) -> Array:
+    margins, m = window_of(node).pads(x.shape), math.isqrt(len(matrices)) - 2
+
     @jax.custom_batching.custom_vmap
     def run(x: Array, matrices: Array) -> Array:
         return _convolve(x, matrices, margins, m)
@@ -63,7 +81,7 @@ def _convolve(x: Array, matrices: Array, margins: Pads, m: int) -> Array:
     (top, bottom), (left, right) = margins
     border = (top, bottom + rows * m - height), (left, right + columns * m - width)
     # Each barrier keeps XLA from computing a stage anew for every term of the next.
-    x = padded(x, border, on_rows=True)
+    x = pad_by_rows(x, border)
     x = lax.optimization_barrier(x.reshape(*x.shape[:2], -1))
     x = lax.optimization_barrier(_mix(_INPUT[m], _spaced(x, 1, side, m), 0))
     x = x.reshape(side, batch, rows, -1, depth)

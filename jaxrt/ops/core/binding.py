@@ -1,4 +1,4 @@
-"""A kernel joined with one operator's options and types."""
+"""Bind a kernel to one operator's options and output types."""
 
 import inspect
 from collections.abc import Callable, Mapping

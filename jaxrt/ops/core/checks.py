@@ -1,4 +1,4 @@
-"""What any form of an operator, float or integer, refuses before it computes."""
+"""Check an operator's inputs and sizes before any of its kernels, float or integer, runs."""
 
 import inspect
 import math
@@ -11,21 +11,21 @@ import numpy as np
 
 from ... import limits
 from ...errors import ModelError
+from ...graph.kinds import kinds
 from .node import Node
 from .registry import Kernel
+from .windows import Window
 
 MISFITS = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, NotImplementedError)
 """What Python, NumPy and JAX raise when a kernel gets operands that do not fit it."""
 
+_ALL_ALIKE = kinds(
+    """ADD ADD_N ATAN2 BATCH_MATMUL CONCATENATION CUSTOM:AddV2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER
+    GREATER_EQUAL LESS LESS_EQUAL MATRIX_SET_DIAG MAXIMUM MINIMUM MUL NOT_EQUAL PACK POW PRELU
+    SQUARED_DIFFERENCE SUB"""
+)
 _OF_ONE_KIND = {
-    **dict.fromkeys(
-        """
-        ADD ADD_N ATAN2 BATCH_MATMUL CONCATENATION CUSTOM:AddV2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER
-        GREATER_EQUAL LESS LESS_EQUAL MATRIX_SET_DIAG MAXIMUM MINIMUM MUL NOT_EQUAL PACK POW PRELU
-        SQUARED_DIFFERENCE SUB
-        """.split(),  # noqa: SIM905
-        slice(None),
-    ),
+    **dict.fromkeys(_ALL_ALIKE, slice(None)),
     **dict.fromkeys(["SELECT", "SELECT_V2"], slice(1, 3)),
     **dict.fromkeys(["ONE_HOT", "SPARSE_TO_DENSE"], slice(2, 4)),
 }
@@ -73,23 +73,18 @@ def check_size(shape: Sequence[Any], dtype: Any, what: str) -> None:
 
 def check_window(node: Node, operands: Sequence[Any]) -> None:
     """A window, dilation or stride can make the padded image huge although the result is small."""
-    op = node.operator
-    if "stride_h" not in op.options:
+    if "stride_h" not in node.operator.options:
         return
-    is_transposed = "TRANSPOSE" in op.kind
+    window, is_transposed = Window.of(node), "TRANSPOSE" in node.operator.kind
     image, filters = operands[2 if is_transposed else 0], (*node.inputs, None)[1]
-    letters = "dhw" if "3D" in op.kind else "hw"
-    if image.ndim != len(letters) + 2:
+    if image.ndim != len(window.strides) + 2 or (filters and len(filters.shape) != image.ndim):
         return  # the kernel says so
+    sizes = window.size if filters is None else filters.shape[:3] if image.ndim == 5 else filters.shape[1:3]
     shape = list(image.shape)
-    for axis, letter in enumerate(letters, 1):
-        if is_transposed:
-            shape[axis] *= max(op.options.get(f"stride_{letter}", 1), 1)
-        elif op.options.get("padding") != "SAME":
-            continue
-        if filters is None:
-            window = op.options.get("filter_height" if letter == "h" else "filter_width", 1)
-        else:
-            window = filters.shape[axis - ("3D" in op.kind)] if len(filters.shape) == image.ndim else 1
-        shape[axis] += max((window - 1) * op.options.get(f"dilation_{letter}_factor", 1), 0)
+    for axis, (size, stride, dilation) in enumerate(
+        zip(sizes, window.strides, window.dilations, strict=False), 1
+    ):
+        shape[axis] *= max(stride, 1) if is_transposed else 1
+        if is_transposed or window.padding == "SAME":
+            shape[axis] += max((size - 1) * dilation, 0)
     check_size(shape, np.float32, "its padded input")

@@ -1,4 +1,4 @@
-"""Identities and wrappers that change no value, only what differentiation does."""
+"""Custom derivative rules that leave values unchanged: zero at singularities, and callbacks for errors."""
 
 from collections.abc import Callable
 from functools import partial, reduce

@@ -1,4 +1,4 @@
-"""An operator in its place in a graph."""
+"""An operator together with its graph, so that a kernel can see its tensors."""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,7 @@ sequence of them. It takes by keyword whichever of the operator's options it dec
     node      the `Node`: the operator with its tensors' records
     require   `require(holds, message)`, to refuse values that JAX would silently clamp or wrap
 
-A fused activation is applied for it, unless it declares `fused_activation_function` itself.
+A fused activation is applied for it, unless it takes `fused_activation_function` itself, or `**options`.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ import numpy as np
 
 from ...errors import JaxrtError, quoted
 from ...graph import Operator
+from ...graph.kinds import kinds
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Require = Callable[[Any, str], None]
@@ -59,6 +60,11 @@ class Kernel:
 
 KERNELS: dict[str, Kernel] = {}
 """By `Operator.label`: CONV_2D, CUSTOM:Erf."""
+
+ELEMENTWISE = kinds(
+    "ADD SUB MUL DIV MAXIMUM MINIMUM PRELU RELU RELU6 LEAKY_RELU LOGISTIC TANH GELU HARD_SWISH ELU"
+)
+"""The operators that the speed passes may run on their operands in another layout."""
 
 
 def kernel_of(op: Operator) -> Kernel | None:

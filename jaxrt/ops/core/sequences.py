@@ -1,4 +1,4 @@
-"""What the recurrent operators share: stepping through time, in one direction or in both."""
+"""Step a recurrent cell through time, in one direction or in both."""
 
 from collections.abc import Callable
 from typing import Any

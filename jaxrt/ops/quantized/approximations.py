@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .fixed_point import Multiplier, arrays, bit_length, high_product, saturate, shift_left, shift_right, wide
+from .fixed_point import (
+    Multiplier,
+    array_library,
+    bit_length,
+    high_product,
+    saturate,
+    shift_left,
+    shift_right,
+    wide,
+)
 
 _ONE = 2**31 - 1
 _SQRT_HALF = 0.5**0.5
@@ -63,7 +72,7 @@ def reciprocal(x: Any) -> Multiplier:
 
 def inverse_root(x: Any) -> Multiplier:
     """1 / sqrt(x) for integers, by five steps of Newton's method. Zero counts as one."""
-    xp = arrays(x)
+    xp = array_library(x)
     pairs = (bit_length(x) - 28) >> 1  # shifting by these brings x into [2 ** 27, 2 ** 29)
     half = shift_right(wide(x) << (-2 * pairs).clip(min=0) >> (2 * pairs).clip(min=0) >> 1, 1)
     guess = xp.full_like(half, _constant(1, 3))
@@ -78,7 +87,7 @@ def inverse_root(x: Any) -> Multiplier:
 
 def log_from_one(x: Any) -> Any:
     """The logarithm of a Q12 that is at least 1, as a Q5: a power of sqrt(2), and a rational function."""
-    xp, root = arrays(x), 2**0.25
+    xp, root = array_library(x), 2**0.25
     excess = (bit_length(x) - 31).clip(min=0)
     x = wide(x) >> excess
     room, room_below = 31 - bit_length(x), 31 - bit_length(high_product(x, _constant(_SQRT_HALF)))

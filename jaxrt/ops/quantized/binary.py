@@ -8,6 +8,7 @@ from jax import Array
 
 from ..core.binding import Call
 from ..core.node import Node
+from ..logic import COMPARISONS
 from .approximations import reciprocal
 from .fixed_point import Multiplier, bit_length, high_product, multiplier, rescale, wide
 from .grid import Grid, activated, grid, grids, symmetric
@@ -15,24 +16,10 @@ from .registry import BYTES, INT8, INT16, UINT8, NoIntegerForm, exact, integer_c
 from .values import table
 from .via_float import is_real
 
-_COMPARISONS = {
-    "EQUAL": operator.eq,
-    "NOT_EQUAL": operator.ne,
-    "LESS": operator.lt,
-    "LESS_EQUAL": operator.le,
-    "GREATER": operator.gt,
-    "GREATER_EQUAL": operator.ge,
-}
-
 
 def _on_scale(stored: Array, source: Grid, unit: float, extra_bits: int) -> Array:
     """The values in steps of unit / 2 ** extra_bits."""
     return rescale(source.centred(stored) << extra_bits, multiplier(float(source.scale) / unit))
-
-
-def _same_rank(a: Array, b: Array) -> tuple[Array, Array]:
-    first, second = jnp.broadcast_arrays(a, b)
-    return first, second
 
 
 @exact("ADD")
@@ -45,8 +32,8 @@ def add_or_subtract(node: Node) -> Call:
     combine = operator.add if node.operator.kind == "ADD" else operator.sub
 
     def run(a: Array, b: Array) -> Array:
-        terms = _same_rank(_on_scale(a, left, unit, extra_bits), _on_scale(b, right, unit, extra_bits))
-        return output.store(rescale(combine(*terms), factor))
+        a, b = _on_scale(a, left, unit, extra_bits), _on_scale(b, right, unit, extra_bits)
+        return output.store(rescale(combine(*jnp.broadcast_arrays(a, b)), factor))
 
     return integer_call(node, run)
 
@@ -60,7 +47,7 @@ def multiply(node: Node) -> Call:
     dtype = np.int32 if left.reach * right.reach < 2**31 else np.int64
 
     def run(a: Array, b: Array) -> Array:
-        a, b = _same_rank(left.centred(a).astype(dtype), right.centred(b).astype(dtype))
+        a, b = jnp.broadcast_arrays(left.centred(a).astype(dtype), right.centred(b).astype(dtype))
         return output.store(rescale(a * b, factor))
 
     return integer_call(node, run)
@@ -76,7 +63,7 @@ def divide(node: Node) -> Call:
     inverses = reciprocal(np.arange(256).clip(min=1))
 
     def run(a: Array, b: Array) -> Array:
-        a, b = _same_rank(left.centred(a), right.centred(b))
+        a, b = jnp.broadcast_arrays(left.centred(a), right.centred(b))
         inverse, exponent = (jnp.asarray(part)[abs(b)] for part in inverses)
         a = wide(jnp.where(b < 0, -a, a))
         room = 31 - bit_length(jnp.where(a < 0, ~a, a))
@@ -94,13 +81,14 @@ def squared_difference(node: Node) -> Call:
     factor = multiplier(unit * unit / (4**extra_bits * float(output.scale)))
 
     def run(a: Array, b: Array) -> Array:
-        a, b = _same_rank(_on_scale(a, left, unit, extra_bits), _on_scale(b, right, unit, extra_bits))
+        a, b = _on_scale(a, left, unit, extra_bits), _on_scale(b, right, unit, extra_bits)
+        a, b = jnp.broadcast_arrays(a, b)
         return output.store(rescale((a - b) * (a - b), factor))
 
     return integer_call(node, run)
 
 
-@exact(*_COMPARISONS, types=BYTES)
+@exact(*COMPARISONS, types=BYTES)
 def compare(node: Node) -> Call:
     """The references round both sides to 1/256, so values closer than that may count as equal."""
     if len(node.inputs) != 2:
@@ -111,7 +99,7 @@ def compare(node: Node) -> Call:
 
     def run(a: Array, b: Array) -> Array:
         a, b = wide(_on_scale(a, left, 1, 8)), wide(_on_scale(b, right, 1, 8))
-        return _COMPARISONS[node.operator.kind](*_same_rank(a, b))
+        return COMPARISONS[node.operator.kind](*jnp.broadcast_arrays(a, b))
 
     return integer_call(node, run)
 

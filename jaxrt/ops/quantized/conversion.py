@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..core.binding import Call, plain_call
+from ..core.binding import Call
 from ..core.node import Node
 from ..core.registry import KERNELS, operator
 from .fixed_point import multiplier, rescale
 from .grid import grid
-from .registry import INT8, exact, integer_call
+from .registry import exact, integer_call
 from .values import dequantize, quantize
 from .via_float import is_real, via_float
 
@@ -38,9 +38,3 @@ def requantize(node: Node) -> Call:
     source, output = grid(node.inputs[0]), grid(node.outputs[0])
     factor = multiplier(float(source.scale) / float(output.scale))
     return integer_call(node, lambda x: output.store(rescale(source.centred(x), factor)))
-
-
-@exact("CAST", types=(INT8,))
-def cast_stored_values(node: Node) -> Call:
-    """LiteRT pays no heed to a table."""
-    return plain_call(KERNELS["CAST"], node)

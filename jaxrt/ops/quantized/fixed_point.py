@@ -30,13 +30,12 @@ def multiplier(real: Any) -> Multiplier:
     return Multiplier(np.asarray(significand * kept, np.int32), np.asarray(exponent * kept, np.int32))
 
 
-def arrays(*values: Any) -> Any:
-    """The array library that suits the values."""
+def array_library(*values: Any) -> Any:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def wide(x: Any) -> Any:
-    return arrays(x).asarray(x).astype(np.int64)
+    return array_library(x).asarray(x).astype(np.int64)
 
 
 def high_product(a: Any, b: Any, bits: int = 32) -> Any:
@@ -49,7 +48,7 @@ def shift_right(x: Any, count: Any) -> Any:
 
     The sign goes in before the shift, since LLVM may shift a bare product wrongly: see `guard_product`.
     """
-    count = arrays(count).asarray(count).astype(x.dtype)
+    count = array_library(count).asarray(count).astype(x.dtype)
     mask = ~(-1 << count)
     x = x - ((x < 0).astype(x.dtype) & mask)
     return (x >> count) + ((x & mask) > mask >> 1).astype(x.dtype)
@@ -66,9 +65,9 @@ def shift_left(x: Any, count: Any, bits: int = 32) -> Any:
 
 def rescale(x: Any, by: Multiplier) -> Any:
     """x * by, rounded twice: once in the product, once in the shift."""
-    if x.dtype == np.int32 and arrays(by.exponent) is np and np.all(by.exponent <= 0):
+    if x.dtype == np.int32 and array_library(by.exponent) is np and np.all(by.exponent <= 0):
         return scale_down(x, by)
-    xp = arrays(x, *by)
+    xp = array_library(x, *by)
     exponent = wide(by.exponent)
     # A value that grows from past 2 ** 31 saturates any output.
     x = xp.where(exponent > 0, saturate(wide(x), 32), wide(x)) << exponent.clip(0, 31)
@@ -90,16 +89,16 @@ def rescale_coarsely(x: Any, by: Multiplier) -> Any:
 
 def divide_rounding(x: Any, count: Any) -> Any:
     """x / count with ties away from zero."""
-    return arrays(x).sign(x) * ((abs(x) + count // 2) // count)
+    return array_library(x).sign(x) * ((abs(x) + count // 2) // count)
 
 
 def bit_length(x: Any) -> Any:
     """Of integers that are not negative."""
-    return 64 - lax.clz(wide(x)) if arrays(x) is jnp else wide(np.frexp(x)[1])
+    return 64 - lax.clz(wide(x)) if array_library(x) is jnp else wide(np.frexp(x)[1])
 
 
 def single(x: Any) -> jax.Array:
-    """A float64 rounded to float32's precision.
+    """A float64 rounded to single precision.
 
     Where a reference works in float32, each step is taken in float64 and rounded here: the result is
     the same, and XLA can neither fuse two steps into one rounding nor approximate a division.

@@ -1,4 +1,4 @@
-"""The integers that an activation can hold, and the real numbers that they stand for."""
+"""A quantized activation's scale, zero point and integer range, as the integer kernels use them."""
 
 import math
 from collections.abc import Iterable

@@ -1,5 +1,6 @@
 """Pooling and interpolation, which keep their input's scale."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 
 from ..core.binding import Call
 from ..core.node import Node
+from ..core.windows import Window
 from ..pooling import cell_counts, max_pool_2d, reduce_windows
 from ..resize import new_sizes, scaled_cells
 from .fixed_point import divide_rounding, shift_right, single, wide
@@ -21,22 +23,16 @@ Taps = list[tuple[np.ndarray, np.ndarray]]
 
 @exact("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(node: Node) -> Call:
-    output = activated(node, symmetric(shared_grid(grids(node, 0))))
-    names = ("filter_height", "filter_width", "stride_h", "stride_w")
-    sizes = {name: node.operator.options.get(name, 0) for name in names}
-    height, width, stride_h, stride_w = sizes.values()
-    window, strides = (height, width), (stride_h, stride_w)
-    padding = node.operator.options.get("padding", "SAME")
+    output, window = activated(node, symmetric(shared_grid(grids(node, 0)))), Window.of(node)
 
     def greatest(x: Array) -> Array:
-        return max_pool_2d(x, padding=padding, **sizes).clip(output.low, output.high)
+        return max_pool_2d(x, node=node).clip(output.low, output.high)
 
     def average(x: Array) -> Array:
         """The stored values are averaged, so ties go away from stored zero, not from the zero point."""
-        dtype = sum_type(height * width << 8 * x.dtype.itemsize)
-        total = reduce_windows(x.astype(dtype), 0, lax.add, padding, window, strides)
-        rows, columns = cell_counts(x.shape, padding, window, strides)
-        counts = _outer(rows, columns).astype(dtype)
+        dtype = sum_type(math.prod(window.size) << 8 * x.dtype.itemsize)
+        total = reduce_windows(x.astype(dtype), 0, lax.add, window)
+        counts = _outer(*cell_counts(x.shape, window)).astype(dtype)
         return output.store(divide_rounding(total, counts) - output.zero_point)
 
     return integer_call(node, greatest if node.operator.kind == "MAX_POOL_2D" else average)

@@ -1,4 +1,4 @@
-"""Float operators from before TFLite had int8, whose symmetric weights are signed bytes marked uint8."""
+"""Run the hybrid operators of old TFLite files, whose weights are signed bytes marked as uint8."""
 
 from dataclasses import replace
 from typing import Any

@@ -17,6 +17,7 @@ from ..linear import add_bias, project
 from .approximations import inverse_root, sigmoid_16, tanh_16
 from .fixed_point import Multiplier, divide_rounding, multiplier, rescale, saturate, shift_right, wide
 from .grid import Grid, grid
+from .pointwise import look_up
 from .registry import INT8, INT16, NoIntegerForm, exact, integer_call
 from .sums import product_type
 
@@ -171,4 +172,4 @@ def _table(curve: Any, integer_bits: int) -> np.ndarray:
 
 
 def _look_up(table: Array, x: Array) -> Array:
-    return wide(table.at[(x + 2**15).astype(np.int32)].get(mode="promise_in_bounds"))
+    return wide(look_up(table, (x + 2**15).astype(np.int32)))

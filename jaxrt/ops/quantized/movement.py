@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from ...graph.kinds import COPYING, kinds
 from ..core.binding import Call, plain_call
 from ..core.node import Node
 from ..core.registry import KERNELS, Require
 from .grid import Grid, grid, shared_grid
 from .pointwise import tabulated
-from .registry import UINT8, NoIntegerForm, exact, integer_call
+from .registry import INT8, UINT8, NoIntegerForm, exact, integer_call
 from .values import round_away
 
-_FIRST = """
-    BATCH_TO_SPACE_ND BROADCAST_TO CUSTOM:BroadcastTo CUSTOM:SplitV DEPTH_TO_SPACE EXPAND_DIMS GATHER
-    GATHER_ND MATRIX_DIAG MIRROR_PAD PAD REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR
-    REVERSE_SEQUENCE REVERSE_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V SQUEEZE STRIDED_SLICE TILE
-    TOPK_V2 TRANSPOSE UNIQUE UNPACK
-"""
+_FIRST = COPYING | kinds(
+    """BATCH_TO_SPACE_ND CUSTOM:BroadcastTo CUSTOM:SplitV DEPTH_TO_SPACE GATHER GATHER_ND MATRIX_DIAG
+    MIRROR_PAD PAD REDUCE_MAX REDUCE_MIN RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2
+    SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V TOPK_V2 UNIQUE UNPACK"""
+)
 _VALUES = {
-    **dict.fromkeys(_FIRST.split(), slice(1)),
+    **dict.fromkeys(_FIRST, slice(1)),
     **dict.fromkeys(["SPLIT", "FILL", "EMBEDDING_LOOKUP"], slice(1, 2)),
     **dict.fromkeys(["MAXIMUM", "MINIMUM", "DYNAMIC_UPDATE_SLICE", "MATRIX_SET_DIAG"], slice(2)),
     **dict.fromkeys(["SELECT", "SELECT_V2"], slice(1, 3)),
@@ -90,5 +90,6 @@ def position(node: Node) -> Call:
 
 
 @exact("SHAPE", "RANK", "BITCAST", "DENSIFY")
+@exact("CAST", types=(INT8,))  # as in LiteRT
 def regardless_of_table(node: Node) -> Call:
     return plain_call(KERNELS[node.operator.label], node)

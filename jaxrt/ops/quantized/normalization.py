@@ -9,7 +9,7 @@ from ..core.node import Node
 from .approximations import exp_of_negative, inverse_root, log_from_one, reciprocal
 from .fixed_point import Multiplier, high_product, multiplier, rescale, shift_right, single, wide
 from .grid import Grid, grid, grids
-from .pointwise import in_float32
+from .pointwise import in_float32, look_up
 from .registry import BYTES, INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
 
 _GAPS = np.arange(256)
@@ -18,10 +18,6 @@ _GAPS = np.arange(256)
 def _below_peak(x: Array) -> Array:
     """How many steps each value lies below the greatest of its row: an index into `_GAPS`."""
     return x.max(-1, keepdims=True).astype(np.int32) - x.astype(np.int32)
-
-
-def _look_up(entries: np.ndarray, gaps: Array) -> Array:
-    return jnp.asarray(entries).at[gaps].get(mode="promise_in_bounds")
 
 
 def _exponents(source: Grid, beta: float) -> tuple[Multiplier, int, np.ndarray, np.ndarray]:
@@ -37,7 +33,7 @@ def _exponents(source: Grid, beta: float) -> tuple[Multiplier, int, np.ndarray, 
 
 def _sum_of_exps(exps: np.ndarray, gaps: Array) -> Array:
     """As a Q12."""
-    return _look_up(shift_right(exps, 12), gaps).sum(-1, keepdims=True)
+    return look_up(shift_right(exps, 12), gaps).sum(-1, keepdims=True)
 
 
 @exact("SOFTMAX", types=(INT8,))
@@ -51,7 +47,7 @@ def softmax(node: Node) -> Call:
     def run(x: Array) -> Array:
         gaps = _below_peak(x)
         inverse = reciprocal(_sum_of_exps(exps, gaps))
-        share = high_product(inverse.significand, _look_up(exps, gaps))
+        share = high_product(inverse.significand, look_up(exps, gaps))
         return output.store(shift_right(share, 12 - bits - inverse.exponent))
 
     return integer_call(node, run)
@@ -69,7 +65,7 @@ def log_softmax(node: Node) -> Call:
         gaps = _below_peak(x)
         log_sum = log_from_one(_sum_of_exps(exps, gaps))
         too_wide = jnp.minimum(widest + 1, -rescale(log_sum - 2**31, back))
-        steps = shift_right(_look_up(logits, gaps) - log_sum, 22)
+        steps = shift_right(look_up(logits, gaps) - log_sum, 22)
         return output.store(jnp.where(wide(gaps) < too_wide, steps, -256))
 
     return integer_call(node, run)
@@ -87,7 +83,7 @@ def softmax_in_float32(node: Node) -> Call:
     step, output_step = float(source.scale), float(output.scale)
 
     def run(x: Array) -> Array:
-        exps = _look_up(table, _below_peak(x))
+        exps = look_up(table, _below_peak(x))
         columns = jnp.moveaxis(exps, -1, 0)
         total, _ = lax.scan(lambda a, b: (a + b, None), jnp.zeros_like(columns[0]), columns)
         total, stored = total[..., None].astype(np.float64), x.astype(np.float64)

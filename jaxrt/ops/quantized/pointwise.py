@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..core.binding import Call
+from ..core.fused import CLAMPS
 from ..core.node import Node
 from ..core.registry import Require
 from .approximations import inverse_root
@@ -17,15 +18,19 @@ from .grid import Grid, grids
 from .registry import BYTES, INT8, NoIntegerForm, exact, integer_call
 from .values import round_away
 
-_RELU_BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+_RELU_BOUNDS = CLAMPS | {"RELU_0_TO_1": (0, 1)}
 _ONE = np.float32(1)
+
+
+def look_up(entries: Any, indices: Array) -> Array:
+    return jnp.asarray(entries).at[indices].get(mode="promise_in_bounds")
 
 
 def tabulated(source: Grid, function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Array], Array]:
     """`function` of centred values, worked out once for all 256 of them."""
     with np.errstate(all="ignore"):
         entries = function(source.centred(np.arange(256).astype(source.type.dtype)))
-    return lambda x: jnp.asarray(entries).at[x.astype(np.uint8)].get(mode="promise_in_bounds")
+    return lambda x: look_up(entries, x.astype(np.uint8))
 
 
 def in_float32(function: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
@@ -37,10 +42,8 @@ def in_float32(function: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
 @exact("RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=BYTES)
 def relu(node: Node) -> Call:
     source, output = grids(node, 0)
-    factor, output = (
-        multiplier(source.scale / output.scale),
-        output.between(*_RELU_BOUNDS[node.operator.kind]),
-    )
+    factor = multiplier(source.scale / output.scale)
+    output = output.between(*_RELU_BOUNDS[node.operator.kind])
     return integer_call(node, lambda x: output.store(rescale(source.centred(x), factor)))
 
 
@@ -48,10 +51,8 @@ def relu(node: Node) -> Call:
 def leaky_relu(node: Node) -> Call:
     source, output = grids(node, 0)
     alpha = np.float32(node.operator.options.get("alpha", 0))
-    above, below = (
-        multiplier(source.scale / output.scale),
-        multiplier(source.scale * abs(alpha) / output.scale),
-    )
+    above = multiplier(source.scale / output.scale)
+    below = multiplier(source.scale * abs(alpha) / output.scale)
 
     def compute(x: np.ndarray) -> np.ndarray:
         return output.store(np.where(x >= 0, rescale(x, above), int(np.sign(alpha)) * rescale(x, below)))
@@ -132,18 +133,16 @@ def root(node: Node) -> Call:
 
     def inverse(x: np.ndarray) -> np.ndarray:
         extra_bits = 20
-        root, factor = (
-            inverse_root(x.clip(min=1)),
-            multiplier(1 / float(np.sqrt(source.scale) * output.scale)),
-        )
+        root = inverse_root(x.clip(min=1))
+        factor = multiplier(1 / float(np.sqrt(source.scale) * output.scale))
         fine = rescale(wide(1), root._replace(exponent=root.exponent + extra_bits))
         steps = rescale(fine, factor._replace(exponent=factor.exponent - extra_bits))
         return output.store(np.where(x > 0, steps, 255))
 
-    look_up = tabulated(source, square_root if node.operator.kind == "SQRT" else inverse)
+    root_of = tabulated(source, square_root if node.operator.kind == "SQRT" else inverse)
 
     def run(x: Array, *, require: Require) -> Array:
         require(x >= source.zero_point, "its input is negative, which has no root")
-        return look_up(x)
+        return root_of(x)
 
     return integer_call(node, run)

@@ -1,7 +1,7 @@
 """The table of integer kernels.
 
-An entry prepares one operator on the host: it takes the `Node` and returns its `Call`. For a form that
-has no integer definition it raises `NoIntegerForm`, and the operator runs via float.
+An entry prepares one operator on the host: it takes the `Node` and returns its `Call`. For types or
+options with no integer definition it raises `NoIntegerForm`, and the operator runs via float.
 """
 
 import inspect
@@ -48,8 +48,3 @@ def integer_call(
         return result if isinstance(result, tuple) else (result,)
 
     return Call(call, KERNELS[node.operator.label], constants or {})
-
-
-def quantized_forms(label: str) -> dict[str, str]:
-    """For "int8", "uint8" and "int16" activations: whether the operator is "exact" or runs "via float"."""
-    return {str(type): "exact" if (label, type) in EXACT else "via float" for type in TYPES}

@@ -1,4 +1,4 @@
-"""Stored integers to real numbers and back, by a tensor's own table."""
+"""Quantize and dequantize by a tensor's quantization table: its scales and zero points."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -14,12 +14,12 @@ from ...graph import Tensor, TensorType, Usage
 from ..core.binding import Call, plain_call
 from ..core.node import Node
 from ..core.registry import KERNELS
-from ..core.windows import pads, spans, transposed_pads
+from ..core.windows import Window
 from ..linear import add_bias, batch_matmul
 from .fixed_point import Multiplier, multiplier, rescale, rescale_coarsely, scale_down
 from .grid import Grid, activated, grid, grids, symmetric
 from .registry import INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
-from .sums import Window, convolve, convolve_depthwise, product_type, sum_type
+from .sums import convolve, convolve_depthwise, product_type, sum_type
 from .values import channel_axis, limits, table
 from .via_float import is_real
 
@@ -37,14 +37,10 @@ class _Layout:
 
 @exact("CONV_2D", "DEPTHWISE_CONV_2D")
 def convolution(node: Node) -> Call:
-    options, depthwise = node.operator.options, node.operator.kind == "DEPTHWISE_CONV_2D"
-    dilations = (options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1))
+    depthwise = node.operator.kind == "DEPTHWISE_CONV_2D"
 
     def sums(x: Array, filters: Array, _: Any) -> Array:
-        covered = spans(filters.shape[:2], dilations)
-        margins = pads(options.get("padding", "SAME"), x.shape[1:-1], covered, _strides(node))
-        window = Window(margins, _strides(node), dilations)
-        return (convolve_depthwise if depthwise else convolve)(x, filters, window)
+        return (convolve_depthwise if depthwise else convolve)(x, filters, Window.of(node, filters.shape[:2]))
 
     return _layer(node, _Layout(0, 2, (1, 2, 0, 3) if depthwise else (1, 2, 3, 0)), sums)
 
@@ -52,11 +48,11 @@ def convolution(node: Node) -> Call:
 @exact("TRANSPOSE_CONV")
 def transpose_conv(node: Node) -> Call:
     def sums(x: Array, filters: Array, output_shape: np.ndarray) -> Array:
-        shape, padding = output_shape.tolist(), node.operator.options.get("padding", "SAME")
+        shape = output_shape.tolist()
         if len(shape) != 4 or min(shape) < 0 or (shape[0], shape[3]) != (x.shape[0], filters.shape[3]):
             raise ModelError(f"its output shape {shape} does not suit its input and filters")
-        margins = transposed_pads(padding, x.shape[1:-1], shape[1:-1], filters.shape[:2], _strides(node))
-        return convolve(x, jnp.flip(filters, (0, 1)), Window(margins, spacing=_strides(node)))
+        window = Window.of(node, filters.shape[:2]).transposed(x.shape, shape)
+        return convolve(x, jnp.flip(filters, (0, 1)), window)
 
     return _layer(node, _Layout(2, 3, (1, 2, 3, 0)), sums)
 
@@ -89,10 +85,6 @@ def matrix_product(node: Node) -> Call:
         return output.store(rescale(total.astype(sum_type(bound)), factor))
 
     return integer_call(node, run)
-
-
-def _strides(node: Node) -> tuple[int, int]:
-    return node.operator.options.get("stride_h", 0), node.operator.options.get("stride_w", 0)
 
 
 def _layer(node: Node, layout: _Layout, sums: Callable[[Array, Array, Any], Array]) -> Call:

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from quantized_cases import Cases, ints, table
 
+from jaxrt.ops.core.windows import Window
 from jaxrt.ops.quantized.fixed_point import multiplier, rescale, rescale_coarsely
-from jaxrt.ops.quantized.sums import Window, convolve, convolve_by_taps
+from jaxrt.ops.quantized.sums import convolve, convolve_by_taps
 
 HALF = Fraction(1, 2)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -175,7 +176,10 @@ def test_ones_uint8_fully_connected_and_means():
 
 @pytest.mark.parametrize(
     ("groups", "window"),
-    [(2, Window(((1, 2), (0, 1)), (2, 3), (2, 1))), (1, Window(((2, -1), (1, 1)), spacing=(2, 3)))],
+    [
+        (2, Window((3, 2), ((1, 2), (0, 1)), (2, 3), (2, 1))),
+        (1, Window((3, 2), ((2, -1), (1, 1)), spacing=(2, 3))),
+    ],
 )
 def test_other_devices_convolve_by_matrix_products(groups, window):
     rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ import jaxrt
 from jaxrt.graph import Quantization, Tensor, TensorType
 from jaxrt.graph.storage import SparseLevel, Sparsity
 from jaxrt.ops.core.registry import KERNELS
-from jaxrt.ops.quantized.registry import EXACT, quantized_forms
+from jaxrt.ops.quantized.registry import EXACT
 from jaxrt.ops.quantized.values import dequantize, quantize
 
 
@@ -165,7 +165,5 @@ def test_a_negative_root_is_refused_as_in_litert():
         c.run()
 
 
-def test_forms():
+def test_every_integer_kernel_has_a_float_one():
     assert {label for label, _ in EXACT} <= set(KERNELS)
-    assert quantized_forms("SOFTMAX") == {"int8": "exact", "uint8": "exact", "int16": "via float"}
-    assert set(quantized_forms("SIN").values()) == {"via float"}

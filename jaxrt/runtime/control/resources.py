@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from ..errors import ModelError, quoted
-from ..ops.core.node import Node
-from .frame import Frame
+from ...errors import ModelError, quoted
+from ...ops.core.node import Node
+from ..frame import Frame
 
 
 @jax.tree_util.register_static

@@ -1,4 +1,4 @@
-"""Operators that run subgraphs: traced where shapes allow it, and on the host otherwise."""
+"""Run IF, WHILE and calls of subgraphs: traced where shapes allow it, and on the host otherwise."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax import lax
 
-from ..errors import ModelError
-from ..ops.core.node import Node
-from ..ops.core.registry import NeedsValues
+from ...errors import ModelError
+from ...ops.core.node import Node
+from ...ops.core.registry import NeedsValues
+from ..frame import Frame, Result
 from . import loops
-from .frame import Frame, Result
 from .subgraphs import Run, blanks, layout, truth_of, with_variables
 
 

@@ -1,4 +1,4 @@
-"""Operators without a gradient say so when one is asked of them, rather than give zeros."""
+"""Raise an error, rather than give zeros, when an operator without a gradient is differentiated."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,11 +19,11 @@ from .quantized.via_float import is_real
 TWIN_ADVICE = "Differentiate `jaxrt.Twin(model)`, which rounds alike but lets gradients pass."
 
 
-def with_refusals(node: Node, call: Call) -> Call:
+def with_gradient_errors(node: Node, call: Call) -> Call:
     """An index, a comparison or a CAST to plain integers is a step function: its gradient of zero is true."""
     kind = node.operator.kind
     if call.kernel.is_users:
-        return replace(call, function=partial(_probed, node, call))
+        return replace(call, function=partial(_checking_derivatives, node, call))
     if not any(tensor and tensor.type.is_float for tensor in node.inputs):
         return call
     if kind == "BITCAST":
@@ -42,7 +42,7 @@ def with_refusals(node: Node, call: Call) -> Call:
     return replace(call, function=function)
 
 
-def _probed(node: Node, call: Call, *inputs: Any, require: Require) -> tuple[Any, ...]:
+def _checking_derivatives(node: Node, call: Call, *inputs: Any, require: Require) -> tuple[Any, ...]:
     """JAX differentiates a function long after it has run, and its own error would not name the operator."""
     traced = {
         position: jax.ShapeDtypeStruct(value.shape, value.dtype)
@@ -59,11 +59,9 @@ def _probed(node: Node, call: Call, *inputs: Any, require: Require) -> tuple[Any
             return [y for y in results if jnp.issubdtype(y.dtype, jnp.inexact)]
 
         varied = {position: given[position] for position in positions}
+        results, pull_back = jax.vjp(function, varied)
         if backward:
-            results, pull_back = jax.vjp(function, varied)
             pull_back(results)
-        else:
-            jax.vjp(function, varied)
 
     def probe(positions: Sequence[int], backward: bool) -> None:
         try:

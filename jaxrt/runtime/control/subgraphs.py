@@ -1,4 +1,4 @@
-"""What branches and loops share."""
+"""Helpers for running a subgraph as a branch or a loop body."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..errors import ModelError
-from .frame import Frame, Result
+from ...errors import ModelError
+from ..frame import Frame, Result
 
 Run = Callable[[Frame, int, Sequence[Any]], tuple[Any, ...]]
 """Runs a subgraph on inputs."""

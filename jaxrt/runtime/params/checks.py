@@ -1,4 +1,4 @@
-"""Whether what a Model's tree holds can stand for the weights of its graph."""
+"""Check that new parameter values have the right type and shape, and keep the graph in step with them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, quoted
-from ..graph import Graph, Tensor
+from ...errors import DataError, quoted
+from ...graph import Graph, Tensor
 
 
 def check_leaf(name: str, leaf: Any, shape: tuple[int, ...]) -> None:

@@ -11,14 +11,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..graph import TensorType, Usage
-from .program import Program, Slot, Step
+from ...graph import TensorType, Usage
+from ...ops.core.registry import ELEMENTWISE
+from ..program import Program, Slot, Step
 
 Axes = tuple[int, ...]
-ELEMENTWISE = {
-    "ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "RELU", "RELU6", "LEAKY_RELU", "LOGISTIC",
-    "TANH", "GELU", "HARD_SWISH", "ELU",
-}  # fmt: skip
 
 
 def cancel_transposes(program: Program, steps: list[Step], spare_slots: Iterator[Slot]) -> list[Step]:

@@ -1,13 +1,13 @@
-"""Which constants are learnable weights."""
+"""Decide which constants are learnable weights, and which are masks, epsilons or tables."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
-from ..graph.kinds import MASK_LEVEL, REARRANGING
-from ..graph.names import Place
-from ..ops.core.registry import KERNELS
+from ...graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
+from ...graph.kinds import MASK_LEVEL, REARRANGING
+from ...graph.names import Place
+from ...ops.core.registry import KERNELS
 
 _STORED_AS = (TensorType.FLOAT32, TensorType.FLOAT16, TensorType.BFLOAT16)
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV", "CUSTOM:AddV2")

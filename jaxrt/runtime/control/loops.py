@@ -1,4 +1,4 @@
-"""WHILE: never past the limit on iterations, and differentiable up to the program's bound."""
+"""Run WHILE within the limit on iterations, and differentiate it up to the program's loop bound."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .. import limits
-from ..errors import UnsupportedError
-from ..ops.core.derivatives import before_pullback, with_tangents_of
-from ..ops.core.node import Node
-from ..ops.core.registry import NeedsValues
-from .frame import Check, Frame, Result, any_fault
+from ... import limits
+from ...errors import UnsupportedError
+from ...ops.core.derivatives import before_pullback, with_tangents_of
+from ...ops.core.node import Node
+from ...ops.core.registry import NeedsValues
+from ..frame import Check, Frame, Result, any_fault
 from .subgraphs import Run, blanks, layout, truth_of, with_variables
 
 # An iteration on the host is so much slower that, past the first few seconds' worth, it counts as many.
@@ -48,14 +48,14 @@ def run_traced(frame: Frame, node: Node, operands: Sequence[Any], run: Run) -> R
         end = _Loop(constant, node, _constant(operands), run).finish(_constant(bounded))
         result, is_differentiated = with_tangents_of(bounded.result, end.result)
         advice = f"it runs more than {bound:,} times; for a gradient, give `model.with_loop_bound` more"
-        overrun = {(node.subgraph, node.position, advice): is_differentiated & bounded.is_due}
+        overrun = {(node.subgraph, node.position, advice): is_differentiated & bounded.continues}
         result = result._replace(faults=result.faults | overrun)
-    faults = result.faults | {_endless(node, _limit()): end.is_due}
+    faults = result.faults | {_endless(node, _limit()): end.continues}
     return result._replace(outputs=loop.variables(result.outputs), faults=faults)
 
 
 class _Progress(NamedTuple):
-    is_due: Any  # whether another iteration follows
+    continues: Any  # whether another iteration follows
     count: Any
     result: Result
 
@@ -74,8 +74,8 @@ class _Loop:
         ]
 
         @jax.jit  # traced once, although used twice
-        def iterate(is_due: Any, carried: tuple[Any, ...], state: dict[str, Any]) -> tuple[Any, Result]:
-            inner = frame.fork(state, is_due)
+        def iterate(continues: Any, carried: tuple[Any, ...], state: dict[str, Any]) -> tuple[Any, Result]:
+            inner = frame.fork(state, continues)
             outputs = run(inner, body, self.variables(carried))
             # After a fault nothing counts, and loops that nest would each run to the limit.
             proceed = truth_of(run(inner, self._condition, outputs)[0]) & ~any_fault(inner.faults)
@@ -89,8 +89,8 @@ class _Loop:
 
     def start(self) -> _Progress:
         frame = self._frame
-        # On values that it was not meant for, a loop might never end.
-        enter = truth_of(self._run(frame, self._condition, self._operands)[0]) & frame.is_meant
+        # On the values of a branch that is not taken, a loop might never end.
+        enter = truth_of(self._run(frame, self._condition, self._operands)[0]) & frame.is_active
         first = tuple(self._operands[position] for position in self._moving), with_variables(frame)
         _, like = self._iterate.eval_shape(enter, *first)
         if layout(first) != layout(like[:2]):
@@ -99,18 +99,18 @@ class _Loop:
 
     def finish(self, progress: _Progress) -> _Progress:
         limit = np.int32(_limit())
-        return lax.while_loop(lambda now: now.is_due & (now.count < limit), self._advance, progress)
+        return lax.while_loop(lambda now: now.continues & (now.count < limit), self._advance, progress)
 
     def repeat(self, progress: _Progress, times: int) -> _Progress:
         """A fixed number of turns, which JAX can reverse. Those past the loop's end change nothing."""
 
         def turn(now: _Progress, _: None) -> tuple[_Progress, None]:
-            return lax.cond(now.is_due, self._advance, lambda now: now, now), None
+            return lax.cond(now.continues, self._advance, lambda now: now, now), None
 
         return lax.scan(turn, progress, length=min(times, _limit()))[0]
 
     def _advance(self, now: _Progress) -> _Progress:
-        proceed, result = self._iterate(now.is_due, now.result.outputs, now.result.state)
+        proceed, result = self._iterate(now.continues, now.result.outputs, now.result.state)
         merged = self._frame.fork(result.state)
         merged.absorb(now.result.notes, now.result.faults)
         merged.absorb(result.notes, result.faults)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from .program import Body, Program, Slot, Step
+from ..program import Body, Program, Slot, Step
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,3 @@ def hoist(program: Program) -> Hoisted:
         tuple(layouts),
         replace(program, bodies={**program.bodies, program.entry: replace(body, steps=tuple(each))}),
     )
-
-
-def slots_read(program: Program) -> set[Slot | None]:
-    bodies = program.bodies.values()
-    read = {slot for body in bodies for step in body.steps for slot in step.inputs}
-    return read.union(*(body.outputs for body in bodies))

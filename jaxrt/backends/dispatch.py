@@ -1,0 +1,28 @@
+"""Choose an operator's fast kernel. Importing this registers those of every file under `backends/`."""
+
+from importlib import import_module
+from pkgutil import walk_packages
+
+from .. import backends
+from ..graph import TensorType, Usage
+from ..graph.kinds import kinds
+from .registry import FAST_KERNELS, Context, FastKernel
+
+_PRODUCTS = kinds("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED")
+COMPUTED_ONCE = {"cpu": _PRODUCTS | kinds("MAX_POOL_2D RESIZE_BILINEAR HARD_SWISH GELU SOFTMAX")}
+"""Costly operators, of any type, that XLA would repeat in each reader that sees them in another shape."""
+
+for _module in walk_packages(backends.__path__, f"{backends.__name__}."):
+    import_module(_module.name)
+
+
+def choose_kernel(node: Context, platform: str) -> FastKernel | None:
+    """None leaves the operator to its function in `ops/`."""
+    # Constants of other types arrive decoded, but only that function converts a computed tensor.
+    computed = (t for t in (*node.inputs, *node.outputs) if t and t.usage is not Usage.CONSTANT)
+    if len(node.outputs) != 1 or any(tensor.type is not TensorType.FLOAT32 for tensor in computed):
+        return None
+    fitting = (
+        kernel for kernel in FAST_KERNELS.get((node.operator.label, platform), ()) if kernel.when(node)
+    )
+    return max(fitting, key=lambda kernel: kernel.priority, default=None)

@@ -1,0 +1,57 @@
+"""Every XLA option and undocumented detail of JAX that jaxrt relies on. Check these when JAX is upgraded.
+
+Importing this loads no JAX, since the command line reads it first.
+"""
+
+import re
+from typing import Any
+
+Options = dict[str, Any]
+
+COMMAND_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""JAX would take 75% of a GPU's memory at once."""
+
+DAMAGED_CACHE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
+"""JAX's warning. The names of the entry's files start with the quoted name and a hyphen."""
+
+_CPU_BATCHES = {
+    # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_prefer_vector_width": 512,  # by default, XLA leaves half of an AVX-512 register unused
+}
+
+
+def inference_options(platform: str) -> Options | None:
+    """Keep the optimization barriers of the CPU's kernels.
+
+    jaxlib 0.10 would drop them before it fuses. Later releases keep them, and ignore that pass's name.
+    The other pass makes one kernel of a tiny loop, and fails if that holds a barrier.
+    """
+    passes = "cse_barrier_expander,small-while-loop-hoisting"
+    return {"xla_disable_hlo_passes": passes} if platform == "cpu" else None
+
+
+def training_options(platform: str) -> Options | None:
+    """A GPU would add up gradients in an order that differs from run to run."""
+    return {"xla_gpu_deterministic_ops": True} if platform == "gpu" else None
+
+
+def compile_batches(lowered: Any, platform: str, options: Options | None) -> Any:
+    import jax
+
+    if platform == "cpu":
+        try:
+            return lowered.compile((options or {}) | _CPU_BATCHES)
+        except jax.errors.JaxRuntimeError as error:
+            if "No such compile option" not in str(error):  # XLA's options come and go
+                raise
+    return lowered.compile(options)
+
+
+def behind_tracers(value: Any) -> Any:
+    """Outside a `jit`, the tracers of `vmap` (in `val`) and `grad` (in `primal`) hold the caller's array."""
+    import jax
+
+    while isinstance(value, jax.core.Tracer):
+        value = getattr(value, "val", getattr(value, "primal", None))
+    return value

@@ -1,0 +1,1 @@
+"""Find a model's learnable weights, and check new values for them."""

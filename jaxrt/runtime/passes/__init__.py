@@ -1,0 +1,1 @@
+"""Rewrites of a lowered program that make it faster."""
