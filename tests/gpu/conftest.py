@@ -5,7 +5,7 @@ without its fast kernels.
 """
 
 import os
-import sys
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,7 +21,11 @@ from jaxrt.runtime.speed_passes import optimize
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"
-sys.path.append(str(CHECKOUT / "benchmarks"))
+
+# Left on the path, benchmarks/accuracy.py would hide the folder tests/accuracy.
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(CHECKOUT / "benchmarks")
+    import_module("networks")  # and with it `sketch`
 
 
 def pytest_generate_tests(metafunc):

@@ -10,6 +10,7 @@ import jaxrt
 from jaxrt.graph import TensorType
 from jaxrt.pipelines.executions import record_executions
 from jaxrt.pipelines.records import open_records
+from jaxrt.runtime.runner import Runner
 
 
 def series(ranges, name):
@@ -40,7 +41,13 @@ def test_branches_may_differ_in_shape():
         jax.jit(model)(FLAGS[0], PAIRS[0])
 
 
-def test_loops_of_different_lengths_share_a_batch():
+@pytest.fixture
+def only_batches(monkeypatch):
+    """Records that cannot be traced together would quietly run one by one."""
+    monkeypatch.setattr(Runner, "_run_alone", lambda *_: pytest.fail("a record ran alone"))
+
+
+def test_loops_of_different_lengths_share_a_batch(only_batches):
     model = looping()
     expected = [litert(model.graph, pair)[0].tolist() for pair in PAIRS]
     assert jax.jit(jax.vmap(model))(PAIRS)[0].tolist() == expected == [[4, 16], [-9, 30], [8, 18]]
@@ -114,7 +121,7 @@ def test_an_index_out_of_range_names_its_record():
         jaxrt.calibrate(model, np.int32([[0], [199], [200], [1]]))
 
 
-def test_a_loop_in_a_branch_not_taken_does_not_hold_up_the_batch():
+def test_a_loop_in_a_branch_not_taken_does_not_hold_up_the_batch(only_batches):
     """Side by side, records run both branches; doubling [0, 0] would never reach 20."""
     loop, *others = looping().graph.subgraphs
     b = Builder()

@@ -37,12 +37,12 @@ def test_batches_are_halved_until_they_fit(monkeypatch):
 
 
 SEVERAL_DEVICES = """
-import jax, numpy as np, jaxrt
-from builder import Builder
+import numpy as np, jaxrt
+from jaxrt.runtime.runner import RunOptions, output_runner
 from runtime.test_control_flow import PAIRS, looping
 from runtime.test_runner import X, negating
 
-assert jax.device_count() == 3
+assert output_runner(negating(), RunOptions(batch_size=4)).batch_size(((1, 2),)) == 3 * 2
 for size in (None, 4, 51):
     ranges = jaxrt.calibrate(negating(), X, batch_size=size)
     np.testing.assert_array_equal(ranges.minima, np.stack([X[:, 0], -X[:, 1]], axis=1))
