@@ -4,7 +4,6 @@ An output channel of one layer is divided by a positive factor, and the next lay
 multiplied by the same. That holds across every operator for which f(a x) = a f(x), channel by channel.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,10 +11,10 @@ import numpy as np
 from ..errors import warn
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.edit.opening import close_drafts
 from ..graph.kinds import kinds
 from ..quantization.masks import pads_with_lowest
 from ..quantization.preparation import clear_tables, open_float_drafts
-from ..quantization.rewriting import close_drafts
 from ..quantization.rules import FILTERED
 from ..quantization.scales import FLOAT32
 from ..quantization.weights import float_constants, float_filter
@@ -98,23 +97,23 @@ def _is_layer(op: Op) -> bool:
 
 
 def _links(draft: Draft) -> list[_Link]:
-    readers, links = draft.readers(), []
+    links = []
     for op in filter(_is_layer, draft.operators()):
         link, position = _Link(op), FILTERED[op.kind].bias
         if bias := op.input(position):
             if not (bias.is_constant and bias.is_float and bias.tensor.size == _channels(op)):
                 continue
             link.offsets.append((op, position))
-        if op.activation in ("NONE", "RELU") and _follow(op.outputs[0], -1, link, readers):
+        if op.activation in ("NONE", "RELU") and _follow(op.outputs[0], -1, link):
             links.append(link)
     return links
 
 
-def _follow(value: Value, axis: int, link: _Link, readers: Mapping[Value, set[Op | int]]) -> bool:
+def _follow(value: Value, axis: int, link: _Link) -> bool:
     """Whether a factor along `axis` of `value`, counted from the end, can be taken out on every path."""
     count = _channels(link.first)
-    for op in readers[value]:
-        if isinstance(op, int) or op.inputs.count(value) != 1:
+    for op in value.readers:
+        if value.is_output or op.inputs.count(value) != 1:
             return False
         if _is_layer(op) and op.inputs[FILTERED[op.kind].data] is value:
             depth = op.sources[1].tensor.shape[-1]
@@ -123,9 +122,9 @@ def _follow(value: Value, axis: int, link: _Link, readers: Mapping[Value, set[Op
             link.readers.append(op)
             continue
         onward = _axis_after(op, value, axis, link) if op.activation in ("NONE", "RELU") else None
-        if onward is None or not _follow(op.outputs[0], onward, link, readers):
+        if onward is None or not _follow(op.outputs[0], onward, link):
             return False
-    return bool(readers[value])
+    return bool(value.readers)
 
 
 def _axis_after(op: Op, value: Value, axis: int, link: _Link) -> int | None:
@@ -151,7 +150,7 @@ def _axis_after(op: Op, value: Value, axis: int, link: _Link) -> int | None:
         return [a % len(order) for a in order].index(axis % len(order)) - len(order)
     if op.kind == "MEAN" and (rank := len(value.tensor.shape)):
         axes = {a % rank - rank for a in op.sources[1].tensor.data.ravel().tolist()}
-        dropped = 0 if op.operator.options.get("keep_dims") else sum(a > axis for a in axes)
+        dropped = 0 if op.options.get("keep_dims") else sum(a > axis for a in axes)
         return None if axis in axes else axis + dropped
     if op.kind == "RESHAPE" and op.outputs[0].tensor.signature[-1:] == (count,):
         before = value.tensor.signature

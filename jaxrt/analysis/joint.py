@@ -8,6 +8,8 @@ not rounded. That rounding belongs to the layer before, and would make a sound l
 from dataclasses import dataclass, replace
 
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
+from ..graph.edit.draft import Draft, Op, Value, computed
+from ..graph.edit.opening import close_draft
 from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import real_values, table
 from ..ops.quantized.via_float import is_real
@@ -42,22 +44,21 @@ class Joint:
 def join(first: Graph, first_entry: int, second: Graph, second_entry: int, matching: Matching) -> Joint:
     ours = _moved(first, 1, "first")
     theirs = _moved(second, 1 + len(ours), "second")
-    builder = _Builder(ours[first_entry], theirs[second_entry])
-    offset = builder.offset
-    builder.add_layers_alone(matching)
-    exposed: dict[int, int] = {}
+    joint, other = Draft(ours[first_entry]), Draft(theirs[second_entry])
+    layers_alone = _LayersAlone(joint, other, matching)
+    exposed: dict[Value, int] = {}
 
-    def expose(index: int) -> int:
-        return exposed.setdefault(index, len(exposed))
+    def expose(value: Value) -> int:
+        return exposed.setdefault(value, len(exposed))
 
     def probe(a: Tensor, b: Tensor) -> Probe:
-        return Probe(expose(a.index), expose(offset + b.index))
+        return Probe(expose(joint.values[a.index]), expose(other.values[b.index]))
 
     def layer_probe(a: Tensor, b: Tensor) -> Probe:
         both = replace(probe(a, b), may_hold_masks=a.index in masked)
-        if (result := builder.alone.get(b.index)) is None:
+        if (result := layers_alone.results.get(other.values[b.index])) is None:
             return both
-        alone, grid = builder.last_rounding.get(result, (result, None))  # cheaper on a sample
+        alone, grid = layers_alone.last_rounding.get(result, (result, None))  # cheaper on a sample
         return replace(both, alone=expose(alone), grid=grid)
 
     masked = before_softmax(ours[first_entry])
@@ -66,9 +67,12 @@ def join(first: Graph, first_entry: int, second: Graph, second_entry: int, match
     layers = {
         n: layer_probe(a[-1], b[-1]) for n, (a, b) in enumerate(matching.real_layers) if n not in copies
     }
-    inputs = (*(a.index for a, _ in matching.inputs), *(offset + b.index for _, b in matching.inputs))
-    seen = tuple(expose(a.index) for a, _ in matching.inputs)
-    main = Subgraph(tuple(builder.tensors), tuple(builder.operators), inputs, tuple(exposed))
+    joint.inputs = [joint.values[a.index] for a, _ in matching.inputs]
+    seen = tuple(map(expose, joint.inputs))
+    joint.inputs += [other.values[b.index] for _, b in matching.inputs]
+    joint.originals += other.originals
+    joint.outputs, other.outputs = list(exposed), []
+    main, _ = close_draft(joint)
     return Joint(Graph((main, *ours, *theirs)), seen, outputs, layers, copies)
 
 
@@ -84,123 +88,82 @@ def _moved(graph: Graph, offset: int, owner: str) -> list[Subgraph]:
     return [replace(s, operators=tuple(map(moved, s.operators))) for s in graph.subgraphs]
 
 
-class _Builder:
-    """Tensors of the second model are passed as they are; an int is an index in the joint graph."""
+class _LayersAlone:
+    """`results` has, for a tensor of the second model, its layer's rounded result alone, as real numbers."""
 
-    def __init__(self, first: Subgraph, second: Subgraph) -> None:
-        self.offset = len(first.tensors)
-        self.tensors = [*first.tensors, *map(self._shifted_tensor, second.tensors)]
-        self.operators = [*first.operators, *map(self._shifted_operator, second.operators)]
-        self.alone: dict[int, int] = {}  # by index in the second model: the rounded result, as real numbers
-        self.last_rounding: dict[int, tuple[int, Tensor]] = {}  # from a result to what it was before
-        self._second = second
-        self._reference: dict[int, int] = {}  # by the same index: the first model's tensor
-
-    def add_layers_alone(self, matching: Matching) -> None:
+    def __init__(self, first: Draft, second: Draft, matching: Matching) -> None:
+        self.results: dict[Value, Value] = {}
+        self.last_rounding: dict[Value, tuple[Value, Tensor]] = {}  # from a result to what it was before
+        self._tensors = second.subgraph.tensors
+        self._reference = {second.values[b[-1].index]: first.values[a[-1].index] for a, b in matching.layers}
         if not matching.layers:
             return
-        second, live = self._second, varying(self._second)
-        self._reference = {b[-1].index: a[-1].index for a, b in matching.layers}
         for a, b in matching.inputs:
-            self.alone[b.index] = (
-                self._rounded(self._real(a.index), b) if holds_reals(a) else self.offset + b.index
-            )
-        for op in second.operators:
-            if op.kind in CONTROL_KINDS + RESOURCE_KINDS or live.isdisjoint(op.outputs):
+            own = second.values[b.index]
+            self.results[own] = self._rounded(_real(first.values[a.index]), b) if holds_reals(a) else own
+        live = varying(second.subgraph)
+        for op in second.originals:
+            if op.kind in CONTROL_KINDS + RESOURCE_KINDS or live.isdisjoint(op.operator.outputs):
                 continue
-            if op.kind in CONVERSIONS and self._is_plain_conversion(op):
-                source, target = op.inputs[0], second.tensors[op.outputs[0]]
-                if source in self._reference or source in self.alone:
-                    self.alone[target.index] = self._rounded(self._fed(second.tensors[source]), target)
-            elif not reads_stored_values(op, second.tensors):
+            if op.kind in CONVERSIONS and all(holds_reals(value.tensor) for value in op.operands):
+                source, target = op.sources[0], op.outputs[0]
+                if source in self._reference or source in self.results:
+                    self.results[target] = self._rounded(self._fed(source), target.tensor)
+            elif not reads_stored_values(op.operator, self._tensors):
                 self._add_operator(op)
 
-    def _is_plain_conversion(self, op: Operator) -> bool:
-        return all(holds_reals(self._second.tensors[index]) for index in (op.inputs[0], op.outputs[0]))
+    def _add_operator(self, op: Op) -> None:
+        kernel = KERNELS[op.operator.label]
+        on_integers = any(is_real(value.tensor) and not value.is_constant for value in op.operands)
 
-    def _add_operator(self, op: Operator) -> None:
-        tensors, kernel = self._second.tensors, KERNELS[op.label]
-        on_integers = any(
-            is_real(tensors[i]) and tensors[i].usage is not Usage.CONSTANT
-            for i in (*op.inputs, *op.outputs)
-            if i >= 0
-        )
-        inputs = []
-        for position, index in enumerate(op.inputs):
-            tensor = tensors[index]
-            if index < 0:
-                inputs.append(index)
-            elif tensor.usage not in (Usage.CONSTANT, Usage.VARIABLE):
-                inputs.append(self._fed(tensor))
-            elif on_integers and (is_real(tensor) or (tensor.is_quantized and position in kernel.weights)):
-                stored = as_float(tensor)
-                values = None if tensor.raw is None else real_values(tensor, tensors)
-                inputs.append(self._new(stored if values is None else stored.with_data(values)))
-            elif position in kernel.mutates:
-                inputs.append(self._new(tensor))
-            else:
-                inputs.append(self.offset + index)
-        results = [tensors[index] for index in op.outputs if index >= 0]
-        is_wide = [t.is_quantized and on_integers and bool(kernel.weights) for t in results]
+        def operand(position: int, value: Value) -> Value:
+            tensor = value.tensor
+            if tensor.usage not in (Usage.CONSTANT, Usage.VARIABLE):
+                return self._fed(value)
+            if on_integers and (is_real(tensor) or (tensor.is_quantized and position in kernel.weights)):
+                real = as_float(tensor)
+                return Value(
+                    real if tensor.raw is None else real.with_data(real_values(tensor, self._tensors))
+                )
+            return value.copy() if position in kernel.mutates else value
+
+        stored = [value.tensor for value in op.outputs]
+        is_wide = [t.is_quantized and on_integers and bool(kernel.weights) for t in stored]
         outputs = [
-            self._new(as_float(t) if is_real(t) or wide else t)
-            for t, wide in zip(results, is_wide, strict=True)
+            Value(as_float(t) if is_real(t) or wide else t) for t, wide in zip(stored, is_wide, strict=True)
         ]
-        self.operators.append(replace(op, inputs=tuple(inputs), outputs=tuple(outputs), intermediates=()))
-        for tensor, index, wide in zip(results, outputs, is_wide, strict=True):
-            if wide and not is_real(tensor):  # its readers take the stored integers
-                index = self._converted("QUANTIZE", index, tensor)
-            elif not keeps_grid(op, tensor, tensors):
-                index = self._rounded(index, tensor)
-            self.alone[tensor.index] = index
+        inputs = [value and operand(position, value) for position, value in enumerate(op.inputs)]
+        Op(op.operator, inputs, outputs, None)
+        for original, result, wide in zip(op.outputs, outputs, is_wide, strict=True):
+            if wide and not is_real(original.tensor):  # its readers take the stored integers
+                result = _converted("QUANTIZE", result, original.tensor)
+            elif not keeps_grid(op.operator, original.tensor, self._tensors):
+                result = self._rounded(result, original.tensor)
+            self.results[original] = result
 
-    def _fed(self, tensor: Tensor) -> int:
-        """What a layer alone reads in place of `tensor`."""
-        if tensor.index in self._reference:
-            index = self._real(self._reference[tensor.index])
-        else:
-            index = self._real(self.alone.get(tensor.index, self.offset + tensor.index))
-        if tensor.type.is_float and self.tensors[index].type is not tensor.type:
-            return self._converted("CAST", index, tensor)
-        return index
+    def _fed(self, value: Value) -> Value:
+        """What a layer alone reads in place of `value`."""
+        return _cast(_real(self._reference.get(value) or self.results.get(value, value)), value.tensor)
 
-    def _real(self, index: int) -> int:
-        tensor = self.tensors[index]
-        return self._converted("DEQUANTIZE", index, as_float(tensor)) if is_real(tensor) else index
+    def _rounded(self, value: Value, like: Tensor) -> Value:
+        if not is_real(like):
+            return _cast(value, like)
+        rounded = _real(_converted("QUANTIZE", value, like))
+        if not table(like)[0].ndim:
+            self.last_rounding[rounded] = value, like
+        return rounded
 
-    def _rounded(self, index: int, like: Tensor) -> int:
-        if is_real(like):
-            rounded = self._real(self._converted("QUANTIZE", index, like))
-            if not table(like)[0].ndim:
-                self.last_rounding[rounded] = index, like
-            return rounded
-        if like.type.is_float and self.tensors[index].type is not like.type:
-            return self._converted("CAST", index, like)
-        return index
 
-    def _converted(self, kind: str, index: int, like: Tensor) -> int:
-        self.operators.append(Operator(kind, (index,), (self._new(like),)))
-        return len(self.tensors) - 1
+def _real(value: Value) -> Value:
+    return _converted("DEQUANTIZE", value, as_float(value.tensor)) if is_real(value.tensor) else value
 
-    def _new(self, tensor: Tensor) -> int:
-        self.tensors.append(tensor)
-        return len(self.tensors) - 1
 
-    def _shifted(self, index: int) -> int:
-        return index + self.offset if index >= 0 else index
+def _cast(value: Value, like: Tensor) -> Value:
+    return _converted("CAST", value, like) if like.type.is_float and value.type is not like.type else value
 
-    def _shifted_operator(self, op: Operator) -> Operator:
-        inputs, outputs, intermediates = (
-            tuple(map(self._shifted, indices)) for indices in (op.inputs, op.outputs, op.intermediates)
-        )
-        return replace(op, inputs=inputs, outputs=outputs, intermediates=intermediates)
 
-    def _shifted_tensor(self, tensor: Tensor) -> Tensor:
-        stored = tensor.quantization
-        if stored is None or stored.details_type != "BlockwiseQuantization":
-            return tensor
-        moved = {name: self._shifted(stored.details[name]) for name in ("scales", "zero_points")}
-        return replace(tensor, quantization=replace(stored, details={**stored.details, **moved}))
+def _converted(kind: str, value: Value, like: Tensor) -> Value:
+    return computed(Value(like), Operator(kind, (), ()), [value])
 
 
 def as_float(tensor: Tensor) -> Tensor:

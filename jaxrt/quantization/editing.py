@@ -8,8 +8,8 @@ import numpy as np
 
 from ..errors import DataError, UnsupportedError, quoted
 from ..graph import Graph, Quantization, Tensor
+from ..graph.edit.opening import close_drafts, open_drafts
 from ..graph.names import Place
-from .rewriting import close_drafts, open_drafts
 from .scales import INT8, UINT8
 
 

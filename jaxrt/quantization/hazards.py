@@ -48,9 +48,8 @@ class Hazards:
                 varying.update(op.outputs)
             if op.kind in ("CONCATENATION", "PACK"):
                 self._own_ranges[op] = [(v.name, v.range) for v in op.sources if v.range]
-        readers = draft.readers()
         for value in floats(draft.activations()):
-            if value in varying and readers[value] and value.range and value.range[0] == value.range[1]:
+            if value in varying and value.uses and value.range and value.range[0] == value.range[1]:
                 self._constant.append(f"{quoted(value.name)} is always {value.range[0] + 0:.4g}")
 
     def inspect_join(self, op: Op) -> None:

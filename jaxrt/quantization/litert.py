@@ -52,7 +52,7 @@ def accepts_scales(op: Op) -> bool:
     if scales and op.kind in ("ADD", "SUB"):
         return max(scales) < _ADD_HEADROOM * op.outputs[0].table.scale[0]
     if op.kind == "SOFTMAX":
-        return bool(scales[0] * op.operator.options.get("beta", 0) > _LEAST_SOFTMAX_STEP)
+        return bool(scales[0] * op.options.get("beta", 0) > _LEAST_SOFTMAX_STEP)
     return True
 
 
@@ -68,7 +68,7 @@ def _version(op: Op) -> int:
             return 12
         case "FULLY_CONNECTED" if len(op.inputs) == 2:
             return 6
-        case "FULLY_CONNECTED" if op.operator.options.get("keep_num_dims"):
+        case "FULLY_CONNECTED" if op.options.get("keep_num_dims"):
             return 5
         case "TRANSPOSE_CONV" if op.activation != "NONE":
             return 4

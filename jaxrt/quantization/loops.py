@@ -8,9 +8,7 @@ from ..graph.edit.draft import Draft, Op, Value
 def loop_controls(drafts: Sequence[Draft]) -> set[Op]:
     controls: set[Op] = set()
     for loop in (op for draft in drafts for op in draft.operators() if op.kind == "WHILE"):
-        condition, body = (
-            drafts[loop.operator.options[f"{part}_subgraph_index"]] for part in ("cond", "body")
-        )
+        condition, body = (drafts[loop.options[f"{part}_subgraph_index"]] for part in ("cond", "body"))
         deciding = _positions_read(condition, condition.outputs, controls)
         followed: set[int] = set()
         while fresh := deciding - followed:

@@ -75,19 +75,16 @@ class _Masking:
         return self.op.sources[self.position]
 
 
-def narrow_masks(draft: Draft, types: Mapping[Op, TensorType], as_one: bool) -> None:
+def narrow_masks(types: Mapping[Op, TensorType], as_one: bool) -> None:
     """Put masked scores just far enough below the others that SOFTMAX rounds their sum to nothing."""
-    readers = draft.readers()
     found: list[tuple[_Masking, float | None]] = []
     for softmax in (op for op in types if op.kind == "SOFTMAX" and types[op].is_integer):
-        maskings = list(_maskings(softmax.sources[0], readers))
+        maskings = list(_maskings(softmax.sources[0]))
         if as_one and all(_depth(masking.mask) > _BEYOND_ONE for masking in maskings):
             found += [(masking, None) for masking in maskings if _depth(masking.mask) <= MASK_LEVEL]
             continue
         length = max(softmax.sources[0].tensor.shape[-1:], default=1)
-        margin = math.log(2 * TOP[types[softmax]] * max(length, 1)) / (
-            softmax.operator.options.get("beta") or 1
-        )
+        margin = math.log(2 * TOP[types[softmax]] * max(length, 1)) / (softmax.options.get("beta") or 1)
         for masking in reversed(maskings):
             low, high = _bounds(masking.scores)
             bias = _bounds(masking.mask, MASK_LEVEL) if masking.mask.is_constant else (0, 0)
@@ -102,7 +99,7 @@ def narrow_masks(draft: Draft, types: Mapping[Op, TensorType], as_one: bool) -> 
             f"{quoted(kept[0].results[-1].name)}, leaving the scores almost no steps. This is ONE's result; "
             "`jaxrt quantize` narrows such masks."
         )
-    _raise_masks({masking: level for masking, level in found if level is not None}, readers, types)
+    _raise_masks({masking: level for masking, level in found if level is not None}, types)
 
 
 def _moved_from(value: Value) -> list[Value]:
@@ -123,18 +120,18 @@ def _depth(value: Value) -> float:
     return min([_bounds(source)[0], *(_depth(constant) for _, constant in constants)])
 
 
-def _maskings(logits: Value, readers: Mapping[Value, set[Op | int]]) -> Iterator[_Masking]:
+def _maskings(logits: Value) -> Iterator[_Masking]:
     """The masks applied to `logits`, the last one first."""
     results = _moved_from(logits)
     op = results[-1].producer
     if not op or op.kind not in ("ADD", *_SELECTS) or op.activation != "NONE":
         return
-    if not all(value.range and len(readers[value]) == 1 for value in results):
+    if not all(value.range and len(value.readers) == 1 for value in results):
         return
     pair = (1, 0) if op.kind == "ADD" else (2, 1)
     for position, other in (pair, pair[::-1]):
         mask, scores = op.sources[position], op.sources[other]
-        inner = [] if scores.is_constant else list(_maskings(scores, readers))
+        inner = [] if scores.is_constant else list(_maskings(scores))
         # Of a mask that is 0 or the lowest float, only the 0 is recorded.
         is_mask = _depth(mask) <= MASK_LEVEL or (not mask.is_constant and mask.range == (0, 0))
         if is_mask and scores.range and not scores.is_constant and (inner or _depth(scores) > MASK_LEVEL):
@@ -143,16 +140,14 @@ def _maskings(logits: Value, readers: Mapping[Value, set[Op | int]]) -> Iterator
             return
 
 
-def _raise_masks(
-    levels: Mapping[_Masking, float], readers: Mapping[Value, set[Op | int]], types: Mapping[Op, TensorType]
-) -> None:
+def _raise_masks(levels: Mapping[_Masking, float], types: Mapping[Op, TensorType]) -> None:
     chains = {masking: _moved_from(masking.mask) for masking in levels}
     users = {masking.op for masking in levels} | {v.producer for chain in chains.values() for v in chain[:-1]}
     for masking, chain in chains.items():
         source = chain[-1]
         level = min(levels[other] for other in levels if chains[other][-1] is source)
         computed = [value for value in chain if not value.is_constant]
-        if not all(value.range and readers[value] <= users for value in computed):
+        if not all(value.range and users.issuperset(value.readers) for value in computed):
             continue  # something else reads it, and may need its true values
         for value in computed:
             value.set_range((level, _bounds(value)[1]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..errors import DataError, UnsupportedError, warn
 from ..graph import Graph, TensorType
 from ..graph.edit.draft import Draft, Op, Value, floats
+from ..graph.edit.opening import close_drafts, open_drafts
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
 from .hazards import Hazards
@@ -27,7 +28,6 @@ from .propagation import (
     propagate_forward,
     remove_redundant_conversions,
 )
-from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED, Rules, rules_for
 from .scales import FLOAT32, activation_table, without_range
 from .seams import FloatPart, float_part, share_grids
@@ -122,7 +122,7 @@ def _quantize_subgraph(
     rules = rules_for(settings)
     check_ranges(draft)
     integer = {op: precision for op, precision in layers.items() if precision.type.is_integer}
-    narrow_masks(draft, {op: precision.type for op, precision in layers.items()}, settings.as_one)
+    narrow_masks({op: precision.type for op, precision in layers.items()}, settings.as_one)
     hazards.inspect_ranges(draft)
 
     _quantize_activations(draft, layers, settings.default.type, rules)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from ..errors import UnsupportedError
 from ..graph import Graph, Subgraph, Tensor, Usage
 from ..graph.edit.draft import Draft, Op, Value, floats
+from ..graph.edit.driver import apply_rules, rule
+from ..graph.edit.opening import open_drafts
 from ..ops.quantized.values import real_values
 from .litert import has_int8_kernel
-from .rewriting import open_drafts
 from .rules import has_integer_form
 from .scales import FLOAT32, INT8
 from .seams import is_integer_already
@@ -70,22 +71,30 @@ def decoded(constant: Value, draft: Draft) -> Value:
 
 
 def fold_weights(draft: Draft) -> None:
-    """Replace DENSIFY and DEQUANTIZE of a constant by the result, and undo shuffled storage."""
-    folded: dict[Value, Value] = {}
-    for op in draft.operators():
-        op.inputs = [folded.get(value, value) if value else None for value in op.inputs]
-        if op.kind in ("DENSIFY", "DEQUANTIZE") and (source := op.sources[0]).is_constant:
-            result = op.outputs[0]
-            if op.kind == "DENSIFY":
-                folded[result] = result.storing(source.tensor.data, source.type, source.tensor.quantization)
-            elif source.type.is_float or source.tensor.is_quantized:
-                folded[result] = result.storing(decoded(source, draft).tensor.data, result.type)
-        elif op.operator.options.get("weights_format") == "SHUFFLED16x1FLOAT32" and op.sources[1].is_constant:
-            stored = op.sources[1].tensor.data
-            rows = stored.reshape(-1, stored.shape[-1], _SHUFFLED_ROWS).swapaxes(1, 2).reshape(stored.shape)
-            op.inputs[1] = op.sources[1].storing(rows, FLOAT32)
-            op.set_options(weights_format="DEFAULT")
-    draft.redirect(folded)
+    apply_rules(draft, [decode_constant, unshuffle_weights])
+
+
+@rule("DENSIFY", "DEQUANTIZE")
+def decode_constant(op: Op, draft: Draft) -> bool:
+    source, result = op.sources[0], op.outputs[0]
+    if not source.is_constant:
+        return False
+    if op.kind == "DENSIFY":
+        draft.redirect({result: result.storing(source.tensor.data, source.type, source.tensor.quantization)})
+    elif source.type.is_float or source.tensor.is_quantized:
+        draft.redirect({result: result.storing(decoded(source, draft).tensor.data, result.type)})
+    return not op.is_live
+
+
+@rule("FULLY_CONNECTED")
+def unshuffle_weights(op: Op, draft: Draft) -> bool:
+    if op.options.get("weights_format") != "SHUFFLED16x1FLOAT32" or not op.sources[1].is_constant:
+        return False
+    stored = op.sources[1].tensor.data
+    rows = stored.reshape(-1, stored.shape[-1], _SHUFFLED_ROWS).swapaxes(1, 2).reshape(stored.shape)
+    op.inputs[1] = op.sources[1].storing(rows, FLOAT32)
+    op.set_options(weights_format="DEFAULT")
+    return True
 
 
 def requested_precision(op: Op, settings: Settings) -> Precision:

@@ -74,7 +74,7 @@ def remove_redundant_conversions(draft: Draft) -> None:
 
 def _is_passed_through(source: Value, result: Value, draft: Draft) -> bool:
     """ONE rounds a model's input that is also its output."""
-    return draft.index == 0 and source in draft.inputs and result in draft.outputs
+    return draft.index == 0 and source in draft.inputs and result.is_output
 
 
 def joins(op: Op, rules: Rules) -> bool:
@@ -83,7 +83,6 @@ def joins(op: Op, rules: Rules) -> bool:
 
 def propagate_backward(draft: Draft, rules: Rules) -> None:
     """An input that nothing else reads takes the output's whole table."""
-    readers = draft.readers()
     for op in reversed(draft.operators()):
         if not (op.outputs and op.outputs[0].is_quantized):
             continue
@@ -96,7 +95,7 @@ def propagate_backward(draft: Draft, rules: Rules) -> None:
         elif not joins(op, rules):
             continue
         for value in inputs:
-            if len(readers[value]) == 1:
+            if len(value.readers) == 1:
                 value.update(quantization=op.outputs[0].table)
 
 

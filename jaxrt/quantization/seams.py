@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graph import Quantization, TensorType
-from ..graph.edit.draft import Draft, Op, Value
+from ..graph.edit.draft import Draft, Op, Value, floats
 from .scales import INT8, INT16, UINT8, same_scale
 
 _MIDDLE = {UINT8: 128, INT8: 0, INT16: 0}
@@ -33,14 +33,20 @@ def float_part(
 ) -> Iterator[FloatPart]:
     """Within it, `draft` is a float model. What crosses to or from the integer part is an output or input."""
     kept = dict.fromkeys(filter(is_integer_already, draft.operators()))
-    inputs, outputs, readers = draft.inputs, list(draft.outputs), draft.readers()
+    inputs, outputs = draft.inputs, list(draft.outputs)
+    exits = {
+        op.sources[0]: op.outputs[0]
+        for op in kept
+        if op.kind == "QUANTIZE" and op.sources[0].is_float and len(op.sources[0].readers) == 1
+    }
     stand_ins = {value: Value(value.tensor) for op in kept for value in op.outputs if not value.is_quantized}
-    for op in (op for op in draft.operators() if op not in kept):
+    rest = [op for op in draft.operators() if op not in kept]
+    for op in rest:
         op.inputs = [stand_ins.get(value, value) if value else None for value in op.inputs]
     sources = {value: type for value, type in zip(inputs, input_types, strict=True) if not value.is_quantized}
 
     # Each result is a place in a list of operands, and the type that is wanted there.
-    results: list[tuple[list[Any], int, TensorType]] = [
+    results: list[tuple[Any, int, TensorType]] = [
         (outputs, position, type)
         for position, (value, type) in enumerate(zip(outputs, output_types, strict=True))
         if type is not value.type or not (value.is_quantized or value in stand_ins)
@@ -56,26 +62,20 @@ def float_part(
         )
     ]
     sources |= {value: value.type for value in stand_ins.values()}
-    draft.inputs, draft.set_aside = list(sources), set(kept)
+    draft.inputs = list(sources)
     draft.outputs = [stand_ins.get(values[i], values[i]) for values, i, _ in results]
-    yield FloatPart(
-        list(sources.values()),
-        [type for *_, type in results],
-        {stand_ins[op.outputs[0]]: op.sources[0] for op in kept if op.kind == "DEQUANTIZE"},
-        {
-            op.sources[0]: op.outputs[0]
-            for op in kept
-            if op.kind == "QUANTIZE" and op.sources[0].is_float and len(readers[op.sources[0]]) == 1
-        },
-    )
+    for op in kept:
+        op.pin(False)
+    entries = {stand_ins[op.outputs[0]]: op.sources[0] for op in kept if op.kind == "DEQUANTIZE"}
+    yield FloatPart(list(sources.values()), [type for *_, type in results], entries, exits)
+    draft.redirect({stand_in: value for value, stand_in in stand_ins.items()})
     for (values, position, _), value in zip(results, draft.outputs, strict=True):
         values[position] = value
-    draft.inputs, draft.outputs, draft.set_aside = inputs, outputs, set()
-    for value, stand_in in stand_ins.items():
-        stand_in.producer = value.producer  # or `redirect` would take all that comes before it for dead
-        if value.is_float:
-            value.update(quantization=None)
-    draft.redirect({stand_in: value for value, stand_in in stand_ins.items()})
+    for op in kept:
+        op.pin(op.has_effects)
+    draft.inputs, draft.outputs = inputs, outputs
+    for value in floats(stand_ins):
+        value.update(quantization=None)
     _bypass_floats(draft, set(kept))
 
 
@@ -104,7 +104,7 @@ def _bypass_floats(draft: Draft, kept: set[Op]) -> None:
         # Neither LiteRT nor ONE converts both ways between int8 and int16.
         if _has_one_scale(source) and _has_one_scale(result) and {source.type, result.type} != {INT8, INT16}:
             op.inputs[0] = source
-            is_named = op in kept and result in draft.outputs
+            is_named = op in kept and result.is_output
             if source.type is result.type and same_scale(source.table, result.table) and not is_named:
                 same[result] = source
     draft.redirect(same)

@@ -114,7 +114,7 @@ def quantize_bias(op: Op) -> Value | None:
     steps = round_away(np.clip(exact, -limit - 1, limit))
     axis = values.ndim - 1 if scale.size > 1 else 0
     table = Quantization(tuple(scale.tolist()), (0,) * scale.size, axis=axis)
-    op.inputs[layout.bias :] = [bias.storing(steps, type, table)]
+    op.inputs = [*op.inputs[: layout.bias], bias.storing(steps, type, table)]
     return bias if (abs(exact) > limit + 1).any() else None
 
 

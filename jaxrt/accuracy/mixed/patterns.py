@@ -1,10 +1,13 @@
 """ONE's two fixed recipes: the layers of a spelled-out layer norm or softmax that uint8 ruins."""
 
-from collections.abc import Iterator
+from functools import partial
 
 from ...graph import Graph
-from ...graph.edit.draft import Op, Value
-from ...quantization.rewriting import open_drafts
+from ...graph.edit.draft import Op
+from ...graph.edit.opening import open_drafts
+from ...graph.edit.patterns import either_way, produced_by, reduced_axes
+
+_from = partial(produced_by, may_be_fused=True)  # as ONE matches them
 
 
 def pattern_layers(graph: Graph, *, layer_norm: bool, softmax: bool) -> list[str]:
@@ -18,34 +21,23 @@ def pattern_layers(graph: Graph, *, layer_norm: bool, softmax: bool) -> list[str
     return list(dict.fromkeys(op.outputs[0].name for op in found))
 
 
-def _from(value: Value, kind: str) -> Op | None:
-    return value.producer if value.producer and value.producer.kind == kind else None
-
-
-def _either_way(op: Op) -> Iterator[tuple[Value, Value]]:
-    first, second = op.sources
-    yield from ((first, second), (second, first))
-
-
-def _axes(reduction: Op) -> set[int] | None:
-    data, axes = reduction.sources
-    rank = max(len(data.tensor.shape), 1)
-    return {int(axis) % rank for axis in axes.tensor.data.ravel()} if axes.is_constant else None
-
-
 def _variance_layers(last: Op) -> list[Op]:
     """Of (x - mean(x)) * rsqrt(mean((x - mean(x)) ** 2) + epsilon), from the square to the root."""
-    for centred, factor in _either_way(last):
+    for centred, factor in either_way(last):
         sub, root = _from(centred, "SUB"), _from(factor, "RSQRT")
         if not (sub and root and (mean := _from(sub.sources[1], "MEAN"))):
             continue
         add = _from(root.sources[0], "ADD")
-        for term, epsilon in _either_way(add) if add else ():
+        for term, epsilon in either_way(add):
             variance = _from(term, "MEAN")
             if not (add and variance and epsilon.is_constant and epsilon.tensor.size == 1):
                 continue
             square = _from(variance.sources[0], "MUL")
-            if square and square.sources == [centred, centred] and _axes(mean) == _axes(variance) is not None:
+            if (
+                square
+                and square.sources == [centred, centred]
+                and reduced_axes(mean) == reduced_axes(variance) is not None
+            ):
                 return [square, variance, add, root]
     return []
 
@@ -59,5 +51,5 @@ def _exponential_layers(last: Op) -> list[Op]:
     if not (peak and peak.sources[0] is x):
         return []
     last_axis = {max(len(x.tensor.shape) - 1, 0)}
-    fits = all(op.operator.options.get("keep_dims") and _axes(op) == last_axis for op in (peak, total))
+    fits = all(op.options.get("keep_dims") and reduced_axes(op) == last_axis for op in (peak, total))
     return [sub, exp] if fits else []

@@ -13,10 +13,10 @@ import numpy as np
 from ...errors import JaxrtWarning
 from ...graph import Graph, Subgraph, Tensor
 from ...graph.edit.draft import Draft, Op, Value
+from ...graph.edit.opening import close_drafts, open_drafts
 from ...graph.kinds import MASK_LEVEL
 from ...quantization.passes import quantize_graph
 from ...quantization.preparation import open_float_drafts
-from ...quantization.rewriting import close_drafts, open_drafts
 from ...quantization.rules import FILTERED
 from ...quantization.scales import FLOAT32, INT16
 from ...quantization.settings import Precision, Settings

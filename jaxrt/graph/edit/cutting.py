@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from ...errors import DataError, quoted
 from ..names import unique_names
-from ..records import OMITTED, Graph, Operator, Signature, Subgraph
+from ..records import Graph, Operator, Signature, Subgraph
 from ..tensor import Tensor, Usage
 from ..types import TensorType
+from .draft import Draft, Value
+from .opening import close_draft
 
 # Other metadata counts operators or describes the old inputs and outputs, or might for all we know.
 _STILL_TRUE = ("min_runtime_version",)
 _ONLY_READ = ("VAR_HANDLE", "READ_VARIABLE")
-_TABLE_TENSORS = ("scales", "zero_points")  # blockwise weights keep these in other tensors
 
 
 def cut_graph(graph: Graph, entry: int, inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
@@ -25,9 +26,20 @@ def cut_graph(graph: Graph, entry: int, inputs: Sequence[int], outputs: Sequence
     )
     whole = named.subgraphs[entry]
     _check_ends(whole, inputs, outputs)
-    kept = _needed_operators(named, whole, set(inputs), outputs)
-    _check_inputs_suffice(whole, kept, inputs, outputs)
-    part = _between(whole, kept, inputs, outputs)
+    draft = Draft(whole, entry)
+    old_inputs, ends = set(draft.inputs), [draft.values[index] for index in inputs]
+    fresh = {end: end.copy(raw=None, sparsity=None, is_variable=False, usage=Usage.INPUT) for end in ends}
+    for op in draft.originals:
+        op.inputs = [fresh.get(value, value) if value else None for value in op.inputs]
+        op.pin(False)
+    for end in ends:  # its operator may stay for the sake of other outputs
+        end.update(name=f"{end.name}/unused")
+    draft.inputs = list(fresh.values())
+    draft.outputs = [fresh.get(draft.values[index], draft.values[index]) for index in outputs]
+    _pin_writers_of_state(named, draft)
+    _check_inputs_suffice(draft, old_inputs)
+
+    part, _ = close_draft(draft)
     subgraphs = tuple(part if s == entry else subgraph for s, subgraph in enumerate(named.subgraphs))
     order = {s: new for new, s in enumerate(Graph(subgraphs).reachable(entry))}
     buffers = {0: 0}
@@ -52,25 +64,16 @@ def _check_ends(whole: Subgraph, inputs: Sequence[int], outputs: Sequence[int]) 
             raise DataError(f"tensor {quoted(whole.tensors[index].name)} is an input of the cut twice")
 
 
-def _needed_operators(
-    graph: Graph, whole: Subgraph, given: set[int], outputs: Sequence[int]
-) -> list[Operator]:
-    """Those that the outputs depend on, also through state that one writes and another reads."""
-    state = [_state_of(graph, whole, op) for op in whole.operators]
-    writers = [p for p, op in enumerate(whole.operators) if state[p] and op.kind not in _ONLY_READ]
-    kept: set[int] = set()
-
-    def definers(indices: Iterable[int]) -> list[int]:
-        found = (whole.tensors[index].defined_by for index in indices if index >= 0 and index not in given)
-        return [position for position in found if position is not None]
-
-    pending = definers(outputs)
-    while pending:
-        if (position := pending.pop()) not in kept:
-            kept.add(position)
-            pending += definers(whole.operators[position].inputs)
-            pending += (writer for writer in writers if state[writer] & state[position])
-    return [whole.operators[position] for position in sorted(kept)]
+def _pin_writers_of_state(graph: Graph, draft: Draft) -> None:
+    """The outputs also depend on whatever writes the state that their operators touch."""
+    state = {op: found for op in draft.originals if (found := _state_of(graph, draft.subgraph, op.operator))}
+    while True:
+        touched = set().union(*(state[op] for op in state if op.is_live))
+        writers = [op for op in state if op.kind not in _ONLY_READ and state[op] & touched and not op.is_live]
+        if not writers:
+            return
+        for op in writers:
+            op.pin()
 
 
 def _state_of(graph: Graph, whole: Subgraph, op: Operator) -> set[object]:
@@ -91,74 +94,22 @@ def _state_of(graph: Graph, whole: Subgraph, op: Operator) -> set[object]:
     return found
 
 
-def _check_inputs_suffice(
-    whole: Subgraph, kept: Sequence[Operator], inputs: Sequence[int], outputs: Sequence[int]
-) -> None:
+def _check_inputs_suffice(draft: Draft, old_inputs: set[Value]) -> None:
     """Name the tensors that pass the cut by, such as a skip connection, rather than the model's inputs."""
-    inside, outside = set(inputs), set(whole.inputs).difference(inputs)
-    crossing: list[int] = []
-    for op in kept:
-        if inside.intersection(op.inputs):
+    if not (origins := [value for value in draft.values if value in old_inputs and value.uses]):
+        return
+    inside, outside = set(draft.inputs), set(origins)
+    crossing: list[Value] = []
+    for op in draft.operators():
+        if inside.intersection(op.sources):
             inside.update(op.outputs)
-            crossing += (index for index in op.inputs if index in outside)
-        elif outside.intersection(op.inputs):
-            outside.update(set(op.outputs).difference(inputs))
-    crossing += (index for index in outputs if index in outside)
-    if not crossing:  # what is left can reach the outputs only through state
-        crossing = [index for op in kept for index in op.inputs if index in outside & set(whole.inputs)]
-    if crossing:
-        origins = [index for index in whole.inputs if index in outside]
-        origins = [index for index in origins if index in outputs or any(index in op.inputs for op in kept)]
-        wanted = origins if set(crossing) <= set(outputs) else dict.fromkeys(crossing)
-        listed = ", ".join(quoted(whole.tensors[index].name) for index in wanted)
-        raise DataError(f"the outputs of this cut also depend on {listed}; add that to its inputs")
-
-
-def _between(
-    whole: Subgraph, kept: Sequence[Operator], inputs: Sequence[int], outputs: Sequence[int]
-) -> Subgraph:
-    """With only the tensors that are still in use."""
-    tensors, operators = list(whole.tensors), []
-    for op in kept:
-        written = list(op.outputs)
-        for position, index in enumerate(written):
-            if index in inputs:  # the operator stays for the sake of its other outputs
-                tensors.append(replace(tensors[index], name=f"{tensors[index].name}/unused"))
-                written[position] = len(tensors) - 1
-        operators.append(replace(op, outputs=tuple(written)))
-    for index in inputs:
-        tensors[index] = replace(tensors[index], raw=None, sparsity=None, is_variable=False)
-
-    used = {*inputs, *outputs, *(i for op in operators for i in (*op.inputs, *op.outputs, *op.intermediates))}
-    used.update([index for i in used - {OMITTED} for index in _table_tensors(tensors[i]).values()])
-    numbers = {old: new for new, old in enumerate(sorted(used & set(range(len(tensors)))))}
-
-    def moved(indices: Iterable[int]) -> tuple[int, ...]:
-        return tuple(numbers.get(index, OMITTED) for index in indices)
-
-    def with_moved_table(tensor: Tensor) -> Tensor:
-        if not (tensor.quantization and (links := _table_tensors(tensor))):
-            return tensor
-        details = {**tensor.quantization.details, **dict(zip(links, moved(links.values()), strict=True))}
-        return replace(tensor, quantization=replace(tensor.quantization, details=details))
-
-    return replace(
-        whole,
-        tensors=tuple(with_moved_table(tensors[index]) for index in numbers),
-        operators=tuple(
-            replace(
-                op, inputs=moved(op.inputs), outputs=moved(op.outputs), intermediates=moved(op.intermediates)
-            )
-            for op in operators
-        ),
-        inputs=moved(inputs),
-        outputs=moved(outputs),
-    )
-
-
-def _table_tensors(tensor: Tensor) -> dict[str, int]:
-    details = tensor.quantization.details if tensor.quantization else {}
-    return {key: details[key] for key in _TABLE_TENSORS if key in details}
+            crossing += (value for value in op.sources if value in outside)
+        elif outside.intersection(op.sources):
+            outside.update(op.outputs)
+    crossing += (value for value in draft.outputs if value in outside)
+    wanted = origins if all(value.is_output for value in crossing) else dict.fromkeys(crossing)
+    listed = ", ".join(quoted(value.name) for value in wanted)
+    raise DataError(f"the outputs of this cut also depend on {listed}; add that to its inputs")
 
 
 def _renumbered(subgraph: Subgraph, order: Mapping[int, int], buffers: dict[int, int]) -> Subgraph:
