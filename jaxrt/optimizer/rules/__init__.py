@@ -1,0 +1,1 @@
+"""The rewrite rules, with a file for each family. `passes.py` lists them."""
