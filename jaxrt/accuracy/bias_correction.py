@@ -1,6 +1,5 @@
 """Take out of each bias the mean error that rounding its filter adds (Nagel et al., 2019)."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import jax
@@ -11,42 +10,42 @@ from ..ops.core.binding import with_options
 from ..ops.core.node import Node
 from ..ops.core.registry import KERNELS
 from ..quantization.rules import FILTERED
-from .tuning.teacher import Survey, Teacher
-from .twin.structure import WEIGHTS, Blueprint, Params
+from .tuning.context import Context
+from .twin.twin_graph import WEIGHTS, Params
 
 
-def own_biases(blueprint: Blueprint, teacher: Teacher) -> dict[int, str]:
+def own_biases(context: Context) -> dict[int, str]:
     """By position among the layers, the name of each bias that has a value per channel and one reader."""
-    names = {place: name for name, place in blueprint.weight_places.items()}
-    found = {}
-    for position, op in enumerate(teacher.student.operators):
-        layout, tensors = FILTERED[op.kind], blueprint.executable.subgraph.tensors
-        place = blueprint.entry, dict(enumerate(op.inputs)).get(layout.bias, -1)
-        if place in names and (place in blueprint.ties.biases or place not in blueprint.tensors):
+    twin, found = context.twin, {}
+    for position, op in enumerate(context.twin_network.operators):
+        layout, tensors = FILTERED[op.kind], twin.executable.subgraph.tensors
+        place = twin.entry, dict(enumerate(op.inputs)).get(layout.bias, -1)
+        name = twin.executable.names.get(place)
+        if name in twin.weight_places and (place in twin.bias_factors or place not in twin.quantized):
             bias, filter = tensors[place[1]], tensors[op.inputs[layout.filter]]
             if len(bias.used_by) == 1 and bias.shape == filter.shape[layout.axis : layout.axis + 1]:
-                found[position] = names[place]
+                found[position] = name
     return found
 
 
-def corrected(
-    blueprint: Blueprint, teacher: Teacher, survey: Survey, originals: Mapping[str, np.ndarray]
-) -> Params:
-    """A layer is linear up to its activation, so its mean error is its answer to the mean input."""
-    params, entry = blueprint.stored_params(), blueprint.entry
-    names = {place: name for name, place in blueprint.weight_places.items()}
-    weights, subgraph = params[WEIGHTS], blueprint.executable.subgraph
-    linear, layers, operands = _without_activations(blueprint.executable.graph, entry), {}, {}
-    for position, bias in own_biases(blueprint, teacher).items():
-        op = teacher.student.operators[position]
-        filter = names.get((entry, op.inputs[1]), "")
+def correct_biases(context: Context) -> Params:
+    """A layer is linear up to its activation, so its mean error is its output for the mean input."""
+    twin, float_weights, params = context.twin, context.float_weights, context.twin.stored_params()
+    weights, subgraph = params[WEIGHTS], twin.executable.subgraph
+    unfused = (
+        replace(op, options={**op.options, "fused_activation_function": "NONE"}) for op in subgraph.operators
+    )
+    linear, layers, operands = Graph((replace(subgraph, operators=tuple(unfused)),)), {}, {}
+    for position, bias in own_biases(context).items():
+        layer = Node(linear, 0, context.twin_network.layers[position])
+        op, mean_input = layer.operator, context.means.inputs[position]
+        filter = twin.executable.names[twin.entry, op.inputs[1]]
         is_shaped = op.kind != "TRANSPOSE_CONV" or subgraph.tensors[op.inputs[0]].raw is not None
-        if filter in originals and survey.inputs[position] is not None and is_shaped:
-            layers[bias] = Node(linear, 0, teacher.student.layers[position])
-            operands[bias] = survey.inputs[position], weights[filter] - originals[filter]
+        if filter in float_weights and mean_input is not None and is_shaped:
+            layers[bias], operands[bias] = layer, (mean_input, weights[filter] - float_weights[filter])
     errors = jax.jit(lambda operands: {b: _mean_output(layers[b], *operands[b]) for b in layers})(operands)
     for bias, error in errors.items():
-        weights[bias] = originals.get(bias, weights[bias]) - np.nan_to_num(np.asarray(error))
+        weights[bias] = float_weights.get(bias, weights[bias]) - np.nan_to_num(np.asarray(error))
     return params
 
 
@@ -55,10 +54,3 @@ def _mean_output(node: Node, x: jax.Array, filter: jax.Array) -> jax.Array:
     operands = (shape.data, filter, x) if shape and kind == "TRANSPOSE_CONV" else (x, filter)
     (y,) = with_options(KERNELS[kind], node)(*operands, require=lambda *_: None)
     return y.mean(range(y.ndim - 1))
-
-
-def _without_activations(graph: Graph, entry: int) -> Graph:
-    """The entry subgraph alone, and with nothing fused."""
-    subgraph, linear = graph.subgraphs[entry], {"fused_activation_function": "NONE"}
-    operators = tuple(replace(op, options={**op.options, **linear}) for op in subgraph.operators)
-    return Graph((replace(subgraph, operators=operators),))

@@ -1,62 +1,85 @@
-"""How far a real quantized model's outputs are from the float model's, on records that were not fitted."""
+"""Measure how far a candidate model's outputs are from the float model's, on records kept in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from ..analysis.metrics import OutputMetrics, as_real, errors_of
 from ..data.conversion import for_input
-from ..graph import Tensor
+from ..data.records import Records
 from ..graph.batch import Batch
-from ..ops.quantized.values import dequantize
+from ..quantization.simulated import Fence
+from ..runtime.frame import Hook, Result
 from ..runtime.model import Model
-from ..runtime.runner import RunOptions, output_runner
+from ..runtime.runner import Runner, RunOptions, output_runner
 
-EXTREME = 1e18
-"""A float value beyond this stands for infinity. No grid holds it, and its square is no float32."""
+_VALUES_AT_ONCE = 1 << 15  # so that the float64 copies stay in the cache
 
 
 class Judge:
-    def __init__(self, model: Model, records: Sequence[Batch], settings: RunOptions) -> None:
-        self._inputs, self._records, self._settings = model.inputs, records, settings
-        self._is_real = [tensor.type.is_float for tensor in model.outputs]
-        self._expected = list(self._outputs(model))
+    """Runs the float `model` on the records once, and keeps both them and its outputs.
 
-    def error(self, model: Model) -> float:
-        """The root of the mean, over the outputs, of the error's power over the float output's.
+    Only the outputs at `positions` count; by default, all.
 
-        For an output that is not real, such as a class number, the share of wrong values stands for that.
+        judge = Judge(model, records, RunOptions())
+        cosines = [output.summary().cosine for output in judge.measure(quantized)]
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        records: Records | Iterable[Batch],
+        settings: RunOptions,
+        positions: Sequence[int] = (),
+    ) -> None:
+        self._model, self.settings = model, settings
+        self._positions = positions or range(len(model.outputs))
+        runner = output_runner(model, settings)
+        if isinstance(records, Records):
+            batches: Iterable[Batch] = records.batches(runner.batch_size)
+        else:
+            batches = (part for batch in records for part in batch.split(runner.batch_size(batch.shapes)))
+        self._batches: list[Batch] = []
+        self.expected: list[list[np.ndarray]] = []  # by record, then by output that counts
+        for batch, outputs in runner.stream(batches):
+            self._batches.append(batch)
+            self.expected += self._by_record(model, batch, outputs)
+
+    def measure(
+        self, candidate: Model, hook: Hook | None = None, extras: Any = None, limit: int | None = None
+    ) -> list[OutputMetrics]:
+        """Each output's metrics, on the first `limit` records. The candidate's ends may be integer or float.
+
+        It runs in its own arithmetic, unless a `hook`, with its `extras`, changes the values.
         """
-        sums = np.zeros((len(self._is_real), 2))
-        for expected, found in zip(self._expected, self._outputs(model), strict=True):
-            sums += list(map(_noise_and_signal, expected, found, self._is_real))
-        noise, signal = sums.T
-        return float(np.sqrt(np.mean(noise / np.where(signal > 0, signal, 1))))
+        runner = Runner(candidate, hook or Fence(), _outputs, self.settings, extras)
+        metrics = [OutputMetrics(self._model.outputs[position].name) for position in self._positions]
+        expected = iter(self.expected)
+        for batch, outputs in runner.stream(self._inputs_for(candidate, limit or len(self.expected))):
+            found = self._by_record(candidate, batch, outputs)
+            step = max(1, _VALUES_AT_ONCE // max(1, sum(values.size for values in found[0])))
+            for part in (found[start : start + step] for start in range(0, batch.count, step)):
+                sides = list(islice(expected, len(part))), part
+                for column, output in enumerate(metrics):
+                    a, b = (np.stack([record[column] for record in side]) for side in sides)
+                    fits = a.shape == b.shape  # a shape may depend on values
+                    output.add(errors_of(a, b if fits else np.zeros_like(a)), misshapen=not fits)
+        return metrics
 
-    def _outputs(self, model: Model) -> Iterator[list[np.ndarray]]:
-        """Record by record, as real values."""
-        runner = output_runner(model, self._settings)
-        parts = (part for batch in self._records for part in batch.split(runner.batch_size(batch.shapes)))
-        fed = (
-            replace(part, inputs=tuple(map(for_input, part.inputs, self._inputs, model.inputs)))
-            for part in parts
-        )
-        for batch, outputs in runner.stream(fed):
-            for row in range(batch.count):
-                yield [_real(np.asarray(y[row]), t) for y, t in zip(outputs, model.outputs, strict=True)]
+    def _inputs_for(self, candidate: Model, count: int) -> Iterator[Batch]:
+        for batch in self._batches:
+            if count > 0:
+                inputs = tuple(map(for_input, batch.inputs, self._model.inputs, candidate.inputs))
+                yield replace(batch, inputs=inputs).split(count)[0]
+            count -= batch.count
+
+    def _by_record(self, model: Model, batch: Batch, outputs: Sequence[Any]) -> list[list[np.ndarray]]:
+        counted = [(np.asarray(outputs[position]), model.outputs[position]) for position in self._positions]
+        return [[as_real(y[row, ...], tensor).ravel() for y, tensor in counted] for row in range(batch.count)]
 
 
-def _real(values: np.ndarray, tensor: Tensor) -> np.ndarray:
-    return dequantize(values, tensor) if tensor.is_quantized and tensor.dtype.itemsize <= 2 else values
-
-
-def _noise_and_signal(expected: np.ndarray, found: np.ndarray, is_real: bool) -> tuple[float, float]:
-    fits = expected.shape == found.shape  # a shape may depend on values
-    if not is_real:
-        return int(np.count_nonzero(expected != found)) if fits else expected.size, expected.size
-    expected = expected.astype(np.float64)
-    counts = abs(expected) < EXTREME
-    signal = np.square(expected[counts]).sum()
-    return np.nan_to_num(
-        np.square(expected[counts] - found[counts]).sum(), nan=np.inf
-    ) if fits else signal, signal
+def _outputs(result: Result) -> tuple[Any, ...]:
+    return result.outputs

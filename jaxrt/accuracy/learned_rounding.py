@@ -1,4 +1,4 @@
-"""Each weight rounds up or down as suits the whole model, not to the nearest (Nagel et al., 2020).
+"""Learn whether each weight rounds up or down, as suits the whole model (AdaRound; Nagel et al., 2020).
 
 While it is fitted, a weight lies `up` of the way from the integer below it to the next. A penalty that
 grows with time drives each `up` to 0 or 1, while the undecided ones make up for the others.
@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from ..quantization.rules import FILTERED
-from .twin.shared_scales import Grid
-from .twin.structure import Blueprint
+from .twin.shared_scales import ScaleGroup
+from .twin.twin_graph import TwinGraph
 
 _SHRINKING = np.linspace(1, 0.4, 13, dtype=np.float32)
 _WIDE = 576  # weights in one sum: 3 x 3 x 64
@@ -27,36 +27,36 @@ class Start(NamedTuple):
     up: np.ndarray
 
 
-def starts(
-    blueprint: Blueprint, originals: Mapping[str, np.ndarray], subgraphs: list[int]
+def rounding_starts(
+    twin: TwinGraph, float_weights: Mapping[str, np.ndarray], subgraphs: list[int]
 ) -> dict[str, Start]:
-    """For each weight of those subgraphs that has a choice to make."""
+    """Where the fitting starts, for each weight of those subgraphs whose rounding is worth learning."""
     found = {}
-    for name, values in originals.items():
-        place = blueprint.weight_places[name]
-        grid = blueprint.ties.grid_of.get(place)
+    for name, values in float_weights.items():
+        place = twin.weight_places[name]
+        group = twin.group_of.get(place)
         # A gain with a scale for each value is exact already.
-        if grid and place[0] in subgraphs and not grid.is_fine and grid.scale.size < values.size:
-            low, high = (np.float32(end) - grid.zero_point for end in (grid.low, grid.high))
-            steps = values / np.where(grid.scale > 0, grid.scale, np.float32(np.inf))
-            factor = _best_shrinking(steps, low, high) if has_own_scale(grid) else np.ones_like(grid.scale)
+        if group and place[0] in subgraphs and not group.is_fine and group.scale.size < values.size:
+            low, high = (np.float32(end) - group.zero_point for end in (group.low, group.high))
+            steps = values / np.where(group.scale > 0, group.scale, np.float32(np.inf))
+            factor = _best_shrinking(steps, low, high) if has_own_scale(group) else np.ones_like(group.scale)
             steps = np.clip(steps / factor, low, high)
             below = np.minimum(np.floor(steps), high - 1)
             found[name] = Start(np.log(factor).reshape(-1 if factor.ndim else ()), below, steps - below)
     return found
 
 
-def has_own_scale(grid: Grid) -> bool:
-    return len(grid.places) == 1 and not grid.is_fixed
+def has_own_scale(group: ScaleGroup) -> bool:
+    return len(group.places) == 1 and not group.is_fixed
 
 
-def caution(blueprint: Blueprint, name: str) -> float:
+def step_share(twin: TwinGraph, name: str) -> float:
     """The share of Adam's step that these weights take.
 
     Adam moves all weights alike, and after a ReLU all the same way, so a long sum would overshoot.
     """
-    place = blueprint.weight_places[name]
-    tensor, operators = blueprint.tensor(place), blueprint.graph.subgraphs[place[0]].operators
+    place = twin.weight_places[name]
+    tensor, operators = twin.tensor(place), twin.graph.subgraphs[place[0]].operators
     terms = [_WIDE]
     for op in (operators[position] for position in tensor.used_by):
         if op.kind in FILTERED and op.inputs[1] == tensor.index:
@@ -76,7 +76,7 @@ def _best_shrinking(steps: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.
     return np.reshape(_SHRINKING[np.argmin(errors, axis=0)], low.shape)
 
 
-def advanced(up: Array, descent: Array, rate: float, progress: Array) -> Array:
+def next_up(up: Array, descent: Array, rate: float, progress: Array) -> Array:
     """One step along Adam's direction, and one down the penalty -(2 up - 1)^2.
 
     The penalty goes round the optimizer, as weight decay does in AdamW. Its strength then needs no fitting

@@ -1,4 +1,4 @@
-"""What a model's scales say without running it."""
+"""Read facts off a model's scales: which operators round, what a layer can store, and wrong biases."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ Span = tuple[float, float, float]
 
 
 def keeps_grid(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
-    """Whether the operator only picks among values that are on its output's grid, and so rounds nothing."""
+    """Whether the operator only picks among values that have its output's scale, and so rounds nothing."""
     if op.kind not in SELECTING or not is_real(output):
         return False
     sources = [tensors[i] for i in op.inputs if i >= 0 and is_real(tensors[i])]
@@ -49,7 +49,7 @@ def stored_as(chain: Chain) -> Tensor:
 
 
 def covered(chain: Chain) -> Span | None:
-    """None if nothing in the chain is quantized."""
+    """The values that every tensor of the chain can store, and the coarsest step. None if all are float."""
     spans = []
     for tensor in filter(is_real, chain):
         scale, zero_point = table(tensor)
@@ -62,7 +62,7 @@ def covered(chain: Chain) -> Span | None:
 
 
 def bias_faults(subgraph: Subgraph) -> list[str]:
-    """Integer kernels add a bias as it is stored, so a wrong scale shows in no layer alone."""
+    """A warning for each bias with a wrong scale. Integer kernels ignore it, so no layer alone shows it."""
     faults = []
     for op in subgraph.operators:
         x, b = _INPUT_AND_BIAS.get(op.kind, (0, len(op.inputs)))

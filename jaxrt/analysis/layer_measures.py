@@ -1,4 +1,4 @@
-"""The sums of all layers in one record.
+"""Measure the error of every layer: sample each on the device, and add the sums up on the host.
 
 Each layer gives some rows of one matrix, and one set of reductions serves them all. That compiles and
 runs several times sooner than a set for each layer.
@@ -16,23 +16,27 @@ from jax import lax
 from ..calibration.statistics import binning
 from ..graph import Tensor
 from ..graph.kinds import MASK_LEVEL
-from ..ops.quantized.values import dequantize, limits, table
+from ..ops.quantized.values import dequantize, table
 from ..ops.quantized.via_float import is_real
+from ..quantization.simulated import Levels, simulate_rounding
+from ..ranges.histograms import Histogram
 from .grids import Span
 from .joint import Probe
-from .sums import Sums, ordinary, sums_of, total
+from .metrics import Sums, ordinary, overall, snr, sums_of
+from .report.records import Bars, Layer
 
 WHOLE_UP_TO = 2048  # a larger tensor is sampled: so many values, or more if that is too small a share
 _LEAST_SHARE = 32
 _ROW = 128
 _HISTOGRAM_SAMPLE = 256
-_NO_GRID = (0.0, 0.0, 0.0)
+_BARS = 64
+_UNROUNDED = Levels(0, 0, 0, 0)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LayerMeasures:
-    """Each of `layers` has its number of `rows` in the sums, and one of `windows`."""
+    """One record's sums. Each of `layers` has its number of `rows` in them, and a histogram in `windows`."""
 
     sums: Sums
     noise_alone: Any
@@ -47,7 +51,7 @@ class _Sample(NamedTuple):
     second: Any
     alone: Any
     stride: int
-    grid: tuple[float, float, float]  # what `alone` is still to be rounded to: scale, lowest and highest step
+    levels: Levels  # what `alone` is still to be rounded to
     span: Span | None
 
 
@@ -69,7 +73,7 @@ def measure_layers(
 
 
 def _digest(inputs: Sequence[Any]) -> Any:
-    """Where a record's samples start: outliers often keep their position, and a fixed start may miss it."""
+    """A hash of the record, which says where its samples start: a fixed start may always miss an outlier."""
     mixed = jnp.zeros((), np.uint32)
     for values in inputs:
         bits = lax.bitcast_convert_type(jnp.real(values).astype(np.float32), np.uint32)
@@ -97,15 +101,12 @@ def _sample(
     if probe.may_hold_masks:
         first = jnp.where(first > MASK_LEVEL, first, np.nan)
     alone = real(probe.alone) if probe.alone is not None and values[probe.alone].shape == shape else None
-    grid = _NO_GRID
-    if probe.grid is not None:
-        (scale, zero_point), (lowest, highest) = table(probe.grid), limits(probe.grid)
-        grid = float(scale), float(lowest - zero_point), float(highest - zero_point)
-    return _Sample(first, real(probe.second), alone, stride, grid, span)
+    levels = _UNROUNDED if probe.grid is None else Levels.of(probe.grid)
+    return _Sample(first, real(probe.second), alone, stride, levels, span)
 
 
 def _stacked(arrays: Sequence[Any], rows: Sequence[int], width: int) -> Any:
-    """Filled up with NaN, which no sum counts. A pad would keep XLA from vectorizing what precedes it."""
+    """Rows filled with NaN, which no sum counts. A pad would keep XLA from vectorizing what precedes it."""
     pieces = [
         piece
         for array, count in zip(arrays, rows, strict=True)
@@ -124,9 +125,8 @@ def _reduced(samples: dict[int, _Sample], digest: Any) -> LayerMeasures:
     first = _stacked([part.first for part in parts], rows, _ROW)
     second = _stacked([part.second for part in parts], rows, _ROW)
     alone = _stacked([part.first if part.alone is None else part.alone for part in parts], rows, _ROW)
-    scale, lowest, highest = by_row([part.grid for part in parts]).T[..., None]
-    steps = lax.round(alone / np.where(scale > 0, scale, 1))
-    alone = jnp.where(highest > lowest, jnp.clip(steps, lowest, highest) * scale, alone)
+    levels = Levels(*by_row([part.levels for part in parts]).T[..., None])
+    alone = jnp.where(levels.high > levels.low, simulate_rounding(alone, levels), alone)
 
     low, high, step = by_row([part.span or (np.nan,) * 3 for part in parts]).T[..., None]
     outside = ordinary(first) & ((first < low - step / 2) | (first > high + step / 2))
@@ -134,7 +134,8 @@ def _reduced(samples: dict[int, _Sample], digest: Any) -> LayerMeasures:
     return LayerMeasures(
         Sums(*(value * strides for value in sums_of(first, second)[0])),
         sums_of(first, alone)[0].noise * by_row([np.nan if p.alone is None else p.stride for p in parts]),
-        total(outside) * by_row([part.stride if part.span else np.nan for part in parts]),
+        outside.sum(axis=-1, dtype=np.float32)
+        * by_row([part.stride if part.span else np.nan for part in parts]),
         _windows(first, parts, rows, digest),
         tuple(samples),
         rows,
@@ -154,3 +155,47 @@ def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: 
     return binning.Window(
         bases, counts * (strides * [part.stride for part in parts]).astype(np.int32)[:, None]
     )
+
+
+class LayerMetrics:
+    """The layers' metrics, over the records that were added so far. `copies` have another layer's sums."""
+
+    def __init__(self, count: int, copies: dict[int, int]) -> None:
+        self._copies = copies
+        self._sums = np.zeros((len(Sums._fields) + 2, count))
+        self._records = np.zeros(count, np.int64)
+        self._windows = [binning.Totals() for _ in range(count)]
+
+    def add(self, count: int, measures: LayerMeasures) -> None:
+        by_row = np.sum([*measures.sums, measures.noise_alone, measures.clipped], axis=1, dtype=np.float64)
+        starts = np.cumsum(measures.rows) - measures.rows
+        self._sums[:, list(measures.layers)] += np.add.reduceat(by_row, starts, axis=1)
+        self._records[list(measures.layers)] += count
+        for row, number in enumerate(measures.layers):
+            self._windows[number].add(binning.Window(*(array[:, row] for array in measures.windows)))
+
+    def summary(self, number: int, **facts: Any) -> Layer:
+        source = self._copies.get(number, number)
+        *totals, noise_alone, clipped = self._sums[:, source].tolist()
+        sums = Sums(*totals)
+        return Layer(
+            **facts,
+            **overall(sums),
+            snr_alone=snr(sums._replace(noise=noise_alone if source == number else 0)),
+            clipped=clipped / sums.values if sums.values and facts["range"] else None,
+            records=int(self._records[source]),
+            histogram=_bars(self._windows[source].histogram()),
+        )
+
+
+def _bars(histogram: Histogram) -> Bars | None:
+    if not len(histogram.bins):
+        return None
+    lower, upper = histogram.edges()
+    counts = recounted(histogram, np.linspace(lower[0], upper[-1], _BARS + 1))
+    return Bars(float(lower[0]), float(upper[-1]), tuple(counts.tolist()))
+
+
+def recounted(histogram: Histogram, edges: np.ndarray) -> np.ndarray:
+    """The histogram's counts between other edges. The first and the last bar take what lies beyond."""
+    return np.diff(np.round([0, *histogram.below(edges[1:-1]), histogram.counts.sum()])).astype(np.int64)

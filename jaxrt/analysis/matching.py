@@ -1,4 +1,4 @@
-"""Which tensors of two models stand for the same values."""
+"""Pair the tensors of two models that stand for the same values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Matching:
 
     @property
     def real_layers(self) -> list[tuple[Chain, Chain]]:
-        """Those that get figures; the others hold indices and the like."""
+        """The layers of real numbers, which get metrics. The others hold indices and the like."""
         return [(ours, theirs) for ours, theirs in self.layers if holds_reals(ours[0])]
 
 
@@ -59,7 +59,7 @@ def holds_reals(tensor: Tensor) -> bool:
 
 
 def varying(subgraph: Subgraph) -> set[int]:
-    """The tensors that constants alone do not give."""
+    """The tensors that depend on an input or on state, not only on constants."""
     found = {t.index for t in subgraph.tensors if t.usage in (Usage.INPUT, Usage.VARIABLE)}
     for op in subgraph.operators:
         if op.kind in CONTROL_KINDS + RESOURCE_KINDS or not found.isdisjoint(op.inputs):
@@ -68,7 +68,7 @@ def varying(subgraph: Subgraph) -> set[int]:
 
 
 def _chains(subgraph: Subgraph) -> dict[int, Chain]:
-    """By the index of each tensor in one, in the order of execution."""
+    """Each tensor's chain, by the tensor's index, in the order of execution."""
     live = varying(subgraph)
 
     def follow(tensor: Tensor) -> Iterator[Tensor]:
@@ -117,7 +117,7 @@ def _ends(
     theirs: dict[int, Chain],
     partner: dict[Chain, Chain],
 ) -> tuple[tuple[Tensor, Tensor], ...]:
-    """By name if that settles all of them, and by position otherwise."""
+    """Pair the inputs or the outputs: by name if that settles all of them, and by position otherwise."""
     if len(first) != len(second):
         found = (", ".join(tensor.describe() for tensor in side) or "none" for side in (first, second))
         raise ModelError(

@@ -1,4 +1,4 @@
-"""What the wiring of a model says about its layers."""
+"""Read facts off a graph's edges: each tensor's depth, where masks may be, and which layers are copies."""
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def before_softmax(subgraph: Subgraph) -> set[int]:
 
 
 def rearranged(first: Subgraph, second: Subgraph, layers: list[tuple[Chain, Chain]]) -> dict[int, int]:
-    """Layers that both models get by moving another's values alike, with that one. They share its sums."""
+    """Map each layer that both models only reshape or transpose from another to that one, by number."""
     numbers = {(ours[-1].index, theirs[-1].index): number for number, (ours, theirs) in enumerate(layers)}
     sources: dict[int, int] = {}
     for number, (ours, theirs) in enumerate(layers):

@@ -1,4 +1,4 @@
-"""What the plots share: their figure, their colours, and names that stay text."""
+"""What the plots share: the figure, the colours, and tensor names drawn as plain text."""
 
 import io
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def axes_for(ax: Axes | None, width: float, height: float) -> tuple[Figure, Axes
 
 
 def legible(name: str, length: int) -> str:
-    """Draw it with LITERAL. What the fonts lack is spelled out, for empty boxes would all look alike."""
+    """A name to draw with LITERAL. Letters that the fonts lack become escapes, not empty boxes."""
     text = printable(name)
     if not text.isascii():
         families = matplotlib.rcParams["font.family"]
@@ -51,7 +51,7 @@ def legible(name: str, length: int) -> str:
 
 
 def finish(ax: Axes, handles: Sequence[Any], stacked: bool = False) -> None:
-    """The legend goes above the axes, where it hides nothing."""
+    """Style the axes, and put the legend above them, where it hides nothing."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", color=GREY, alpha=0.25, linewidth=0.6)
     ax.set_axisbelow(True)

@@ -1,8 +1,7 @@
-"""The operator graph: its panels on one sheet."""
+"""Draw the operator graph: its columns side by side, and a colour scale for the errors."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -48,17 +47,6 @@ class _Label(Text):
             super().draw(renderer)
 
 
-@dataclass(frozen=True)
-class _Titled:
-    title: str
-    panel: Panel
-
-    @property
-    def extent(self) -> np.ndarray:
-        width, height = self.panel.extent
-        return np.array([max(width, text_width(self.title, True)), height + _TITLE_HEIGHT * bool(self.title)])
-
-
 def draw_graph(
     graph: Graph, entry: int, layers: Sequence[Layer], ops: Iterable[int] | None, ax: Axes | None
 ) -> Figure:
@@ -67,8 +55,8 @@ def draw_graph(
         raise JaxrtError(
             f"the report is not of this model, which has no layer such as {quoted(layers[0].name)}"
         )
-    panels = _panels(graph, entry, layers, None if ops is None else _checked(ops, graph, entry))
-    corners, extent = _arranged([each.extent for each in panels])
+    panels = _panels(graph, entry, layers, None if ops is None else _chosen_positions(ops, graph, entry))
+    corners, extent = _arranged([_extent(*titled) for titled in panels])
     if layers:
         extent = np.array([max(extent[0], 310), extent[1] + _SCALE_HEIGHT])
     inches = (extent + 2 * _MARGIN) / 72
@@ -79,17 +67,17 @@ def draw_graph(
         ax.set_position((0, 0, 1, 1))
     ax.set(xlim=(-_MARGIN, extent[0] + _MARGIN), ylim=(extent[1] + _MARGIN, -_MARGIN), aspect="equal")
     ax.set_axis_off()
-    for each, corner in zip(panels, corners, strict=True):
-        if each.title:
-            _write(ax, corner + _DOWN * LINE_HEIGHT / 2, each.title, ha="left", weight="bold")
-        _draw_panel(ax, each.panel, corner + _DOWN * _TITLE_HEIGHT * bool(each.title), bool(layers))
+    for (title, panel), corner in zip(panels, corners, strict=True):
+        if title:
+            _write(ax, corner + _DOWN * LINE_HEIGHT / 2, title, ha="left", weight="bold")
+        _draw_panel(ax, panel, corner + _DOWN * _TITLE_HEIGHT * bool(title), bool(layers))
     if layers:
-        has_others = any(box.kind == "op" and box.snr is None for each in panels for box in each.panel.boxes)
+        has_others = any(box.kind == "op" and box.snr is None for _, panel in panels for box in panel.boxes)
         _draw_scale(ax, extent[1] - _SCALE_HEIGHT, has_others)
     return figure
 
 
-def _checked(ops: Iterable[int], graph: Graph, entry: int) -> set[int]:
+def _chosen_positions(ops: Iterable[int], graph: Graph, entry: int) -> set[int]:
     """A range may run past either end, as a slice may."""
     known = range(len(graph.subgraphs[entry].operators))
     expected = f"expected positions of the model's {len(known)} operators, such as range(0, 20)"
@@ -106,7 +94,9 @@ def _checked(ops: Iterable[int], graph: Graph, entry: int) -> set[int]:
     return set(map(int, chosen))
 
 
-def _panels(graph: Graph, entry: int, layers: Sequence[Layer], chosen: set[int] | None) -> list[_Titled]:
+def _panels(
+    graph: Graph, entry: int, layers: Sequence[Layer], chosen: set[int] | None
+) -> list[tuple[str, Panel]]:
     drawn = {entry: set(drawn_operators(graph.subgraphs[entry])) if chosen is None else chosen}
     titles = {entry: f"subgraph {entry}"}
     for s in (pending := [entry]):
@@ -134,16 +124,21 @@ def _panels(graph: Graph, entry: int, layers: Sequence[Layer], chosen: set[int] 
         kept = {i for i, box in enumerate(wiring.boxes) if box.position in positions or not is_part}
         for number, column in enumerate(in_columns(wiring, kept, most_rows) if kept else ()):
             title = titles[s] if number == 0 else f"subgraph {s}, continued"
-            panels.append(_Titled(title * (len(drawn) > 1), panel_of(column, sideways=False)))
+            panels.append((title * (len(drawn) > 1), panel_of(column, sideways=False)))
     if not panels:
         raise JaxrtError("the model has no input, operator or output to draw")
     if len(panels) == 1 and (level := panel_of(column, sideways=True)).extent[0] <= _SIDEWAYS_UP_TO:
-        return [_Titled("", level)]
+        return [("", level)]
     return panels
 
 
+def _extent(title: str, panel: Panel) -> np.ndarray:
+    width, height = panel.extent
+    return np.array([max(width, text_width(title, True)), height + _TITLE_HEIGHT * bool(title)])
+
+
 def _arranged(extents: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each panel's corner and the sheet's size. Panels follow one another like words on a page."""
+    """Each panel's corner and the picture's size. Panels follow one another like words on a page."""
     area = sum(float(np.prod(extent + _SPACING)) for extent in extents)
     most_width = max(_SIDEWAYS_UP_TO, 1.8 * math.sqrt(area))
     corners, x, y, bottom = [], 0.0, 0.0, 0.0
@@ -196,7 +191,7 @@ def _write(ax: Axes, place: np.ndarray, text: str, **style: Any) -> None:
 
 
 def _draw_scale(ax: Axes, top: float, has_others: bool) -> None:
-    """Part of the sheet, so that it takes no room from a caller's other axes."""
+    """Drawn inside the axes, so that it takes no room from a caller's other axes."""
     low, high = _DECIBELS
     signs = {low: "\N{LESS-THAN OR EQUAL TO} ", high: "\N{GREATER-THAN OR EQUAL TO} "}
     swatches = [(46, f"{signs.get(snr, '')}{snr} dB", _heat(snr)) for snr in range(low, high + 1, 10)]

@@ -1,4 +1,4 @@
-"""Ranges along depth."""
+"""Draw each tensor's range as a bar, in the order that the operators run."""
 
 from collections.abc import Mapping
 from itertools import groupby

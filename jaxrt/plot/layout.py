@@ -1,4 +1,4 @@
-"""A layered layout of an acyclic graph, after Gansner, Koutsofios, North and Vo (1993).
+"""Lay an acyclic graph out in layers, after Gansner, Koutsofios, North and Vo (1993).
 
 Nodes go in rows such that edges are short, each row is ordered for few crossings, and nodes move along their
 rows until edges are straight. The first and the last step are linear programs.

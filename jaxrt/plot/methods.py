@@ -1,4 +1,4 @@
-"""A way to choose ranges, as a plot's argument names it."""
+"""Parse a plot's `method` argument, and find the clipping points that the method chooses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

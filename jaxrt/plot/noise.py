@@ -1,7 +1,6 @@
-"""Error by layer."""
+"""Draw each layer's signal-to-noise ratio, in the order that the layers run."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,22 +17,17 @@ def draw_errors(report: Report, ax: Axes | None) -> Figure:
     is_crowded = len(layers) > NAMED_UP_TO
     figure, ax = axes_for(ax, 10 if is_crowded else 7.5, 4 if len(layers) > 8 else 3)
     x, size = np.arange(len(layers)), 3.5 if is_crowded else 7
-    accumulated, alone = (
-        _finite([layer.snr for layer in layers]),
-        _finite([layer.snr_alone for layer in layers]),
-    )
+    accumulated = _finite([layer.snr for layer in layers])
+    alone = _finite([layer.snr_alone for layer in layers])
     handles = [
         *ax.plot(x, alone, "o", color=ORANGE, markersize=size, label="alone", zorder=3),
         *ax.plot(x, accumulated, ".-", color=BLUE, markersize=size, linewidth=1.2, label="accumulated"),
     ]
     if exact := [i for i, layer in enumerate(layers) if is_exact(own_snr(layer) or 0)]:
-        style: dict[str, Any] = {
-            "color": ORANGE,
-            "markersize": size,
-            "fillstyle": "none",
-            "label": "adds no error",
-        }
-        handles += ax.plot(exact, [_TOP] * len(exact), "^", transform=ax.get_xaxis_transform(), **style)
+        top = ax.get_xaxis_transform()
+        (marks,) = ax.plot(exact, [_TOP] * len(exact), "^", color=ORANGE, transform=top)
+        marks.set(markersize=size, fillstyle="none", label="adds no error")
+        handles.append(marks)
     ax.margins(y=0.15)
     ax.set_ylabel("signal to noise, dB\n(lower is worse)")
     if np.isnan([alone, accumulated]).all():

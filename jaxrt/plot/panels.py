@@ -1,4 +1,4 @@
-"""From boxes and arrows to shapes. Lengths are in points, and y grows downwards."""
+"""Place one column's boxes and route its arrows. Lengths are in points, and y grows downwards."""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A tensor's histogram with its clipping points."""
+"""Draw a tensor's histogram with its clipping points."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..analysis.layer_measures import recounted
 from ..analysis.report.records import Report
 from ..errors import DataError, quoted
 from ..io.markup import interval
@@ -48,10 +49,7 @@ def draw_tensor(ranges: Ranges, name: str, given: Any, log: bool, ax: Axes | Non
         clips.append(_Clip(str(method), start, end, _share_outside(histogram, (low, high), start, end)))
     margin = 0 if low < high else (abs(low) or 1) / 2
     edges = np.linspace(low - margin, high + margin, _BARS + 1)
-    if margin:
-        counts = np.histogram([low], edges)[0] * histogram.counts.sum()
-    else:
-        counts = np.diff(np.round([0, *histogram.below(edges[1:-1]), histogram.counts.sum()]))
+    counts = np.histogram([low], edges)[0] * histogram.counts.sum() if margin else recounted(histogram, edges)
     return _draw(name, counts, edges, clips, log, ax)
 
 
@@ -73,7 +71,7 @@ def _check_name(name: str, names: list[str], complaint: str) -> None:
 
 
 def _only(ranges: Ranges, name: str, histogram: Histogram) -> Ranges:
-    """One column, which spares the methods their search in all the others."""
+    """The ranges of this tensor alone, so that a method does not search those of all the others."""
     i = [(column.name, column.model) for column in ranges.columns].index((name, 0))
     return replace(
         ranges,

@@ -1,7 +1,7 @@
-"""A subgraph as boxes and arrows, and its parts that each fit in a column."""
+"""Turn a subgraph into boxes and arrows, and split those into columns."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -23,9 +23,13 @@ class Box:
 
     kind: Literal["end", "op", "stub"]
     lines: tuple[str, ...]
-    reference: str = ""  # what a stub calls it
     position: int | None = None
     snr: float | None = None
+
+    @property
+    def reference(self) -> str:
+        """What a stub calls it."""
+        return self.lines[0] if self.position is None else str(self.position)
 
 
 @dataclass(frozen=True)
@@ -62,49 +66,30 @@ def wiring_of(
     edges: dict[Edge, None] = {}
     writer: dict[int, int] = {}
 
-    def add(box: Box, reads: Sequence[int], writes: Sequence[int]) -> None:
+    def add(title: str, position: int | None, reads: Sequence[int], writes: Sequence[int]) -> None:
+        results = [subgraph.tensors[index] for index in writes if index >= 0]
+        snr = min((ratios[tensor.name] for tensor in results if tensor.name in ratios), default=None)
+        lines = (title, *_details(results, snr)) if detailed and results else (title,)
         edges.update({(writer[index], len(boxes)): None for index in reads if index in writer})
-        writer.update({index: len(boxes) for index in writes if index >= 0})
-        boxes.append(box)
+        writer.update({tensor.index: len(boxes) for tensor in results})
+        boxes.append(Box("end" if position is None else "op", lines, position, snr))
 
-    for position, tensor in enumerate(subgraph.input_tensors):
-        title = f"input {position}"
-        add(
-            Box("end", _lines(title, [tensor], ratios, detailed), title, None, _worst([tensor], ratios)),
-            (),
-            [tensor.index],
-        )
+    for position, index in enumerate(subgraph.inputs):
+        add(f"input {position}", None, (), [index])
     for position in sorted(positions):
         op = subgraph.operators[position]
-        results = [subgraph.tensors[index] for index in op.outputs if index >= 0]
-        title = f"{position} {legible(operator_title(op), 32)}"
-        lines = _lines(title, results, ratios, detailed)
-        add(Box("op", lines, str(position), position, _worst(results, ratios)), op.inputs, op.outputs)
+        add(f"{position} {legible(operator_title(op), 32)}", position, op.inputs, op.outputs)
     for position, index in enumerate(subgraph.outputs):
-        title = f"output {position}"
-        add(Box("end", (title,), title), [index], ())
+        add(f"output {position}", None, [index], ())
     return Wiring(boxes, list(edges))
 
 
-def _worst(tensors: Sequence[Tensor], ratios: Mapping[str, float]) -> float | None:
-    return min((ratios[tensor.name] for tensor in tensors if tensor.name in ratios), default=None)
-
-
-def _lines(
-    title: str, results: Sequence[Tensor], ratios: Mapping[str, float], detailed: bool
-) -> tuple[str, ...]:
-    if not (detailed and results):
-        return (title,)
-    first = results[0]
-    more = f" and {len(results) - 1} more" if results[1:] else ""
-    lines = [
-        title,
-        legible(first.name, _NAME_LENGTH - len(more)) + more,
-        legible(f"{first.type}{list(first.signature)}", 32),
-    ]
-    if (snr := _worst(results, ratios)) is not None:
-        lines.append("no error" if is_exact(snr) else f"{snr:.1f} dB")
-    return tuple(lines)
+def _details(results: Sequence[Tensor], snr: float | None) -> Iterator[str]:
+    first, more = results[0], f" and {len(results) - 1} more" if results[1:] else ""
+    yield legible(first.name, _NAME_LENGTH - len(more)) + more
+    yield legible(f"{first.type}{list(first.signature)}", 32)
+    if snr is not None:
+        yield "no error" if is_exact(snr) else f"{snr:.1f} dB"
 
 
 def part_of(wiring: Wiring, kept: Collection[int]) -> Wiring:

@@ -1,4 +1,4 @@
-"""Fake quantization: a float model that rounds each tensor as the integer model does."""
+"""Make a fake-quantized graph: a float one with a QUANTIZE and a DEQUANTIZE wherever integers were."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED
 from .scales import FLOAT32
 
-# ONE takes these to hand on values that are already rounded.
+# ONE's own list of what hands on values that are already rounded. It equals no family of graph/kinds.py.
 _UNROUNDED = kinds(
     """CAST CONCATENATION PACK UNPACK SPLIT SPLIT_V GATHER SLICE STRIDED_SLICE RESHAPE TRANSPOSE
     DEPTH_TO_SPACE SPACE_TO_DEPTH"""
@@ -64,7 +64,7 @@ def _fake_quantize(draft: Draft) -> None:
 
 
 def _is_real(constant: Value, op: Op, position: int) -> bool:
-    """A wide integer with a table is a bias, unless it is a shape or an index and the table a leftover."""
+    """Whether it stands for real numbers. A 32- or 64-bit bias does; an index with a leftover scale not."""
     kernel = KERNELS.get(op.operator.label)
     is_bias = op.kind in FILTERED and position == FILTERED[op.kind].bias
     is_weight = is_bias or op.kind == "DEQUANTIZE" or bool(kernel and position in kernel.weights)

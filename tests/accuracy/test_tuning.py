@@ -3,18 +3,16 @@ import warnings
 
 import numpy as np
 import pytest
-from accuracy.tuned_nets import Net, branching, correlated, dense, error, file_of, real_outputs
-from quantization.nets import chain, ints, named, random, real, table
+from accuracy.tuned_nets import Net, branching, correlated, dense, error, file_of
+from quantization.nets import ints, named, random, real, table
 
 import jaxrt
-from jaxrt.accuracy.judge import Judge
-from jaxrt.accuracy.tuning import fitting, sample, tune
+from jaxrt.accuracy.tuning import sample, tune
 from jaxrt.cli.main import main
 from jaxrt.graph import TensorType
 from jaxrt.graph.batch import Batch
 from jaxrt.pipelines.quantize import quantize
 from jaxrt.pipelines.records import open_records
-from jaxrt.runtime.runner import RunOptions
 
 RECORDS, UNSEEN = correlated(100, 12), correlated(32, 12, seed=1)
 INT4 = {"weights_only": "int4", "tune": True}
@@ -59,19 +57,18 @@ def test_bias_correction_removes_the_mean_error():
     model, records = dense((12, 6)), RECORDS + 3
     nearest, tuned = quantize(model, weights_only="int4"), quantize(model, records, **INT4, tune_steps=0)
     np.testing.assert_array_equal(named(tuned, "d0_w").data, named(nearest, "d0_w").data)
-    drawn = sample.draw_sample(open_records(records, model), model, np.random.default_rng(0), False)
-    shift = (real(nearest, "d0_w") - real(model, "d0_w")) @ drawn.fitted[0].inputs[0].mean((0, 1))
+    fitted, _ = sample.draw_sample(open_records(records, model), model, np.random.default_rng(0), False)
+    shift = (real(nearest, "d0_w") - real(model, "d0_w")) @ fitted[0].inputs[0].mean((0, 1))
     np.testing.assert_allclose(real(tuned, "d0_b"), real(model, "d0_b") - shift, atol=1e-5)
     assert file_of(quantize(model, records, **INT4, tune_steps=0, seed=1)) != file_of(tuned)
 
 
 def test_a_worse_model_is_never_returned(monkeypatch):
-    def ruined(blueprint, *_):
-        params = blueprint.stored_params()
+    def ruined(context):
+        params = context.twin.stored_params()
         return params | {"weights": {name: -values for name, values in params["weights"].items()}}
 
-    monkeypatch.setattr(tune, "corrected", ruined)
-    monkeypatch.setattr(fitting.Fitting, "run", lambda self, *_: ruined(self._blueprint))
+    monkeypatch.setattr(tune, "METHODS", dict.fromkeys(tune.METHODS, ruined))
     model = dense((12, 6))
     with pytest.warns(jaxrt.JaxrtWarning, match="tuning gained nothing.* fitted 20?[0-9]"):
         result = quantize(model, RECORDS, **INT4)
@@ -200,9 +197,7 @@ def test_the_sample_is_bounded_and_its_parts_are_apart(monkeypatch):
     def numbers(count, seed=0):
         records = (np.full((1, 2 + n % 2), np.nan if n == 5 else n, np.float32) for n in range(count))
         drawn = sample.draw_sample(open_records(records, model), model, np.random.default_rng(seed), False)
-        return [
-            [int(n) for b in part for n in b.inputs[0][:, 0, 0]] for part in (drawn.fitted, drawn.held_out)
-        ]
+        return [[int(n) for b in part for n in b.inputs[0][:, 0, 0]] for part in drawn]
 
     fitted, held_out = numbers(21)
     assert len(held_out) == 4 and sorted(fitted + held_out) == [n for n in range(21) if n != 5]
@@ -218,14 +213,6 @@ def test_a_round_of_minibatches_has_every_record():
     batches = [Batch(0, 5, (np.arange(5),)), Batch(0, 2, (np.arange(5, 7),))]
     stream = sample.minibatches(batches, 3, np.random.default_rng(0))
     assert {n for _ in range(3) for n in next(stream)[0]} == set(range(7))
-
-
-def test_the_judge_measures_the_integer_model():
-    model, records = chain(), random(6, 4).clip(-1, 3)
-    quantized = quantize(model)
-    judge = Judge(model, [Batch(0, 6, (records[:, None],))], RunOptions())
-    assert judge.error(quantized) == pytest.approx(error(quantized, model, records), rel=1e-4)
-    assert real_outputs(quantized, records).any()
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from quantization.nets import FLOAT_ENDS, Recorded, chain, ints, named, random, 
 
 import jaxrt
 from jaxrt.accuracy.twin.model import Twin
-from jaxrt.accuracy.twin.rounding import Steps, fake_quantize
 from jaxrt.graph import Quantization, TensorType
 from jaxrt.ops.quantized.values import dequantize
+from jaxrt.quantization.simulated import Levels, simulate_rounding
 
 ZOO = Path(__file__).parents[3] / "shared/data/zoo"
 IMAGES = random(16, 4, 4, 2)
@@ -131,13 +131,13 @@ def test_every_parameter_has_a_gradient():
 
 
 def test_slopes_of_rounding():
-    x, steps = np.float32([-np.inf, -3, 0.6, 2, 9]), Steps(*np.float32([0.5, -2, 4]))
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(fake_quantize, (0, 1)), (0, None)))(x, steps)
+    x, steps = np.float32([-np.inf, -3, 0.6, 2, 9]), Levels(*np.float32([0.5, -2, 4]))
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(simulate_rounding, (0, 1)), (0, None)))(x, steps)
     np.testing.assert_array_equal(values, [-1, -1, 0.5, 2, 2])
     np.testing.assert_array_equal(slopes[0], [0, 0, 1, 1, 0])
     np.testing.assert_allclose(slopes[1].scale, [-2, -2, 1 - 1.2, 0, 4], atol=1e-6)
     np.testing.assert_array_equal(slopes[1].low + slopes[1].high, [0.5, 0.5, 0, 0, 0.5])
-    assert jax.jit(jax.hessian(lambda x: fake_quantize(x, steps) ** 2))(1.2) == 2
+    assert jax.jit(jax.hessian(lambda x: simulate_rounding(x, steps) ** 2))(1.2) == 2
 
 
 def test_the_interface_stays_and_takes_stored_integers():

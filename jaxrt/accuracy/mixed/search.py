@@ -1,4 +1,4 @@
-"""Find a cheap set of choices whose error is within a limit. It knows nothing of models."""
+"""Find a cheap set of numbered choices whose error, given by a function, is within a limit."""
 
 import heapq
 import math
@@ -14,7 +14,7 @@ _NEGLIGIBLE = 0.25  # of the room under the limit, shared by all the choices tha
 _FIRST_CUT = 1 / 3  # of that room
 
 
-class _Spent(Exception):
+class _OutOfEvaluations(Exception):
     pass
 
 
@@ -76,7 +76,7 @@ class Search:
         if self.error(self.everything) <= limit < self.error(frozenset()):
             try:
                 explore(limit)
-            except _Spent:
+            except _OutOfEvaluations:
                 self.is_cut_short = True
         return self._best(limit)
 
@@ -104,7 +104,7 @@ class Search:
         singly, and a small allowance goes where it matters.
         """
         runs: list[tuple[float, list[int]]] = [(-math.inf, sorted(chosen))]
-        with suppress(_Spent), self._half_of_what_is_left():
+        with suppress(_OutOfEvaluations), self._half_of_what_is_left():
             base = self._estimate(chosen)
             while runs and sum(max(-loss, 0) for loss, _ in runs) >= _NEGLIGIBLE * room:
                 run = heapq.heappop(runs)[1]
@@ -118,7 +118,7 @@ class Search:
     def _by_gain(self, base: Chosen) -> list[list[int]]:
         """The likeliest choices by what the error loses when one of them joins `base`, then the others."""
         ranked, gains = self._ranked(self._losses, self.everything - base), {}
-        with suppress(_Spent), self._half_of_what_is_left():
+        with suppress(_OutOfEvaluations), self._half_of_what_is_left():
             for choice in ranked[:_LIKELIEST]:
                 gains[choice] = _rise(self._estimate(base | {choice}), self._estimate(base))
         return [[choice] for choice in self._ranked(gains, frozenset(gains)) + ranked[len(gains) :]]
@@ -159,7 +159,7 @@ class Search:
     def _look_up(self, known: dict[Chosen, float], measure: Measure, chosen: Chosen) -> float:
         if chosen not in known:
             if self.evaluations >= self._stop:
-                raise _Spent
+                raise _OutOfEvaluations
             known[chosen] = measure(chosen)
         return known[chosen]
 

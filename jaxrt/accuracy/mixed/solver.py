@@ -1,30 +1,29 @@
-"""Search in the simulation, and hold each answer against the real integer model."""
+"""Choose the int16 layers: search in the simulation, and check each answer on the real integer model."""
 
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from tqdm import tqdm
 
-from ...errors import JaxrtError, JaxrtWarning, warn
+from ...errors import DataError, JaxrtError, JaxrtWarning, warn
 from ...graph import Graph
 from ...quantization.settings import Settings
 from ...runtime.model import Model
-from .budget import Budget, Score
-from .judge import Judge
+from ..judge import Judge
+from .budget import FAILED, Budget, Score
 from .layers import Choice, config_for, find_choices
 from .planning import Planner
 from .search import Chosen, Search
 from .simulation import Simulation
 
-Build = Callable[[Mapping[str, Any]], Model]
-"""Quantizes the model by a configuration."""
-
 _REPAIRS = 5
 _KEPT_FOR_REPAIRS = 0.2
+_GLANCE = 32  # records, which are enough to rank the layers
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Problem:
     recorded: Graph
     entry: int
     settings: Settings
-    build: Build
+    build: Callable[[Mapping[str, Any]], Model]  # quantizes the model by a configuration
     judge: Judge
     budget: Budget
     max_evaluations: int | None = None
@@ -69,7 +68,7 @@ class Problem:
 
 
 class _Trials:
-    """Real models. Their warnings are held back, since all but one of them are thrown away."""
+    """The integer models that were tried. Their warnings are held back, since only one model is kept."""
 
     def __init__(self, problem: Problem, choices: Sequence[Choice]) -> None:
         self._problem, self._choices = problem, choices
@@ -83,10 +82,13 @@ class _Trials:
             with warnings.catch_warnings(record=True) as held:
                 warnings.simplefilter("always", JaxrtWarning)
                 model = problem.build(config)
-            counts = (sum(len(choice.layers) for choice in some) for some in (picked, self._choices))
-            promoted, layers = counts
-            result = MixedPrecision(model, config, promoted, layers, *problem.judge.real(model))
-            self._tried[chosen] = result, held
+            try:
+                score = Score.of(problem.judge.measure(model))
+            except DataError as error:  # the float model ran these records, so rounding is to blame
+                warn(f"a candidate fails in integers, and counts as missing the budget: {error}")
+                score = FAILED
+            promoted, layers = (sum(len(c.layers) for c in some) for some in (picked, self._choices))
+            self._tried[chosen] = MixedPrecision(model, config, promoted, layers, *score), held
         result = self._tried[chosen][0]
         return problem.budget.error(Score(result.cosine, result.mae))
 
@@ -105,18 +107,24 @@ def solve(problem: Problem, progress: bool) -> MixedPrecision:
     def layers_of(chosen: Chosen) -> list[str]:
         return [layer for number in chosen for layer in choices[number].layers]
 
-    simulation = Simulation(planner, layers_of(frozenset(range(len(choices)))), judge.settings)
+    simulation = Simulation(planner, layers_of(frozenset(range(len(choices)))), judge.settings.device)
     allowance = problem.max_evaluations or 100 + 6 * len(choices)
     with tqdm(total=allowance, unit=" candidates", leave=False, disable=None if progress else True) as bar:
 
-        def measure(chosen: Chosen, glance: bool = False) -> float:
+        def measure(chosen: Chosen, limit: int | None = None) -> float:
             bar.update()
-            return budget.error(judge.simulated(simulation.runner(layers_of(chosen)), glance=glance))
+            extras = simulation.extras(layers_of(chosen))
+            try:
+                return budget.error(Score.of(judge.measure(simulation.model, simulation.hook, extras, limit)))
+            except DataError:
+                return budget.error(FAILED)
 
-        glance = (lambda chosen: measure(chosen, True)) if judge.can_glance else None
+        glance = partial(measure, limit=_GLANCE) if len(judge.expected) >= 2 * _GLANCE else None
         search = Search([len(choice.layers) for choice in choices], measure, allowance, glance)
         trials = _Trials(problem, choices)
-        chosen = _verified(search, trials, problem, _by_depth(choices, problem.side))
+        chosen = _verified(
+            search, trials, problem, _by_depth(choices, problem.side) if problem.side else None
+        )
     if search.is_cut_short:
         warn(
             f"the search stopped after {search.evaluations} evaluations. The model meets the budget, but "
@@ -125,15 +133,13 @@ def solve(problem: Problem, progress: bool) -> MixedPrecision:
     return trials.keep(chosen)
 
 
-def _by_depth(choices: Sequence[Choice], side: str | None) -> list[list[int]] | None:
-    if side is None:
-        return None
+def _by_depth(choices: Sequence[Choice], side: str) -> list[list[int]]:
     ordered = sorted(range(len(choices)), key=lambda number: choices[number].depth, reverse=side == "back")
     return [list(group) for _, group in groupby(ordered, lambda number: choices[number].depth)]
 
 
 def _verified(search: Search, trials: _Trials, problem: Problem, groups: list[list[int]] | None) -> Chosen:
-    """A set whose real error is within the budget. `aim` is what the simulation is held to."""
+    """A set whose integer model is within the budget, `limit`. The simulation is held to `aim`."""
     nothing: Chosen = frozenset()
     everything, budget = search.everything, problem.budget
     floor = search.error(everything)
@@ -184,5 +190,5 @@ def _require_reachable(error: float, limit: float, problem: Problem) -> None:
     reached = math.floor(-error * 1e6) / 1e6 if math.isfinite(error) else -1
     raise JaxrtError(
         f"a cosine of {-limit} is out of reach: with every layer int16, the model reaches {reached:.6f} on "
-        f"these {problem.judge.count} records. {advice}."
+        f"these {len(problem.judge.expected)} records. {advice}."
     )

@@ -1,9 +1,8 @@
-"""A seeded sample of the records, small enough to keep in memory, in two parts."""
+"""Draw a seeded sample of the records that fits in memory, and hold a part of it out."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,15 +20,10 @@ _MOST_SHAPES = 8  # each is compiled for
 _HELD_OUT = 5  # one record in so many
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A batch for each shape of record, the fullest first."""
-
-    fitted: tuple[Batch, ...]
-    held_out: tuple[Batch, ...]
-
-
-def draw_sample(records: Records, model: Model, random: np.random.Generator, progress: bool) -> Sample:
+def draw_sample(
+    records: Records, model: Model, random: np.random.Generator, progress: bool
+) -> tuple[list[Batch], list[Batch]]:
+    """The records to fit and those to judge by: a batch for each shape, the fullest first."""
     kept = _shuffled(records, sum(4 * tensor.size for tensor in model.outputs), random, progress)
     if len(kept) < 2:
         raise DataError(
@@ -43,15 +37,15 @@ def draw_sample(records: Records, model: Model, random: np.random.Generator, pro
             f"the records have {len(fitted)} shapes, and tuning fits only the {_MOST_SHAPES} most common, "
             f"which leaves {left_out} records out. Pad or resize them to fewer shapes."
         )
-    return Sample(fitted[:_MOST_SHAPES], _by_shape(kept[:count]))
+    return fitted[:_MOST_SHAPES], _by_shape(kept[:count])
 
 
 def _shuffled(
     records: Records, output_bytes: int, random: np.random.Generator, progress: bool
 ) -> list[Record]:
-    """Each record draws a lot, and those with the highest lots stay."""
+    """Reservoir sampling: each record gets a random key, and those with the highest keys stay."""
     heap: list[tuple[float, int, Record]] = []
-    size, bar_to_pass = 0, 0.0
+    size, least_key = 0, 0.0
 
     def bytes_of(record: Record) -> int:
         return output_bytes + sum(array.nbytes for array in record)
@@ -59,23 +53,23 @@ def _shuffled(
     with progress_bar(records.count, progress) as bar:
         for number, record in enumerate(records):
             bar.update()
-            lot = random.random()
-            if lot < bar_to_pass or any(x.dtype.kind == "f" and np.isnan(x).any() for x in record):
+            key = random.random()
+            if key < least_key or any(x.dtype.kind == "f" and np.isnan(x).any() for x in record):
                 continue
-            heapq.heappush(heap, (lot, number, tuple(array.copy() for array in record)))
+            heapq.heappush(heap, (key, number, tuple(array.copy() for array in record)))
             size += bytes_of(record)
             while len(heap) > MOST_RECORDS or (size > MOST_BYTES and len(heap) > 2):
-                bar_to_pass, _, dropped = heapq.heappop(heap)
+                least_key, _, dropped = heapq.heappop(heap)
                 size -= bytes_of(dropped)
     return [record for *_, record in sorted(heap, reverse=True)]
 
 
-def _by_shape(records: Sequence[Record]) -> tuple[Batch, ...]:
+def _by_shape(records: Sequence[Record]) -> list[Batch]:
     alike: dict[Shapes, list[Record]] = defaultdict(list)
     for record in records:
         alike[tuple(array.shape for array in record)].append(record)
     batches = [Batch(0, len(rows), tuple(map(np.stack, zip(*rows, strict=True)))) for rows in alike.values()]
-    return tuple(sorted(batches, key=lambda batch: -batch.count))
+    return sorted(batches, key=lambda batch: -batch.count)
 
 
 def rows_of(batch: Batch, rows: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -85,7 +79,7 @@ def rows_of(batch: Batch, rows: np.ndarray) -> tuple[np.ndarray, ...]:
 def minibatches(
     batches: Sequence[Batch], size: int, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """Without end. In each round every record comes once, and a few twice, to fill the last of a shape."""
+    """An endless stream. Each round has every record once, and a few twice to fill a shape's last batch."""
     while True:
         chosen = []
         for batch in batches:

@@ -17,11 +17,11 @@ from ...runtime.evaluation import evaluate
 from ...runtime.evaluator import numerics
 from ...runtime.executable import Executable
 from ...runtime.frame import Check, any_fault
+from .export import checked_params, rounded_graph
 from .retracing import call_retraced
-from .storing import checked_params, rounded_graph
-from .structure import Blueprint, Params
+from .twin_graph import Params, TwinGraph
 
-Found = tuple[dict[Place, Any], dict[Check, Any]]
+Activations = tuple[dict[Place, Any], dict[Check, Any]]
 """The entry subgraph's activations as real values, and the faults."""
 
 _KEPT_MODELS = 4
@@ -30,21 +30,21 @@ _KEPT_MODELS = 4
 class IntegerRun:
     """Integer kernels work out their multipliers and tables on the host, so they need the scales' values."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
-        leaves, self._tree = jax.tree.flatten(blueprint.stored_params())
+    def __init__(self, twin: TwinGraph) -> None:
+        self._twin = twin
+        leaves, self._tree = jax.tree.flatten(twin.stored_params())
         self._shapes = [leaf.shape for leaf in leaves]
         self._executable = lru_cache(_KEPT_MODELS)(self._built)
 
-    def __call__(self, params: Params, inputs: Sequence[Any]) -> Found:
-        """Nothing that it returns has a derivative."""
+    def __call__(self, params: Params, inputs: Sequence[Any]) -> Activations:
+        """Run with these parameters. The results have no derivative."""
         is_changing = _is_traced(params)
         params, inputs = jax.tree.map(
             lambda x: lax.stop_gradient(x) if _is_traced(x) else x, (params, inputs)
         )
         if _is_traced(params):
             return self._by_callback(params, inputs)
-        leaves = jax.tree.leaves(checked_params(self._blueprint, params))
+        leaves = jax.tree.leaves(checked_params(self._twin, params))
         executable = self._executable(b"".join(leaf.tobytes() for leaf in leaves))
         if is_changing:  # compiling each would take far longer than a step of training
             with suppress(NeedsValues):
@@ -55,15 +55,15 @@ class IntegerRun:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes], dtype=int)
         parts = np.split(np.frombuffer(packed, np.float32), ends)
         params = jax.tree.unflatten(self._tree, map(np.reshape, parts, self._shapes))
-        return Executable(rounded_graph(self._blueprint, params), self._blueprint.entry)
+        return Executable(rounded_graph(self._twin, params), self._twin.entry)
 
-    def _run(self, executable: Executable, inputs: Sequence[Any], is_compiled: bool = False) -> Found:
+    def _run(self, executable: Executable, inputs: Sequence[Any], is_compiled: bool = False) -> Activations:
         evaluator = executable.capturing
         run = evaluator if is_compiled else partial(evaluate, evaluator.program, evaluator.hook)
         entry, tensors = executable.entry, executable.subgraph.tensors
 
         def convert(function: Any, index: int, value: Any) -> Any:
-            is_real = (entry, index) in self._blueprint.tensors
+            is_real = (entry, index) in self._twin.quantized
             return function(jnp.asarray(value), tensors[index]) if is_real else value
 
         with numerics(executable.program):
@@ -75,9 +75,9 @@ class IntegerRun:
                 place: convert(dequantize, place[1], x) for place, x in result.notes.items()
             }, result.faults
 
-    def _by_callback(self, params: Params, inputs: Sequence[Any]) -> Found:
+    def _by_callback(self, params: Params, inputs: Sequence[Any]) -> Activations:
         packed = jnp.concatenate([jnp.ravel(leaf).astype(np.float32) for leaf in jax.tree.leaves(params)])
-        shapes, _ = jax.eval_shape(partial(self._run, self._blueprint.integer), inputs)
+        shapes, _ = jax.eval_shape(partial(self._run, self._twin.integer), inputs)
         is_finite = jnp.isfinite(packed).all()
         values, failed = jax.pure_callback(
             self._on_host,
@@ -87,16 +87,16 @@ class IntegerRun:
             vmap_method="expand_dims",
         )
         values = {place: _widened(value, shapes[place].dtype) for place, value in values.items()}
-        return values, {(self._blueprint.entry, 0, "the integer model failed"): failed | ~is_finite}
+        return values, {(self._twin.entry, 0, "the integer model failed"): failed | ~is_finite}
 
     def _on_host(self, packed: Array, inputs: list[Array]) -> Any:
-        with numerics(self._blueprint.integer.program):
+        with numerics(self._twin.integer.program):
             return call_retraced(partial(self._mapped, np.asarray(packed)), inputs)
 
     def _mapped(self, packed: np.ndarray, inputs: list[Array]) -> Any:
         """Each `vmap` has put an axis in front, of length 1 on what it does not map."""
         if packed.ndim == 1:
-            dtypes = [tensor.dtype for tensor in self._blueprint.executable.subgraph.input_tensors]
+            dtypes = [tensor.dtype for tensor in self._twin.executable.subgraph.input_tensors]
             values, faults = self._run(self._executable(packed.tobytes()), [*map(_widened, inputs, dtypes)])
             return _narrow(values), any_fault(faults)
         count = max([len(packed), *map(len, inputs)])

@@ -21,42 +21,42 @@ from ...runtime.frame import Result, raise_faults, spoiled
 from ...runtime.inputs import detached, match_inputs
 from ...runtime.model import Model, as_model, executable_of
 from ...runtime.readonly import ReadOnlyParams
+from .export import integer_graph
+from .float_weights import unrounded_start
 from .integer_run import IntegerRun
-from .originals import unrounded_start
-from .storing import integer_graph
-from .structure import KINDS, WEIGHTS, Blueprint, Params
 from .surrogate import surrogate
+from .twin_graph import KINDS, WEIGHTS, Params, TwinGraph
 from .unquantized import quantized_tensors
 
 
-class _Structure:
+class _Compiled:
     """The static part of a twin's tree, with what is compiled for it. Twins of one model have equal ones."""
 
     def __init__(self, graph: Graph, entry: int, loop_bound: int | None) -> None:
         interface = graph.subgraphs[entry].inputs + graph.subgraphs[entry].outputs  # applications count on it
-        self.blueprint = Blueprint(graph, entry, interface, loop_bound)
-        self.arguments = jax.jit(self.blueprint.arguments)
-        self.integer_run = IntegerRun(self.blueprint)
+        self.graph = TwinGraph(graph, entry, interface, loop_bound)
+        self.arguments = jax.jit(self.graph.arguments)
+        self.integer_run = IntegerRun(self.graph)
 
     @cached_property
-    def plain(self) -> Evaluator:
-        return surrogate(self.blueprint)
+    def for_outputs(self) -> Evaluator:
+        return surrogate(self.graph)
 
     @cached_property
-    def capturing(self) -> Evaluator:
-        entry, tensors = self.blueprint.entry, self.blueprint.executable.subgraph.tensors
-        return surrogate(self.blueprint, frozenset((entry, tensor.index) for tensor in tensors))
+    def for_activations(self) -> Evaluator:
+        entry, tensors = self.graph.entry, self.graph.executable.subgraph.tensors
+        return surrogate(self.graph, frozenset((entry, tensor.index) for tensor in tensors))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Structure) and self.blueprint.integer == other.blueprint.integer
+        return isinstance(other, _Compiled) and self.graph.integer == other.graph.integer
 
     def __hash__(self) -> int:
-        return hash(self.blueprint.integer)
+        return hash(self.graph.integer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Compiled functions cannot be pickled."""
-        integer = self.blueprint.integer
-        return _Structure, (integer.graph, integer.entry, integer.loop_bound)
+        integer = self.graph.integer
+        return _Compiled, (integer.graph, integer.entry, integer.loop_bound)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -85,20 +85,20 @@ class Twin:
                 )
             original = model if original is None else original
             graph = quantize_graph(graph, Settings(Precision.named("uint8", "channel")), entry)
-        self._structure = _Structure(graph, entry, executable_of(model).loop_bound)
-        params = self._blueprint.stored_params()
+        self._compiled = _Compiled(graph, entry, executable_of(model).loop_bound)
+        params = self._graph.stored_params()
         if original is not None:
-            params[WEIGHTS] |= unrounded_start(self._blueprint, as_model(original).graph)
+            params[WEIGHTS] |= unrounded_start(self._graph, as_model(original).graph)
         self._params: Params = on_device(params)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
         """Real values in, real values out. A quantized input also takes its stored integers."""
-        return self._run(self._structure.plain, inputs, named).outputs
+        return self._run(self._compiled.for_outputs, inputs, named).outputs
 
     def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:
         """Every input and operator output by name, as the real values that its integers stand for."""
-        notes = self._run(self._structure.capturing, inputs, named).notes
-        return {self._blueprint.executable.names[place]: value for place, value in notes.items()}
+        notes = self._run(self._compiled.for_activations, inputs, named).notes
+        return {self._graph.executable.names[place]: value for place, value in notes.items()}
 
     @property
     def params(self) -> dict[str, dict[str, jax.Array]]:
@@ -126,51 +126,51 @@ class Twin:
                     shapes = f"{list(np.shape(value))}, expected {list(merged[kind][name].shape)}"
                     raise DataError(f"the {kind} for {quoted(name)} got shape {shapes}")
                 merged[kind][name] = jnp.asarray(detached(value), jnp.float32)
-        return self.tree_unflatten(self._structure, [merged[kind] for kind in KINDS])
+        return self.tree_unflatten(self._compiled, [merged[kind] for kind in KINDS])
 
     def to_model(self) -> Model:
         """The integer model with these weights, scales and zero points."""
-        return Model(integer_graph(self._blueprint, self._params), subgraph=self._blueprint.entry)
+        return Model(integer_graph(self._graph, self._params), subgraph=self._graph.entry)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(self._params[kind])} {kind}" for kind in KINDS)
-        return f"<Twin of {len(self._blueprint.executable.subgraph.operators)} operators: {counts}>"
+        return f"<Twin of {len(self._graph.executable.subgraph.operators)} operators: {counts}>"
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Structure]:
-        return [(jax.tree_util.DictKey(kind), self._params[kind]) for kind in KINDS], self._structure
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Compiled]:
+        return [(jax.tree_util.DictKey(kind), self._params[kind]) for kind in KINDS], self._compiled
 
     @classmethod
-    def tree_unflatten(cls, structure: _Structure, children: Sequence[Any]) -> "Twin":
+    def tree_unflatten(cls, compiled: _Compiled, children: Sequence[Any]) -> "Twin":
         twin = object.__new__(cls)
-        twin._structure, twin._params = structure, dict(zip(KINDS, children, strict=True))
+        twin._compiled, twin._params = compiled, dict(zip(KINDS, children, strict=True))
         return twin
 
     @property
-    def _blueprint(self) -> Blueprint:
-        return self._structure.blueprint
+    def _graph(self) -> TwinGraph:
+        return self._compiled.graph
 
     def _run(self, evaluator: Evaluator, positional: Sequence[Any], named: Mapping[str, Any]) -> Result:
-        blueprint = self._blueprint
-        graph, entry = blueprint.executable.graph, blueprint.entry
+        twin = self._graph
+        graph, entry = twin.executable.graph, twin.entry
         positions = input_positions(graph, entry)
-        with numerics(evaluator.program), numerics(blueprint.integer.program):
+        with numerics(evaluator.program), numerics(twin.integer.program):
             positional = [self._real(value, position) for position, value in enumerate(positional)]
             named = {name: self._real(value, positions.get(name, -1)) for name, value in named.items()}
             inputs = match_inputs(graph, entry, positional, named)
             params = jax.tree.map(detached, self._params)
             # With no activation to round, the float pass is the model's own arithmetic.
-            values, faults = self._structure.integer_run(params, inputs) if blueprint.rounded else ({}, {})
+            values, faults = self._compiled.integer_run(params, inputs) if twin.rounded else ({}, {})
             raise_faults(evaluator.program, faults)
-            arguments = self._structure.arguments(params)
+            arguments = self._compiled.arguments(params)
             result = evaluator(arguments._replace(extras=(arguments.extras, values)), inputs, {})
             raise_faults(evaluator.program, result.faults)
             return spoiled(result._replace(faults=result.faults | faults))
 
     def _real(self, value: Any, position: int) -> Any:
-        """Whatever is no stored value of an input passes, for `match_inputs` to judge."""
-        blueprint = self._blueprint
-        index = dict(enumerate(blueprint.executable.subgraph.inputs)).get(position, -1)
-        tensor = blueprint.tensors.get((blueprint.entry, index))
+        """Dequantize an input's stored integers. Any other value is left for `match_inputs` to check."""
+        twin = self._graph
+        index = dict(enumerate(twin.executable.subgraph.inputs)).get(position, -1)
+        tensor = twin.quantized.get((twin.entry, index))
         if tensor is None or not hasattr(value, "dtype") or value.dtype != tensor.dtype:
             return value
         return dequantize(value, tensor)

@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
 @dataclass(frozen=True)
 class _Code:
-    form: Hashable
+    key: Hashable
     jaxpr: Jaxpr = field(compare=False)
 
 
@@ -34,7 +34,7 @@ def call_retraced(function: Callable[..., Any], *arguments: Any) -> Any:
         eqns=equations,
         debug_info=jaxpr.debug_info.with_unknown_names(),
     )
-    compiled = _compiled(_Code(_form(jaxpr), jaxpr))
+    compiled = _compiled(_Code(_key(jaxpr), jaxpr))
     results = compiled(*traced.consts, *numbers.values(), *jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -44,12 +44,12 @@ def _compiled(code: _Code) -> Callable[..., Any]:
     return jax.jit(jaxpr_as_fun(ClosedJaxpr(code.jaxpr, ())))
 
 
-def _form(value: Any) -> Hashable:
+def _key(value: Any) -> Hashable:
     """Equal for code that computes the same. Numbers within a branch or a loop are part of it."""
     if isinstance(value, ClosedJaxpr):
-        return _form(value.jaxpr), *(np.asarray(constant).tobytes() for constant in value.consts)
+        return _key(value.jaxpr), *(np.asarray(constant).tobytes() for constant in value.consts)
     if isinstance(value, tuple | list):
-        return tuple(map(_form, value))
+        return tuple(map(_key, value))
     if not isinstance(value, Jaxpr):
         return value
     order: dict[Var, int] = {}
@@ -66,7 +66,7 @@ def _form(value: Any) -> Hashable:
     def options(equation: Any) -> Hashable:
         # The rules of a custom derivative are new objects in every trace, and none is taken here.
         is_custom = "call_jaxpr" in equation.params
-        return _form(equation.params["call_jaxpr"] if is_custom else sorted(equation.params.items()))
+        return _key(equation.params["call_jaxpr"] if is_custom else sorted(equation.params.items()))
 
     inputs = named(*value.constvars, *value.invars)
     steps = tuple((e.primitive, options(e), named(*e.invars), named(*e.outvars)) for e in value.eqns)

@@ -1,4 +1,4 @@
-"""Which tensors must keep one scale between them, and which scales must not move at all."""
+"""Group the tensors that must share a scale in training, and find the scales that must not change."""
 
 import math
 from collections import defaultdict
@@ -22,8 +22,8 @@ _FIXED_OPERANDS = FLOAT_ONLY | kinds("CAST EQUAL NOT_EQUAL LESS LESS_EQUAL GREAT
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """One table, and the tensors that have it. `scale` and `zero_point` broadcast against their values."""
+class ScaleGroup:
+    """Tensors that share a scale and a zero point, which broadcast against their values."""
 
     name: str
     places: tuple[Place, ...]
@@ -40,31 +40,25 @@ class Grid:
         return self.high - self.low > 255
 
 
-@dataclass(frozen=True, eq=False)
-class Ties:
-    """`biases` gives the places of the input and the filter whose scales multiply to a bias's."""
-
-    grids: tuple[Grid, ...]
-    grid_of: Mapping[Place, Grid]
-    biases: Mapping[Place, tuple[Place, Place]]
-
-
-def find_ties(
+def find_scale_groups(
     graph: Graph,
     entry: int,
     tensors: Mapping[Place, Tensor],
     weights: Collection[Place],
     names: Mapping[Place, str],
     kept: Collection[Place],
-) -> Ties:
-    """For the quantized `tensors`, of whose constants only the `weights` may change. `kept` tables stay."""
+) -> tuple[list[ScaleGroup], dict[Place, tuple[Place, Place]]]:
+    """The groups of the quantized `tensors`; and for each bias, the input and filter that give its scale.
+
+    Of the constants, only the `weights` may change. The scales of the `kept` tensors are fixed.
+    """
     nodes = nodes_of(graph, entry)
     factors: dict[Place, list[tuple[Place, Place]]] = defaultdict(list)
     for node in nodes:
         if layer := integer_layer(node):
             data, filter, bias = ((node.subgraph, tensor.index) for tensor in layer)
             factors[bias].append((data, filter))
-    group_of = _groups(nodes, {place: tensor for place, tensor in tensors.items() if place not in factors})
+    group_of = _sharing(nodes, {place: tensor for place, tensor in tensors.items() if place not in factors})
 
     fixed = {*kept, *(place for node in nodes for place in _fixed_by(node))}
     fixed |= {place for place, tensor in tensors.items() if _is_fixed(tensor, place in weights)}
@@ -82,17 +76,19 @@ def find_ties(
     filters = {
         (n.subgraph, n.operator.inputs[1]) for n in nodes if n.operator.kind in FILTERED and n.inputs[1:]
     }
-    grids = tuple(
-        _grid(names[places[0]], places, tensors, not fixed.isdisjoint(places), not filters.isdisjoint(places))
+    groups = [
+        _scale_group(
+            names[places[0]], places, tensors, not fixed.isdisjoint(places), not filters.isdisjoint(places)
+        )
         for places in dict.fromkeys(group_of.values())
-    )
-    return Ties(grids, {place: grid for grid in grids for place in grid.places}, biases)
+    ]
+    return groups, biases
 
 
-def _groups(nodes: list[Node], tensors: Mapping[Place, Tensor]) -> dict[Place, tuple[Place, ...]]:
-    """An operator's input and output that have one table keep one table.
+def _sharing(nodes: list[Node], tensors: Mapping[Place, Tensor]) -> dict[Place, tuple[Place, ...]]:
+    """Group each operator's inputs and outputs that have equal scales and zero points.
 
-    That holds every tie that any quantizer makes, without a list of them. A tie by chance does no harm.
+    That keeps every such rule of any quantizer, without a list of them. Equality by chance does no harm.
     """
     group_of: dict[Place, tuple[Place, ...]] = {place: (place,) for place in tensors}
     for node in (node for node in nodes if node.operator.kind not in FILTERED):
@@ -101,13 +97,13 @@ def _groups(nodes: list[Node], tensors: Mapping[Place, Tensor]) -> dict[Place, t
             for side in (node.operator.inputs, node.operator.outputs)
         )
         for source, result in ((source, result) for source in inputs for result in outputs):
-            if _have_one_table(tensors[source], tensors[result]):
+            if _have_equal_scales(tensors[source], tensors[result]):
                 group = tuple(sorted({*group_of[source], *group_of[result]}))
                 group_of |= dict.fromkeys(group, group)
     return group_of
 
 
-def _have_one_table(a: Tensor, b: Tensor) -> bool:
+def _have_equal_scales(a: Tensor, b: Tensor) -> bool:
     return a.type is b.type and table(a)[0].size == 1 and all(map(np.array_equal, table(a), table(b)))
 
 
@@ -119,7 +115,7 @@ def _has_fixed_output(node: Node) -> bool:
 def _fixed_by(node: Node) -> Iterator[Place]:
     op, operands = node.operator, [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
     is_opaque = op.callees or op.intermediates or any(tensor.is_variable for tensor in operands)
-    # A table that ties nothing must stay true to the one that the operator reads beside it.
+    # Scales by channel form no group, so they stay equal across an operator only if none of them changes.
     by_channel = op.kind in TFLITE.forwarding and any(_has_channels(tensor) for tensor in operands)
     keeps_bias = op.kind in FILTERED and not integer_layer(node) and any(map(_is_wide, node.inputs[2:]))
     if op.kind in _FIXED_OPERANDS or is_opaque or by_channel or keeps_bias:
@@ -156,9 +152,9 @@ def _converted_from_fixed(nodes: list[Node], group_of: Mapping[Place, tuple[Plac
     return found
 
 
-def _grid(
+def _scale_group(
     name: str, places: tuple[Place, ...], tensors: Mapping[Place, Tensor], is_fixed: bool, is_filter: bool
-) -> Grid:
+) -> ScaleGroup:
     first = tensors[places[0]]
     scale, zero_point = table(first, len(first.shape))
     low, high = limits(first)
@@ -168,4 +164,4 @@ def _grid(
         low = min(-high, *(int(constant.data.min(initial=0)) for constant in constants))
     is_symmetric = first.type is TensorType.INT16 or (is_centred and bool(constants or is_filter))
     is_fixed = is_fixed or not ((low <= zero_point) & (zero_point <= high)).all()
-    return Grid(name, places, scale, zero_point.astype(np.float32), low, high, is_fixed, is_symmetric)
+    return ScaleGroup(name, places, scale, zero_point.astype(np.float32), low, high, is_fixed, is_symmetric)

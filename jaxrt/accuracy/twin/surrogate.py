@@ -1,6 +1,5 @@
 """The twin's float pass: it takes its values from the integer model, and supplies their derivatives."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from ...graph.names import Place
+from ...quantization.simulated import Rounding
 from ...runtime.evaluator import Evaluator
 from ...runtime.program import Step
 from ...runtime.speed_passes import optimize
-from .rounding import Rounding, Steps
-from .structure import Blueprint
+from .twin_graph import TwinGraph
 from .unquantized import nodes_of
 
 # How fast each curve flattens: its slope falls as exp(-rate * distance).
@@ -31,46 +30,46 @@ def _with_value(x: Array, value: Array) -> Array:
 _with_value.defjvp(lambda primals, tangents: (_with_value(*primals), tangents[0]))
 
 
-@dataclass(frozen=True, eq=False)
-class _Pinning(Rounding):
-    """The extras are the grids, and the integer model's values. No slope of the `unclipped` is cut off."""
+@dataclass(frozen=True)
+class _IntegerValues(Rounding):
+    """Gives each tensor the integer model's value, with the rounding's slope, or 1 if it is `unclipped`."""
 
     unclipped: frozenset[Place] = frozenset()
 
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
-        steps: Mapping[Place, Steps] = extras[0]
-        rounded, _ = super().visit(place, value, steps)
+        levels, integer_values = extras
+        rounded, _ = super().visit(place, value, levels)
         value = _with_value(value, rounded) if place in self.unclipped else rounded
-        if place in extras[1] and not isinstance(value, np.ndarray):  # a shape must stay known
-            value = _with_value(value, extras[1][place])
+        if place in integer_values and not isinstance(value, np.ndarray):  # a shape must stay known
+            value = _with_value(value, integer_values[place])
         return value, value if place in self.noted else None
 
 
-def surrogate(blueprint: Blueprint, noted: frozenset[Place] = frozenset()) -> Evaluator:
-    hook = _Pinning(blueprint.rounded, noted, _squashed(blueprint))
-    program = blueprint.executable.program
+def surrogate(twin: TwinGraph, noted: frozenset[Place] = frozenset()) -> Evaluator:
+    hook = _IntegerValues(twin.rounded, noted, unclipped=_saturating(twin))
+    program = twin.executable.program
     bodies = {
-        s: replace(body, steps=tuple(_with_tails(step, blueprint.rounded) for step in body.steps))
+        s: replace(body, steps=tuple(_with_tails(step, twin.rounded) for step in body.steps))
         for s, body in program.bodies.items()
     }
     return Evaluator(optimize(replace(program, bodies=bodies), jax.default_backend(), hook.freedom), hook)
 
 
-def _squashed(blueprint: Blueprint) -> frozenset[Place]:
-    """Probabilities and the like. One that rounds to 1 lies past the end of its grid, yet is no outlier."""
+def _saturating(twin: TwinGraph) -> frozenset[Place]:
+    """The outputs of SOFTMAX and the like. A probability of 1 is past the last level, yet is no outlier."""
     found: set[Place] = set()
-    for node in nodes_of(blueprint.graph, blueprint.entry):
+    for node in nodes_of(twin.graph, twin.entry):
         op, s = node.operator, node.subgraph
         outputs = {(s, index) for index in op.outputs}
-        only_moves = op.kind == "QUANTIZE" or outputs.isdisjoint(blueprint.rounded)
+        only_moves = op.kind == "QUANTIZE" or outputs.isdisjoint(twin.rounded)
         is_curve = op.kind in _RATES or op.options.get("fused_activation_function") == "TANH"
         if is_curve or (only_moves and any((s, index) in found for index in op.inputs)):
-            found |= outputs & blueprint.ties.grid_of.keys()
+            found |= outputs & twin.group_of.keys()
     return frozenset(found)
 
 
 def _with_tails(step: Step, rounded: frozenset[Place]) -> Step:
-    """Far out, a float32 curve is flat too. There its slope is taken nearer in, keeping the logits' order."""
+    """Take the slope of a large logit at a smaller one, where float32 is not yet flat. Their order stays."""
     node, function = step.node, step.function
     if node is None or function is None or step.kind not in _RATES or step.outputs[0] not in rounded:
         return step

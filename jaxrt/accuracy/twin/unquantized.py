@@ -1,4 +1,4 @@
-"""An integer graph as a float one with the same tensors and operators, which rounds nothing."""
+"""Turn an integer graph into a float one with the same tensors and operators, which rounds nothing."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def nodes_of(graph: Graph, entry: int) -> list[Node]:
 
 
 def quantized_tensors(graph: Graph, entry: int) -> dict[Place, Tensor]:
-    """Those whose integers stand for real numbers by a plain table, biases included."""
+    """The tensors whose integers stand for real numbers by a scale and a zero point, biases included."""
     found = {
         (s, tensor.index): tensor
         for s in graph.reachable(entry)
@@ -96,6 +96,10 @@ def integer_layer(node: Node) -> tuple[Tensor, Tensor, Tensor] | None:
     return (data, filter, bias) if fits else None
 
 
+def bias_scale(data: Tensor, filter: Tensor) -> np.ndarray:
+    return table(data)[0] * table(filter)[0]
+
+
 def unquantized(graph: Graph, entry: int, tensors: dict[Place, Tensor]) -> Graph:
     """`tensors` become float32. QUANTIZE and DEQUANTIZE stay, and hand their input on."""
     values = {
@@ -105,9 +109,9 @@ def unquantized(graph: Graph, entry: int, tensors: dict[Place, Tensor]) -> Graph
     }
     for node in nodes_of(graph, entry):
         if layer := integer_layer(node):
-            # Integer kernels pay no heed to a bias's own table.
+            # Integer kernels ignore a bias's own scale.
             data, filter, bias = layer
-            scale = (table(data)[0] * table(filter)[0]).astype(np.float64)
+            scale = bias_scale(data, filter).astype(np.float64)
             values[node.subgraph, bias.index] = np.asarray(bias.data * scale, np.float32)
     changed = {place: as_float(tensor) for place, tensor in tensors.items()}
     changed |= {place: changed[place].with_data(real) for place, real in values.items()}

@@ -1,14 +1,14 @@
-"""The result of a comparison, as records, JSON and text."""
+"""The result of a comparison, and its forms: JSON, text, a notebook's tables and an HTML page."""
 
 import json
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from importlib.resources import files
+from string import Template
 
-from ...errors import printable
-from ...io.files import PathLike
-from .tables import aligned
+from ...io.files import PathLike, atomic_path
+from ...io.markup import Cell, Name, block, counted, paragraph
+from .tables import Column, html_table, text_table
 
 FORMAT_VERSION = 1
 SNR_LIMIT = 200.0  # dB; stands for "no error", since JSON has no infinity
@@ -78,9 +78,16 @@ class Report:
 
     def save_html(self, path: PathLike) -> None:
         """Write one page that needs no other file and no network."""
-        from .page import write_page
-
-        write_page(self, path)
+        html, style, script = (
+            files(__package__).joinpath(f"page.{kind}").read_text(encoding="utf-8")
+            for kind in ("html", "css", "js")
+        )
+        # Names reach the page only as JSON, with no "<" to end the element. The script shows them as text.
+        page = Template(html).substitute(
+            style=style, script=script, report=self.to_json().replace("<", r"\u003c")
+        )
+        with atomic_path(path) as scratch:
+            scratch.write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
         return (
@@ -91,29 +98,16 @@ class Report:
         return as_text(self, 10)
 
     def _repr_html_(self) -> str:
-        from .display import report_html
-
-        return report_html(self)
-
-
-class Field(NamedTuple):
-    """A column of the tables, in a terminal and in a notebook."""
-
-    heading: str
-    key: str
-    show: Callable[[Any], str]
-
-    def of(self, item: Output | Layer) -> str | None:
-        value = getattr(item, self.key)
-        return None if value is None else self.show(value)
-
-
-def _general(value: float) -> str:
-    return f"{value:.4g}"
-
-
-def _percent(value: float) -> str:
-    return f"{100 * value:.2f}%"
+        paths: list[Cell] = ["of ", Name(self.first), " and ", Name(self.second), " "]
+        has_paths = (self.first, self.second) != ("first model", "second model")
+        unmatched = _unmatched(self)
+        return block(
+            paragraph("Comparison", *(paths if has_paths else ()), f"on {counted(self.records, 'record')}"),
+            *(paragraph("Warning:", message) for message in self.warnings),
+            html_table("output", "output", self.outputs, _OUTPUT_COLUMNS, words=1),
+            html_table("layer, worst first", "layer", self.layers, _LAYER_COLUMNS, words=4),
+            *([paragraph("Unmatched layers:", unmatched)] if unmatched else []),
+        )
 
 
 def _decibels(value: float) -> str:
@@ -125,46 +119,45 @@ def is_exact(snr: float) -> bool:
 
 
 def own_snr(layer: Layer) -> float | None:
-    """A layer that cannot be run alone goes by its accumulated error, which includes its own."""
+    """The ratio that ranks a layer: its own or, if it cannot be run alone, the accumulated one."""
     return layer.snr if layer.snr_alone is None else layer.snr_alone
 
 
-OUTPUT_FIELDS = (
-    Field("MAE", "mae", _general),
-    Field("MSE", "mse", _general),
-    Field("MPEIR", "mpeir", _general),
-    Field("SNR dB", "snr", _decibels),
-    Field("top-1", "top1_agreement", _percent),
-    Field("top-5", "top5_agreement", _percent),
-    Field("accuracy 1st", "first_accuracy", _percent),
-    Field("accuracy 2nd", "second_accuracy", _percent),
+_OUTPUT_COLUMNS = (
+    Column("MAE", "mae", "{:.4g}".format),
+    Column("MSE", "mse", "{:.4g}".format),
+    Column("MPEIR", "mpeir", "{:.4g}".format),
+    Column("SNR dB", "snr", _decibels),
+    Column("top-1", "top1_agreement", "{:.2%}".format),
+    Column("top-5", "top5_agreement", "{:.2%}".format),
+    Column("accuracy 1st", "first_accuracy", "{:.2%}".format),
+    Column("accuracy 2nd", "second_accuracy", "{:.2%}".format),
 )
-LAYER_FIELDS = (
-    Field("op", "position", str),
-    Field("operator", "operator", str),
-    Field("type", "type", str),
-    Field("alone dB", "snr_alone", _decibels),
-    Field("accumulated dB", "snr", _decibels),
-    Field("cosine", "cosine", "{:.6f}".format),
-    Field("clipped", "clipped", _percent),
+_LAYER_COLUMNS = (
+    Column("op", "position", str),
+    Column("operator", "operator", str),
+    Column("type", "type", str),
+    Column("alone dB", "snr_alone", _decibels),
+    Column("accumulated dB", "snr", _decibels),
+    Column("cosine", "cosine", "{:.6f}".format),
+    Column("clipped", "clipped", "{:.2%}".format),
 )
 
 
 def as_text(report: Report, shown: int) -> str:
     """The outputs, then the `shown` worst layers."""
     has_labels = any(output.first_accuracy is not None for output in report.outputs)
-    fields = [field for field in OUTPUT_FIELDS if has_labels or not field.key.endswith("accuracy")]
-    lines = _table("output", report.outputs, fields)
+    columns = [column for column in _OUTPUT_COLUMNS if has_labels or not column.key.endswith("accuracy")]
+    lines = text_table("output", report.outputs, columns)
     if layers := report.layers[:shown]:
-        lines += ["", *_table("layer, worst first", layers, LAYER_FIELDS)]
+        lines += ["", *text_table("layer, worst first", layers, _LAYER_COLUMNS)]
         if hidden := len(report.layers) - len(layers):
             lines.append(f"and {hidden} more")
-    if report.only_in_first or report.only_in_second:
-        counts = len(report.only_in_first), len(report.only_in_second)
-        lines.append("unmatched layers: {} in the first model, {} in the second".format(*counts))
+    if unmatched := _unmatched(report):
+        lines.append(f"unmatched layers: {unmatched}")
     return "\n".join(lines)
 
 
-def _table(title: str, items: Sequence[Output | Layer], fields: Sequence[Field]) -> list[str]:
-    rows = [[*(field.of(item) or "-" for field in fields), printable(item.name)] for item in items]
-    return aligned([[*(field.heading for field in fields), title], *rows])
+def _unmatched(report: Report) -> str:
+    first, second = len(report.only_in_first), len(report.only_in_second)
+    return f"{first} in the first model, {second} in the second" if first or second else ""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -54,19 +55,15 @@ def command(
     first: str,
     second: str,
     data: Any,
-    data_options: Any,
     labels: str | None,
     html: str | None,
     as_json: bool,
     worst: int,
-    outputs_only: bool,
     min_snr: float | None,
     max_accuracy_drop: float | None,
-    device: str | None,
-    batch_size: int | None,
     signature: str | None,
     subgraph: int | None,
-    carry_state: bool,
+    **options: Any,
 ) -> int:
     """Measure how far SECOND is from FIRST, at each output and at each layer whose name both have.
 
@@ -81,16 +78,12 @@ def command(
     if html:
         check_output(html, [first, second, data, labels])
 
-    from dataclasses import replace
-
     from ...analysis.report.records import as_text
-    from ...pipelines.compare import run_comparison
+    from ...pipelines.compare import timed_compare
     from ...runtime.model import load
-    from ...runtime.runner import RunOptions
 
     ours, theirs = (load(path, signature=signature, subgraph=subgraph) for path in (first, second))
-    settings = RunOptions(device, batch_size, carry_state)
-    report, timing = run_comparison(ours, theirs, data, labels, outputs_only, data_options, settings, True)
+    report, timing = timed_compare(ours, theirs, data, labels, progress=True, **options)
     report = replace(report, first=first, second=second)
     click.echo(report.to_json() if as_json else as_text(report, worst))
     if html:

@@ -1,23 +1,26 @@
 """jaxrt circle-eval-diff"""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import math
 
 import click
-import numpy as np
 
-from ...analysis.eval_diff import METRICS, measure
-from ...errors import DataError, JaxrtError, ModelError, UnsupportedError, printable, quoted
+from ...data.options import DataOptions
+from ...errors import JaxrtError, printable
 from ...io.files import atomic_path, check_output
 from ..process import prepare_jax
 from .conventions import Flag, stand_in
 
-if TYPE_CHECKING:
-    from ...data.records import Records
-    from ...runtime.model import Model
-
 _FORMATS = {"h5": "hdf5", "dir": "directory", "directory": "directory"}
 _RANDOM_RECORDS = 3
+_TOP = "Ratio of Matched Indices between Top-{} results of the models"
+_METRICS = {  # ONE's heading, its label for each output's figure, and how many values an output must have
+    "mae": ("Mean Absolute Error (MAE)", "MAE", 0),
+    "mape": ("Mean Absolute Percentage Error (MAPE)", "MAPE", 0),
+    "mpeir": ("Mean Peak Error to Interval Ratio (MPEIR)", "MPEIR", 0),
+    "top1_match": (_TOP.format(1), "Mean Top-1 match ratio", 1),
+    "top5_match": (_TOP.format(5), "Mean Top-5 match ratio", 5),
+    "mse": ("Mean Squared Error (MSE)", "MSE", 0),
+}
 _FLAGS = [
     Flag("--first_model", "The reference.", required=True),
     Flag("--second_model", "The model to check against it.", required=True),
@@ -25,7 +28,7 @@ _FLAGS = [
     Flag("--second_input_data", "The second model's records."),
     Flag("--input_data_format", f"One of {', '.join(_FORMATS)}.", default="h5"),
     Flag("--dump_output_with_prefix", "Write raw outputs to PREFIX.<record>.first.output<i>, and second."),
-    *(Flag(f"--{metric.flag}", f"{metric.heading}.", values=0) for metric in METRICS),
+    *(Flag(f"--print_{metric}", f"{heading}.", values=0) for metric, (heading, *_) in _METRICS.items()),
 ]
 
 
@@ -43,9 +46,8 @@ def command(
 
     Quantized outputs are compared as they are stored. `jaxrt compare` dequantizes, and looks at layers too.
     """
-    from ...data.options import DataOptions
     from ...graph.storage import encode
-    from ...pipelines.records import open_records
+    from ...pipelines.eval_diff import eval_diff
     from ...runtime.model import load
 
     if (first_input_data is None) != (second_input_data is None):
@@ -60,61 +62,29 @@ def command(
     sources = [first_model, second_model, first_input_data, second_input_data]
 
     prepare_jax()
-    first, second = load(first_model), load(second_model)
-    _check_outputs(first, second)
-    ours, theirs = (
-        open_records(first_input_data, first, options),
-        open_records(second_input_data, second, options),
-    )
-    if ours.count != theirs.count:
-        raise DataError(f"{ours.name} holds {ours.count} records, but {theirs.name} holds {theirs.count}")
-    metrics = [metric for metric in METRICS if printed[metric.flag]]
+    first = load(first_model)
+    records = eval_diff(first, load(second_model), sources[2:], options)
     names = [printable(tensor.name) for tensor in first.outputs]
-    for metric in metrics:
+    totals = {metric: [0.0] * len(names) for metric in _METRICS if printed[f"print_{metric}"]}
+    for *_, k in map(_METRICS.__getitem__, totals):
         for name, tensor in zip(names, first.outputs, strict=True):
-            if tensor.size < (k := metric.least_size):
+            if tensor.size < k:
                 click.echo(f"Top-{k}metric for {name} is ignored, because it has elements less than {k}")
 
-    totals, count = np.zeros((len(metrics), len(names))), 0
-    for record, both in enumerate(zip(_outputs(first, ours), _outputs(second, theirs), strict=True)):
+    for record, outputs in enumerate(records):
         click.echo(f"Evaluating {record}'th data")
-        for i, (a, b) in enumerate(zip(*both, strict=True)):
-            if a.shape != b.shape:
-                found = f"{list(a.shape)} and {list(b.shape)} for {quoted(names[i])} in record {record}"
-                raise ModelError(f"Output shape mismatch: {found}")
-            totals[:, i] += [measure(metric, a, b) for metric in metrics]
+        for i, (a, b, metrics) in enumerate(outputs):
+            for metric, sums in totals.items():
+                sums[i] += metrics.get(metric, math.nan)
             for side, values in (("first", a), ("second", b)) if dump_output_with_prefix else ():
                 check_output(path := f"{dump_output_with_prefix}.{record}.{side}.output{i}", sources)
                 with atomic_path(path) as scratch:
                     scratch.write_bytes(encode(values, first.outputs[i].type).data)
-        count += 1
 
-    for metric, means in zip(metrics, totals / count, strict=True):
-        click.echo(metric.heading)
-        for name, tensor, mean in zip(names, first.outputs, means, strict=True):
-            if tensor.size >= metric.least_size:
-                click.echo(f"{metric.label} for {name} is {mean:g}{metric.unit}")
+    for metric, sums in totals.items():
+        heading, label, k = _METRICS[metric]
+        click.echo(heading)
+        for name, tensor, total in zip(names, first.outputs, sums, strict=True):
+            if tensor.size >= k:
+                click.echo(f"{label} for {name} is {total / (record + 1):g}{'%' * (metric == 'mape')}")
         click.echo()
-
-
-def _check_outputs(first: "Model", second: "Model") -> None:
-    if len(first.outputs) != len(second.outputs):
-        raise ModelError(
-            f"Models have different output counts: {len(first.outputs)} and {len(second.outputs)}"
-        )
-    for a, b in zip(first.outputs, second.outputs, strict=True):
-        if a.type is not b.type:
-            raise ModelError(
-                f"Output dtype mismatch: {a.describe()} and {b.describe()}. Use `jaxrt compare` for these."
-            )
-        if a.dtype.kind == "c":
-            raise UnsupportedError(f"Unsupported data type: {a.describe()}. `jaxrt compare` takes it.")
-
-
-def _outputs(model: "Model", records: "Records") -> Iterator[list[np.ndarray]]:
-    from ...runtime.runner import RunOptions, output_runner
-
-    runner = output_runner(model, RunOptions())
-    for batch, outputs in runner.stream(records.batches(runner.batch_size)):
-        for row in range(batch.count):
-            yield [stacked[row, ...] for stacked in outputs]

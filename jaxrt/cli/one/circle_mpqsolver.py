@@ -1,21 +1,16 @@
-"""The last step of `jaxrt one-quantize --ampq`. It is no command of its own."""
+"""The last step of `jaxrt one-quantize --ampq`, which is not a command by itself."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ...errors import warn
+from ...data.options import DataOptions
 from ...io.files import together
-from ...quantization.settings import Precision, Settings, boundary_types, read_config
+from ...quantization.settings import Precision, Settings, boundary_types
 from ..process import prepare_jax
 from .conventions import Flag, stand_in
 from .record_minmax import DATA_FORMATS
-
-if TYPE_CHECKING:
-    from ...runtime.model import Model
 
 CONFIG_NAME = "FinalConfiguration.mpq.json"
 _SIDES = {"auto": None, "true": "front", "false": "back"}
@@ -44,6 +39,7 @@ def command(input_model: str, output_model: str, save_intermediate: str | None, 
     """Choose the int16 layers of a uint8 model."""
     from ...accuracy.mixed.layers import write_config
     from ...circle import read_graph
+    from ...pipelines.mix import ampq_by_pattern, ampq_by_search
     from ...quantization.metadata import with_profile_tables
     from ...runtime.model import Model
 
@@ -58,55 +54,16 @@ def command(input_model: str, output_model: str, save_intermediate: str | None, 
     )
     graph = read_graph(input_model)
     model = Model(with_profile_tables(graph) if flags["generate_profile_data"] else graph)
-    quantized, config = (_by_pattern if flags["patterns"] else _by_search)(model, settings, flags)
+    if flags["patterns"]:
+        patterns = flags["u8_layernorm_with_s16_variance"], flags["u8_softmax_with_s16_sub_exp"]
+        quantized, config = ampq_by_pattern(model, settings, *patterns)
+        click.echo(f"{len(config['layers'])} layers are int16")
+    else:
+        options, side = DataOptions(format=DATA_FORMATS[flags["data_format"]]), _SIDES[flags["bisection"]]
+        found = ampq_by_search(model, settings, flags["data"], options, flags["qerror_ratio"], side)
+        quantized, config = found.model, found.config
+        click.echo(found)
     with together():
         quantized.save(output_model)
         if save_intermediate:
             write_config(config, os.path.join(save_intermediate, CONFIG_NAME))
-
-
-def _quantized(model: "Model", settings: Settings, config: Mapping[str, Any]) -> "Model":
-    from ...quantization.passes import quantize_graph
-    from ...runtime.model import Model
-
-    layers = read_config(config).layers_for(model.graph)
-    return Model(quantize_graph(model.graph, replace(settings, layers=layers)))
-
-
-def _by_pattern(model: "Model", settings: Settings, flags: dict[str, Any]) -> tuple["Model", dict[str, Any]]:
-    from ...accuracy.mixed.layers import config_for
-    from ...accuracy.mixed.patterns import pattern_layers
-
-    names = pattern_layers(
-        model.graph,
-        layer_norm=flags["u8_layernorm_with_s16_variance"],
-        softmax=flags["u8_softmax_with_s16_sub_exp"],
-    )
-    if not names:
-        warn("no pattern that was asked for is in the model, so every layer is uint8")
-    click.echo(f"{len(names)} layers are int16")
-    config = config_for(names, settings.default)
-    return _quantized(model, settings, config), config
-
-
-def _by_search(model: "Model", settings: Settings, flags: dict[str, Any]) -> tuple["Model", dict[str, Any]]:
-    from ...accuracy.mixed.budget import Budget
-    from ...accuracy.mixed.judge import Judge, judged_outputs
-    from ...accuracy.mixed.solver import Problem, solve
-    from ...data.options import DataOptions
-    from ...pipelines.records import open_records
-    from ...runtime import runner
-
-    records = open_records(flags["data"], model, DataOptions(format=DATA_FORMATS[flags["data_format"]]))
-    problem = Problem(
-        recorded=model.graph,
-        entry=0,
-        settings=settings,
-        build=lambda config: _quantized(model, settings, config),
-        judge=Judge(model, records, judged_outputs(model, None), runner.RunOptions()),
-        budget=Budget(qerror_ratio=flags["qerror_ratio"]),
-        side=_SIDES[flags["bisection"]],
-    )
-    found = solve(problem, progress=False)
-    click.echo(found)
-    return found.model, found.config

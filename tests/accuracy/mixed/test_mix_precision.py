@@ -6,7 +6,7 @@ from chains import RECORDS, WIDTH, chain, dense, promoted
 from quantization.nets import random
 
 import jaxrt
-from jaxrt.accuracy.mixed.judge import Judge
+from jaxrt.accuracy.judge import Judge
 from jaxrt.accuracy.mixed.layers import find_choices
 from jaxrt.accuracy.mixed.planning import Planner
 from jaxrt.circle import serialize_graph
@@ -51,16 +51,41 @@ def test_a_budget_out_of_reach_says_what_can_be_reached(model, ranges):
 
 def test_the_integer_model_has_the_last_word(model, ranges, monkeypatch):
     """With a simulation that shows a thousandth of the error, uint8 seems to do."""
-    honest = Judge.simulated
+    honest = Judge.measure
 
-    def hopeful(*arguments, **named):
-        score = honest(*arguments, **named)
-        return score._replace(cosine=1 - (1 - score.cosine) / 1000)
+    def hopeful(judge, candidate, hook=None, *others):
+        metrics = honest(judge, candidate, hook, *others)
+        if hook is not None:
+            cosine = 1 - (1 - metrics[0].mean("record_cosine")) / 1000
+            metrics[0].mean = {"record_cosine": cosine, "mae": 0}.get
+        return metrics
 
-    monkeypatch.setattr(Judge, "simulated", hopeful)
-    validation = np.tile(RECORDS[::2], (6, 1))  # enough for the ranking to take only a part
-    found = jaxrt.mix_precision(model, ranges, validation=validation, cosine=0.999)
+    monkeypatch.setattr(Judge, "measure", hopeful)
+    found = jaxrt.mix_precision(model, ranges, validation=RECORDS[::2], cosine=0.999)
     assert promoted(found.config) == ["c"] and figures(model, found.model, RECORDS[::2])[0] >= 0.999
+
+
+def test_many_records_are_ranked_by_the_first_32(model, ranges, monkeypatch):
+    measure, counts = Judge.measure, set()
+
+    def counting(*arguments):
+        metrics = measure(*arguments)
+        counts.add(metrics[0].records)
+        return metrics
+
+    monkeypatch.setattr(Judge, "measure", counting)
+    found = jaxrt.mix_precision(model, ranges, validation=np.tile(RECORDS, (3, 1)), cosine=0.999)
+    assert promoted(found.config) == ["c"] and counts == {32, 3 * len(RECORDS)}
+
+
+def test_ranges_may_be_given_as_their_file(model, ranges, tmp_path):
+    ranges.save(tmp_path / "minmax.h5")
+    found = jaxrt.mix_precision(model, tmp_path / "minmax.h5", validation=RECORDS, cosine=0.999)
+    assert promoted(found.config) == ["c"]
+    expected = jaxrt.quantize(model, ranges, config=found.config)
+    assert serialize_graph(found.model.graph) == serialize_graph(expected.graph)
+    with pytest.raises(jaxrt.JaxrtError, match="give validation data"):
+        jaxrt.mix_precision(model, str(tmp_path / "minmax.h5"), cosine=0.999)
 
 
 def test_layers_of_one_name_go_together():

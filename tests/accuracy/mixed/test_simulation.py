@@ -1,5 +1,7 @@
 """The simulation against the quantizer and the integer kernels."""
 
+from operator import attrgetter
+
 import jax
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from jaxrt.quantization.settings import Precision, Settings, boundary_types
 from jaxrt.runtime import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrt.JaxrtWarning")
+OUTPUTS = attrgetter("outputs")
 X = random(6, 1, 4, 4, 40)
 
 
@@ -89,7 +92,7 @@ def test_each_operand_has_the_grid_that_the_quantizer_gives_it(recorded, granula
 @pytest.mark.slow
 def test_one_compile_serves_every_candidate_and_gives_the_integer_models_values(recorded):
     planner, choices, real = prepared(recorded, "layer", "int16")
-    simulation = Simulation(planner, layers(choices), runner.RunOptions())
+    simulation = Simulation(planner, layers(choices), None)
     compiles, counts, simulated = [], [], []
 
     def listen(event, *_, **__):
@@ -98,7 +101,9 @@ def test_one_compile_serves_every_candidate_and_gives_the_integer_models_values(
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         for some in candidates(choices, 10):
-            pieces = simulation.runner(layers(some)).stream([Batch(0, len(X), (X,))])
+            extras = simulation.extras(layers(some))
+            running = runner.Runner(simulation.model, simulation.hook, OUTPUTS, runner.RunOptions(), extras)
+            pieces = running.stream([Batch(0, len(X), (X,))])
             simulated.append(np.concatenate([outputs[0] for _, outputs in pieces]))
             counts.append(len(compiles))
     finally:

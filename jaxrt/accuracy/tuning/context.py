@@ -1,31 +1,33 @@
-"""The float model beside the twin: the tensors at which the two are compared, and their typical sizes."""
+"""What every tuning method works from: the float model beside the twin, the records, and their means."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ...analysis.metrics import ordinary
 from ...graph import Graph, Operator
 from ...graph.batch import Batch
-from ...graph.kinds import REARRANGING
 from ...graph.names import Place
 from ...quantization.rules import FILTERED
+from ...quantization.simulated import Rounding
 from ...runtime.evaluation import evaluate
 from ...runtime.executable import Executable
 from ...runtime.frame import Arguments
 from ...runtime.program import Program, Slot, Step
 from ...runtime.speed_passes import optimize
-from ..judge import EXTREME
-from ..twin.rounding import Rounding
-from ..twin.structure import Blueprint
-from .sample import rows_of
+from ..twin.float_weights import find_float_weights
+from ..twin.twin_graph import TwinGraph
+from .sample import FULL_STEP, rows_of
 
-_SURVEYED = 256  # records
+_MEAN_OVER = 256  # records
+_PRODUCTS_PER_STEP = 4e8
 
 
 def holds_loop(graph: Graph, subgraph: int) -> bool:
@@ -34,7 +36,7 @@ def holds_loop(graph: Graph, subgraph: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """One of the two models, as far as it can be traced. `layers` are its operators that have a filter."""
+    """The differentiable part of the float model or the twin. `layers` are its operators with a filter."""
 
     program: Program
     rounded: frozenset[Place]
@@ -51,18 +53,12 @@ class Network:
         outputs = [p for p, slot in enumerate(body.outputs) if slot not in lost and tensors[p].type.is_float]
         kept = [p for p in layers if (program.entry, executable.subgraph.operators[p].outputs[0]) not in lost]
         body = replace(body, steps=tuple(steps), outputs=tuple(body.outputs[p] for p in outputs))
-        return cls(
-            replace(program, bodies={**program.bodies, program.entry: body}),
-            rounded,
-            tuple(kept),
-            tuple(outputs),
-        )
+        program = replace(program, bodies={**program.bodies, program.entry: body})
+        return cls(program, rounded, tuple(kept), tuple(outputs))
 
     @property
     def operators(self) -> list[Operator]:
-        return [
-            self.program.graph.subgraphs[self.program.entry].operators[position] for position in self.layers
-        ]
+        return [self.program.subgraph.operators[position] for position in self.layers]
 
     def __call__(self, arguments: Arguments, records: Sequence[Any]) -> tuple[list[Array], list[Array]]:
         """Each layer's input; and each layer's output, followed by the model's outputs."""
@@ -79,7 +75,7 @@ class Network:
 
 
 def _differentiable(program: Program, steps: Sequence[Step]) -> tuple[list[Step], set[Slot | None]]:
-    """Gradients end at a loop. What follows a shape that depends on values is lost."""
+    """The steps with gradients stopped at each loop, and the slots after a shape that depends on values."""
     graph, spare_slots = program.graph, ((program.entry, index) for index in count(-(2**30)))
     kept, lost = [], set[Slot | None]()
     for step in steps:
@@ -101,63 +97,66 @@ def _without_gradient(x: Array, *, require: Any) -> tuple[Array]:
     return (lax.stop_gradient(x),)
 
 
-def tame(expected: Array, values: Array) -> Array:
-    """`values`, but 0 where the float model has NaN or what stands for infinity."""
-    return jnp.where(abs(expected) < EXTREME, values, 0)
+def where_ordinary(expected: Array, values: Array) -> Any:
+    """`values`, but 0 where the float model has NaN, infinity or a mask."""
+    return jnp.where(ordinary(expected), values, 0)
 
 
-@dataclass(frozen=True)
-class Survey:
+class Means(NamedTuple):
     """The float model's means over some records."""
 
     inputs: list[np.ndarray | None]  # of each layer, in one record's shape; None for a constant
     channel_powers: list[np.ndarray]  # of each layer's output
-    powers: np.ndarray  # of each tensor that is compared
+    output_powers: list[np.ndarray]
 
 
-class Teacher:
-    """The quantizer keeps the order of layers and of outputs, so the two networks' lists correspond."""
+@dataclass(eq=False)
+class Context:
+    """The quantizer keeps the order of layers and outputs, so the lists of the two networks correspond."""
 
-    def __init__(self, plain: Graph, blueprint: Blueprint, platform: str) -> None:
-        executable = Executable(plain, blueprint.entry)
-        self.platform = platform
-        self.network = Network.of(executable, platform)
-        self.student = Network.of(blueprint.executable, platform, blueprint.rounded)
-        self.arguments = jax.device_put(executable.arguments(executable.stored_params()))
+    plain: Graph  # the float model, as the quantizer sees it
+    twin: TwinGraph
+    platform: str
+    records: Sequence[Batch]  # to fit on: a batch for each shape, the fullest first
+    steps: int
+    random: np.random.Generator
+    progress: bool
 
-    def squashed_outputs(self) -> list[bool]:
-        """For each output that is compared, whether it holds probabilities."""
-        subgraph = self.network.program.graph.subgraphs[self.network.program.entry]
+    def __post_init__(self) -> None:
+        executable = Executable(self.plain, self.twin.entry)
+        self.float_network = Network.of(executable, self.platform)
+        self.twin_network = Network.of(self.twin.executable, self.platform, self.twin.rounded)
+        self.float_arguments = jax.device_put(executable.arguments(executable.stored_params()))
+        self.float_weights = find_float_weights(self.twin, self.plain)
 
-        def is_squashed(index: int) -> bool:
-            if (position := subgraph.tensors[index].defined_by) is None:
-                return False
-            op = subgraph.operators[position]
-            return is_squashed(op.inputs[0]) if op.kind in REARRANGING else op.kind in ("SOFTMAX", "LOGISTIC")
+    @cached_property
+    def records_per_step(self) -> int:
+        """Fewer for a large model, each of whose records holds many examples of a filter's input."""
+        subgraph, products = self.twin.executable.subgraph, 1.0
+        for op in (op for op in subgraph.operators if op.kind in FILTERED):
+            filter, output = subgraph.tensors[op.inputs[1]], subgraph.tensors[op.outputs[0]]
+            products += output.size * filter.size / max(*output.shape[-1:], 1)
+        declared = sum(tensor.size for tensor in subgraph.input_tensors)
+        growth = sum(array[0].size for array in self.records[0].inputs) / max(1, declared)
+        return int(np.clip(_PRODUCTS_PER_STEP / (products * max(growth, 1)), 1, FULL_STEP))
 
-        return [is_squashed(subgraph.outputs[position]) for position in self.network.outputs]
-
-    def survey(self, records: Batch, size: int) -> Survey:
-        layers = len(self.network.layers)
+    @cached_property
+    def means(self) -> Means:
+        """Over records of the most common shape."""
+        records, layers = self.records[0], len(self.float_network.layers)
 
         @jax.jit
-        def means(arguments: Arguments, inputs: tuple[Array, ...]) -> Any:
-            read, compared = self.network(arguments, inputs)
-            squares = [jnp.square(tame(y, y)) for y in compared]
-            return (
-                [None if x is None else tame(x, x).mean(0) for x in read],
+        def means_of(arguments: Arguments, inputs: tuple[Array, ...]) -> Means:
+            read, compared = self.float_network(arguments, inputs)
+            squares: list[Any] = [jnp.square(where_ordinary(y, y)) for y in compared]
+            return Means(
+                [None if x is None else where_ordinary(x, x).mean(0) for x in read],
                 [square.mean(range(square.ndim - 1)) for square in squares[:layers]],
                 [square.sum() / max(square.size, 1) for square in squares[layers:]],
             )
 
-        size = min(size, records.count)
-        parts = np.arange(min(records.count, _SURVEYED) // size * size).reshape(-1, size)
-        total = None
-        for rows in parts:
-            part = jax.tree.map(
-                lambda x: np.asarray(x) / len(parts), means(self.arguments, rows_of(records, rows))
-            )
-            total = part if total is None else jax.tree.map(np.add, total, part)
-        assert total is not None
-        inputs, channel_powers, powers = total
-        return Survey(inputs, channel_powers, np.array([*map(np.mean, channel_powers), *powers], np.float32))
+        size = min(self.records_per_step, records.count)
+        parts = np.arange(min(records.count, _MEAN_OVER) // size * size).reshape(-1, size)
+        found = (means_of(self.float_arguments, rows_of(records, rows)) for rows in parts)
+        shares = (jax.tree.map(lambda x: np.asarray(x) / len(parts), means) for means in found)
+        return reduce(partial(jax.tree.map, np.add), shares)

@@ -1,4 +1,4 @@
-"""From a twin's parameters back to an integer graph."""
+"""Turn a twin's parameters into an integer graph."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,15 +10,16 @@ from ...errors import DataError, quoted, warn
 from ...graph import Graph, Quantization, Tensor
 from ...graph.names import Place
 from ...ops.quantized.values import limits, round_away, table
-from .shared_scales import Grid
-from .structure import WEIGHTS, Blueprint, Params, scale_of, unrounded_zero_point
+from .shared_scales import ScaleGroup
+from .twin_graph import WEIGHTS, Params, TwinGraph, scale_of, unrounded_zero_point
+from .unquantized import bias_scale
 
 
-def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
-    """The graph to save."""
-    graph = rounded_graph(blueprint, checked_params(blueprint, params))
-    changed = {(s, index): graph.subgraphs[s].tensors[index] for s, index in blueprint.tensors}
-    if crowded := [place for place in blueprint.ties.biases if _may_overflow(blueprint, place, changed)]:
+def integer_graph(twin: TwinGraph, params: Params) -> Graph:
+    """Check the parameters and round them, with a warning if a bias may overflow."""
+    graph = rounded_graph(twin, checked_params(twin, params))
+    changed = {(s, index): graph.subgraphs[s].tensors[index] for s, index in twin.quantized}
+    if crowded := [place for place in twin.bias_factors if _may_overflow(twin, place, changed)]:
         warn(
             f"the bias {quoted(changed[crowded[0]].name)} leaves its layer's integer sums no room, so they "
             f"may overflow on a device ({len(crowded)} such in all). Its input's or filter's scale is tiny "
@@ -27,46 +28,47 @@ def integer_graph(blueprint: Blueprint, params: Params) -> Graph:
     return graph
 
 
-def checked_params(blueprint: Blueprint, params: Params) -> Params:
+def checked_params(twin: TwinGraph, params: Params) -> Params:
     """As NumPy arrays, if they are finite and have their shapes."""
-    stored = blueprint.stored_params()
+    stored = twin.stored_params()
     return {
         kind: {name: _checked(kind, name, value, stored[kind][name].shape) for name, value in named.items()}
         for kind, named in params.items()
     }
 
 
-def rounded_graph(blueprint: Blueprint, params: Params) -> Graph:
-    """Whatever has not moved keeps its very bits."""
-    stored = blueprint.stored_params()
+def rounded_graph(twin: TwinGraph, params: Params) -> Graph:
+    """The integer graph. A tensor whose parameters have not changed stays the same, bit for bit."""
+    stored = twin.stored_params()
     # With float activations the twin's own arithmetic gives its values, and exp must round as it does there.
-    xp = np if blueprint.rounded else jnp
-    ties = blueprint.ties
+    xp = np if twin.rounded else jnp
     changed: dict[Place, Tensor] = {}
-    for grid in ties.grids:
-        changed |= {place: _on_grid(blueprint.tensors[place], grid, params, xp) for place in grid.places}
+    for group in twin.groups:
+        changed |= {
+            place: _with_new_scale(twin.quantized[place], group, params, xp) for place in group.places
+        }
 
-    for name, place in blueprint.weight_places.items():
-        tensor, values = blueprint.tensor(place), params[WEIGHTS][name]
+    for name, place in twin.weight_places.items():
+        tensor, values = twin.tensor(place), params[WEIGHTS][name]
         unmoved = values == stored[WEIGHTS][name]
-        if place in ties.grid_of:
-            grid = ties.grid_of[place]
+        if place in twin.group_of:
+            group = twin.group_of[place]
             scale, zero_point = table(changed[place], values.ndim)
-            steps = np.clip(_in_steps(values, scale) + zero_point, grid.low, grid.high)
+            steps = np.clip(_in_steps(values, scale) + zero_point, group.low, group.high)
             changed[place] = changed[place].with_data(steps.astype(tensor.dtype))
-        elif place in ties.biases:
-            changed[place] = _bias(blueprint, place, changed, values, unmoved)
-        elif place not in blueprint.tensors and not unmoved.all():
+        elif place in twin.bias_factors:
+            changed[place] = _bias(twin, place, changed, values, unmoved)
+        elif place not in twin.quantized and not unmoved.all():
             changed[place] = tensor.with_data(values.astype(tensor.dtype))
-    return blueprint.graph.with_tensors(changed)
+    return twin.graph.with_tensors(changed)
 
 
-def _may_overflow(blueprint: Blueprint, place: Place, changed: dict[Place, Tensor]) -> bool:
+def _may_overflow(twin: TwinGraph, place: Place, changed: dict[Place, Tensor]) -> bool:
     """Whether a value of the bias that has grown could take the sum past the end of its type."""
-    bias, (data, filter) = changed[place], (changed[operand] for operand in blueprint.ties.biases[place])
+    bias, (data, filter) = changed[place], (changed[operand] for operand in twin.bias_factors[place])
     spans = [high - low for low, high in map(limits, (data, filter))]
     room = limits(bias)[1] - spans[0] * spans[1] * filter.size / bias.size
-    now, before = (abs(tensor.data.astype(np.float64)) for tensor in (bias, blueprint.tensors[place]))
+    now, before = (abs(tensor.data.astype(np.float64)) for tensor in (bias, twin.quantized[place]))
     # The worst case of a very wide layer is past the end with no bias at all, and never comes about.
     return bool(((now > before) & (now > max(room, limits(bias)[1] / 2))).any())
 
@@ -91,26 +93,26 @@ def _in_steps(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return round_away(np.clip(values / np.where(scale > 0, scale, np.float32(1)), -(2.0**63), 2.0**63))
 
 
-def _on_grid(tensor: Tensor, grid: Grid, params: Params, xp: Any) -> Tensor:
-    scale = np.ravel(scale_of(grid, params, xp))
-    zero_point = np.ravel(np.clip(round_away(unrounded_zero_point(grid, params)), grid.low, grid.high))
-    if grid.is_fixed or ((scale == grid.scale.ravel()) & (zero_point == grid.zero_point.ravel())).all():
+def _with_new_scale(tensor: Tensor, group: ScaleGroup, params: Params, xp: Any) -> Tensor:
+    scale = np.ravel(scale_of(group, params, xp))
+    zero_point = np.ravel(np.clip(round_away(unrounded_zero_point(group, params)), group.low, group.high))
+    if group.is_fixed or ((scale == group.scale.ravel()) & (zero_point == group.zero_point.ravel())).all():
         return tensor
     assert tensor.quantization is not None
     moved = replace(tensor.quantization, scale=tuple(scale.tolist()), zero_point=tuple(map(int, zero_point)))
     if moved.min or moved.max:
         low, high = (
-            ((end - zero_point) * scale).astype(np.float32).tolist() for end in (grid.low, grid.high)
+            ((end - zero_point) * scale).astype(np.float32).tolist() for end in (group.low, group.high)
         )
         moved = replace(moved, min=tuple(low), max=tuple(high))
     return replace(tensor, quantization=moved)
 
 
 def _bias(
-    blueprint: Blueprint, place: Place, changed: dict[Place, Tensor], values: np.ndarray, unmoved: np.ndarray
+    twin: TwinGraph, place: Place, changed: dict[Place, Tensor], values: np.ndarray, unmoved: np.ndarray
 ) -> Tensor:
-    tensor, (data, filter) = blueprint.tensors[place], blueprint.ties.biases[place]
-    before, scale = (table(side[data])[0] * table(side[filter])[0] for side in (blueprint.tensors, changed))
+    tensor, (data, filter) = twin.quantized[place], twin.bias_factors[place]
+    before, scale = (bias_scale(side[data], side[filter]) for side in (twin.quantized, changed))
     low, high = limits(tensor)
     steps = np.clip(_in_steps(values, scale), low, min(high, 2**63 - 1024)).astype(tensor.dtype)
     # A float32 does not tell large integers apart.
