@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from ...backends.xla import training_options
 from ...graph import Usage
 from ...graph.kinds import REARRANGING
 from ...runtime.frame import Arguments
@@ -101,8 +102,7 @@ def fit(context: Context) -> Params | None:
         params, rounded = params_of(variables._replace(up=jax.tree.map(jnp.round, variables.up)), shared)
         return {**params, WEIGHTS: {**params[WEIGHTS], **rounded}}
 
-    options = {"xla_gpu_deterministic_ops": True} if context.platform == "gpu" else None
-    compiled = jax.jit(step, compiler_options=options)
+    compiled = jax.jit(step, compiler_options=training_options(context.platform))
     variables, state = begin(shared)
     batches = minibatches(context.records, context.records_per_step, context.random)
     with progress_bar(steps, context.progress) as bar:
