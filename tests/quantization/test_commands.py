@@ -107,6 +107,16 @@ def test_a_configuration_may_come_through_a_pipe():
     assert table(model, "a")[0] == "int16"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_ini_file_as_windows_saves_it(encoding):
+    lines = "[DEFAULT]", "stem=uint8", "[one-quantize]", "input_path=%(stem)s.circle", "force_quantparam=1"
+    Path("one.cfg").write_text(
+        "\n".join([*lines, "tensor_name=b", "scale=2", "zero_point=7"]), encoding, newline="\r\n"
+    )
+    model = run("one-quantize -C one.cfg -o out.circle --tensor_name a --scale 0.5 --zero_point 3")
+    assert (table(model, "a"), table(model, "b")) == (("uint8", 0.5, 3), ("uint8", 2, 7))
+
+
 def test_force_and_copy():
     flags = "--tensor_name a --scale 0.5 --zero_point 3 --tensor_name b --scale 0.1 --zero_point 7"
     model = run(f"one-quantize -i uint8.circle -o out.circle --force_quantparam {flags}")

@@ -1,84 +1,75 @@
-"""The configuration files of ONE's drivers."""
+"""Read the INI files of ONE's drivers, and apply their keys and environment variables."""
 
 import configparser
-from collections import UserDict
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from ...errors import DataError, printable, quoted, warn
+from ...errors import DataError, quoted, warn
 from ...io.file_kinds import explain
+from ...io.text import excerpt, read_text
+from ...quantization.settings import nearest_key
 
-ENVIRONMENT = "Environment"
-_MOST_BYTES = 1 << 20
-_SHOWN = 200  # characters of what the parser says, which may quote any amount of the file
-_LONGEST_LINE = 8192  # The parser's time grows with the square of a line's length.
+_ENVIRONMENT = "Environment"
 # Other variables would let a file load libraries (PJRT_NAMES_AND_LIBRARY_PATHS), write anywhere (XLA_FLAGS)
 # or lift the limits. ONE's own, such as LUCI_LOG, mean nothing to jaxrt.
 _SETTABLE = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS")
-
-
-class _Interpolation(configparser.BasicInterpolation):
-    """Ten keys that each name the next ten times would expand to gigabytes."""
-
-    spent = 0
-
-    def before_get(self, parser: Any, section: str, option: str, value: str, defaults: Any) -> str:
-        interpolation = self
-
-        class Counted(UserDict[str, str]):
-            def __getitem__(self, key: str) -> str:
-                interpolation.spent += len(defaults[key]) + 16
-                if interpolation.spent > _MOST_BYTES:
-                    raise ValueError(f"its %(...)s references expand to over {_MOST_BYTES:,} characters")
-                return str(defaults[key])
-
-        return super().before_get(parser, section, option, value, Counted())
+_MISSPELT = 0.8  # the likeness to a known key
 
 
 def read_ini(path: str, section: str) -> tuple[dict[str, str], dict[str, str], set[str]]:
     """The keys of `section`, the environment variables, and the keys that come from [DEFAULT]."""
-    parser = configparser.ConfigParser(inline_comment_prefixes=("#", ";"), interpolation=_Interpolation())
+    parser = configparser.ConfigParser(inline_comment_prefixes=("#", ";"))
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
-        parser.read_string(_text(path), "the file")
-        if section not in parser:
-            raise ValueError(f"it has no section [{section}]")
-        variables = dict(parser[ENVIRONMENT]) if ENVIRONMENT in parser else {}
-        keys = dict(parser[section])
-    except (OSError, ValueError, configparser.Error) as error:
-        problem = explain(path, "an INI file") or _problem(error, section)
+        if (text := read_text(path)) is None:
+            raise DataError("it is binary, expected text")
+        parser.read_file(io.StringIO(text, newline=None), "the file")
+        variables = dict(parser[_ENVIRONMENT]) if _ENVIRONMENT in parser else {}
+        return dict(parser.items(section)), variables, set(parser.defaults())
+    except (OSError, DataError, configparser.Error) as error:
+        said = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]  # it may quote the file
+        problem = explain(path, "an INI file") or said
         raise DataError(f"cannot read the configuration {quoted(path)}: {problem}") from error
-    if others := sorted(variables.keys() - {*_SETTABLE, *parser.defaults()}):
+
+
+@contextmanager
+def configured(options: dict[str, Any], path: str, section: str) -> Iterator[None]:
+    """Fill in what the command line left open, and set the file's environment variables for the block.
+
+    In `options`, a switch is a bool and a repeatable flag a tuple.
+    """
+    keys, variables, defaults = read_ini(path, section)
+    if others := sorted(variables.keys() - {*_SETTABLE, *defaults}):
         warn(
-            f"{quoted(path)}: [{ENVIRONMENT}] sets only {' and '.join(_SETTABLE)}, so "
-            f"{quoted(', '.join(others)[:_SHOWN])} is ignored. Set it in the shell if jaxrt should see it."
+            f"{quoted(path)}: [{_ENVIRONMENT}] sets only {' and '.join(_SETTABLE)}, so "
+            f"{excerpt(', '.join(others))} is ignored. Set it in the shell if jaxrt should see it."
         )
-    return keys, {name: variables[name] for name in _SETTABLE if name in variables}, set(parser.defaults())
-
-
-def _text(path: str) -> str:
-    with open(path, "rb") as file:
-        raw = file.read(_MOST_BYTES + 1)
-    if b"\0" in raw:
-        raise ValueError("it is binary, or UTF-16. Save it as UTF-8 text.")
-    if len(raw) > _MOST_BYTES:
-        raise ValueError(f"it has over {_MOST_BYTES:,} bytes, which no configuration needs")
-    if max(map(len, raw.splitlines()), default=0) > _LONGEST_LINE:
-        raise ValueError(f"it has a line of over {_LONGEST_LINE:,} bytes")
-    return raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _problem(error: Exception, section: str) -> str:
-    match error:
-        case OSError():
-            return error.strerror or str(error)
-        case UnicodeDecodeError():
-            return f"byte {error.start} is not UTF-8. Save it as UTF-8 text."
-        case configparser.MissingSectionHeaderError():
-            return f"line {error.lineno} is in no section, expected a heading such as [{section}] before it"
-        case configparser.ParsingError():
-            return f"line {error.errors[0][0]} is neither key=value nor a [section]. Is the file cut short?"
-        case configparser.InterpolationError():
-            return (
-                f"the value of {quoted(error.option[:_SHOWN])} has a % that leads nowhere. Write %% for one."
-            )
-    return printable(str(error))[:_SHOWN]
+    for key, value in keys.items():
+        if isinstance(options.get(key), tuple):
+            options[key] += (value,)
+        elif options.get(key) is False:
+            options[key] = bool(value)
+            if configparser.ConfigParser.BOOLEAN_STATES.get(value.lower()) is False:
+                warn(
+                    f"{quoted(path)}: as in ONE, {key}={value} turns the switch on. Remove the line for off."
+                )
+        elif key in options:
+            options[key] = options[key] or value
+        elif key not in defaults:
+            # ONE ignores any unknown key. A misspelt one would give a model with another setting than meant.
+            if meant := nearest_key(key, options, _MISSPELT):
+                raise DataError(
+                    f"{quoted(path)}: unknown key {quoted(key)}; the nearest known key is '{meant}'"
+                )
+            warn(f"{quoted(path)}: the key {quoted(key)} is unknown, and ignored")
+    before = {name: os.environ[name] for name in _SETTABLE if name in os.environ}
+    try:
+        os.environ.update({name: variables[name] for name in _SETTABLE if name in variables})
+        yield
+    finally:
+        for name in _SETTABLE:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -2,7 +2,7 @@
 
 import click
 
-from ...errors import JaxrtError
+from .driver import driver_errors
 from .rawdata2hdf5 import package
 
 _NAME = "one-create-quant-dataset"
@@ -14,11 +14,7 @@ _NAME = "one-create-quant-dataset"
 )
 @click.option("-l", "--data_list", required=True, metavar="FILE", help="A line for each record's files.")
 @click.option("-p", "--output_path", required=True, metavar="FILE", help="The HDF5 file to write.")
-def command(input_data_format: str, data_list: str, output_path: str) -> int:
+def command(input_data_format: str, data_list: str, output_path: str) -> None:
     """Package raw or .npy files, with ONE's flags."""
-    try:
+    with driver_errors(_NAME):
         package(data_list, output_path, is_raw=input_data_format == "rawdata")
-    except JaxrtError as error:
-        click.echo(f"{_NAME}: {type(error).__name__}: {error}", err=True)
-        return 255
-    return 0

@@ -1,25 +1,16 @@
-"""jaxrt one-quantize"""
+"""Stand in for ONE's one-quantize: turn its options into the steps of circle-quantizer and record-minmax."""
 
-import configparser
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import click
 
-from ...errors import DataError, JaxrtError, quoted, warn
+from ...errors import JaxrtError, quoted, warn
 from ...io.files import check_output, temporary_folder
-from ...quantization.settings import GRANULARITIES, boundary_types, choice, nearest_key, read_config
+from ...quantization.settings import GRANULARITIES, boundary_types, choice, read_config
 from ...ranges.estimators import Estimator
 from .circle_mpqsolver import CONFIG_NAME
-from .conventions import FAILURE
-from .ini import read_ini
-from .steps import Step, run_steps
-
-SECTION = "one-quantize"
-Options = dict[str, Any]
+from .driver import Options, Step, as_flags, driver, run_steps
 
 _METRICS = [f"print_{metric}" for metric in ("mae", "mape", "mpeir", "mse", "top1_match", "top5_match")]
 _RECORDING = {
@@ -35,7 +26,6 @@ _PATTERNS = {
     "u8_layernorm_with_s16_variance": "For the pattern algorithm: a layer norm's variance is int16.",
     "u8_softmax_with_s16_sub_exp": "For the pattern algorithm: a softmax's SUB and EXP are int16.",
 }
-_MISSPELT = 0.8  # the likeness to a known key
 _BISECTIONS = {"auto": "auto", "i16_front": "true", "i16_back": "false"}
 _VALUES = {
     "input_path": "The model to read. Required.",
@@ -69,12 +59,12 @@ _SWITCHES = {
     "ampq": "Quantize to uint8, and choose the layers that are to be int16.",
     **_PATTERNS,
 }
-_TUPLES = {
+_REPEATED_FOR = {
     "force_quantparam": ("tensor_name", "scale", "zero_point"),
     "copy_quantparam": ("src_tensor_name", "dst_tensor_name"),
 }
-_LISTS = {key: f"For --{mode}. Repeatable." for mode, keys in _TUPLES.items() for key in keys}
-_READ = ("input_path", "input_data", "test_data", "quant_config", "ampq_bisection_visq")
+_LISTS = {key: f"For --{mode}. Repeatable." for mode, keys in _REPEATED_FOR.items() for key in keys}
+_INPUT_FILES = ("input_path", "input_data", "test_data", "quant_config", "ampq_bisection_visq")
 _SHORT = {
     "input_path": "-i",
     "output_path": "-o",
@@ -85,70 +75,30 @@ _SHORT = {
 }
 
 
-def _name(key: str) -> str:
-    return key.replace("-", "_").lower()
-
-
-def _option(key: str, help: str) -> click.Option:
-    names = [*filter(None, [_SHORT.get(key)]), f"--{key}", _name(key)]
-    return click.Option(names, is_flag=key in _SWITCHES, multiple=key in _LISTS, help=help)
-
-
-@click.command(SECTION, params=[_option(*item) for item in (_VALUES | _SWITCHES | _LISTS).items()])
-@click.option("-C", "--config", metavar="FILE", help=f"An INI file with these options in [{SECTION}].")
-@click.version_option(None, "-v", "--version", package_name="jaxrt", message=f"{SECTION} version %(version)s")
-def command(config: str | None, **given: Any) -> int:
+@driver("one-quantize", _VALUES, _SWITCHES, _LISTS, _SHORT)
+def command(options: Options, config: str | None) -> int:
     """Quantize a model, with ONE's flags."""
-    options = {key: given[_name(key)] for key in _VALUES | _SWITCHES | _LISTS}
-    try:
-        environment = _add_configuration(config, options) if config else {}
-        _check_usage(options, config)
-        log = os.path.realpath(options["output_path"]) + ".log"
-        taken = [config, *(options[key] for key in _READ)]
-        for path in (options["output_path"], log, *_kept(options)):
-            check_output(path, taken)
-            taken.append(path)
-        with temporary_folder() as scratch, _environment(environment):
-            return run_steps(_steps(options, scratch), log)
-    except JaxrtError as error:
-        click.echo(f"{SECTION}: {type(error).__name__}: {error}", err=True)
-        return FAILURE
-
-
-def _add_configuration(path: str, options: Options) -> dict[str, str]:
-    """Fill in what the command line left open. Returns the file's environment variables."""
-    keys, variables, defaults = read_ini(path, SECTION)
-    for key, value in keys.items():
-        if key in _LISTS:
-            options[key] = (*options[key], value)
-        elif key not in options:
-            if key not in defaults:
-                # ONE ignores any unknown key. A misspelt one would quantize with another setting than meant.
-                if meant := nearest_key(key, options, _MISSPELT):
-                    raise DataError(
-                        f"{quoted(path)}: unknown key {quoted(key)}; the nearest known key is '{meant}'"
-                    )
-                warn(f"{quoted(path)}: the key {quoted(key)} is unknown, and ignored")
-        elif not options[key]:
-            options[key] = bool(value) if key in _SWITCHES else value
-            if key in _SWITCHES and configparser.ConfigParser.BOOLEAN_STATES.get(value.lower()) is False:
-                warn(
-                    f"{quoted(path)}: as in ONE, {key}={value} turns the switch on. Remove the line for off."
-                )
-    return variables
+    _check_usage(options, config)
+    log = os.path.realpath(options["output_path"]) + ".log"
+    taken = [config, *(options[key] for key in _INPUT_FILES)]
+    for path in (options["output_path"], log, *_saved_intermediates(options)):
+        check_output(path, taken)
+        taken.append(path)
+    with temporary_folder() as scratch:
+        return run_steps(_steps(options, scratch), log)
 
 
 def _check_usage(options: Options, config: str | None) -> None:
     options["input_model_dtype"] = options["input_model_dtype"] or options["input_dtype"]
     needed = ["input_path", "output_path"]
-    needed += [key for mode, keys in _TUPLES.items() if options[mode] for key in keys]
+    needed += [key for mode, keys in _REPEATED_FOR.items() if options[mode] for key in keys]
     needed += ["input_model_dtype", "quantized_dtype"] * options["requantize"]
     needed += ["test_data"] * options["evaluate_result"]
     needed += ["input_data"] * (options["ampq"] and _algorithm(options) == "bisection")
     if missing := [f"--{key}" for key in needed if not options[key]]:
         where = f" ({quoted(config)} has none either)" if config else ""
         raise click.UsageError(f"the following arguments are required: {', '.join(missing)}{where}")
-    for mode, keys in _TUPLES.items():
+    for mode, keys in _REPEATED_FOR.items():
         if options[mode] and len({len(options[key]) for key in keys}) > 1:
             raise click.UsageError(f"--{mode} needs equally many of --{', --'.join(keys)}")
     if options["ampq"]:
@@ -160,7 +110,7 @@ def _algorithm(options: Options) -> str:
 
 
 def _check_ampq(options: Options) -> None:
-    """Now, since the solver runs only after the long part."""
+    """Check the solver's options before calibration, which takes long."""
     choice(options["input_model_dtype"] or "float32", ["float32"], "input type")
     choice(options["quantized_dtype"] or "uint8", ["uint8"], "--quantized_dtype for --ampq")
     choice(options["granularity"] or "channel", GRANULARITIES, "granularity")
@@ -180,53 +130,33 @@ def _check_ampq(options: Options) -> None:
         warn(f"--ampq with the {_algorithm(options)} algorithm does not use --{key}")
 
 
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    try:
-        os.environ.update(variables)
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def _intermediates(options: Options, folder: Path) -> dict[str, str]:
+    """The paths of the models that one step writes for the next."""
+    models = ["weights_fake_quant"] * (not options["ampq"]) + ["minmax_recorded"]
+    models += ["fake_quant"] * options["evaluate_result"]
+    return {name: str(folder / f"{Path(options['input_path']).stem}.{name}.circle") for name in models}
 
 
-def _words(options: Options, *keys: str) -> list[str]:
-    """Those of `keys` that are set, as flags."""
-    pairs = [[f"--{key}"] if key in _SWITCHES else [f"--{key}", options[key]] for key in keys if options[key]]
-    return [word for pair in pairs for word in pair]
-
-
-def _stages(options: Options, folder: Path) -> dict[str, str]:
-    """The models that lie between the steps."""
-    stages = ["weights_fake_quant"] * (not options["ampq"]) + ["minmax_recorded"]
-    stages += ["fake_quant"] * options["evaluate_result"]
-    return {stage: str(folder / f"{Path(options['input_path']).stem}.{stage}.circle") for stage in stages}
-
-
-def _kept(options: Options) -> list[str]:
+def _saved_intermediates(options: Options) -> list[str]:
     """What --save_intermediate writes."""
-    if not options["save_intermediate"] or _edit(options):
+    if not options["save_intermediate"] or _single_step_flags(options):
         return []
     folder = Path(options["output_path"]).parent
-    return [*_stages(options, folder).values(), *[str(folder / CONFIG_NAME)] * options["ampq"]]
+    return [*_intermediates(options, folder).values(), *[str(folder / CONFIG_NAME)] * options["ampq"]]
 
 
 def _steps(options: Options, scratch: Path) -> list[Step]:
     source, target = options["input_path"], options["output_path"]
-    profile = _words(options, "generate_profile_data")
-    if edit := _edit(options):
+    profile = as_flags(options, "generate_profile_data")
+    if edit := _single_step_flags(options):
         return [("circle-quantizer", [*edit, *profile, source, target])]
 
-    stages = _stages(options, Path(target).parent if options["save_intermediate"] else scratch)
-    rounded, recorded = source if options["ampq"] else stages["weights_fake_quant"], stages["minmax_recorded"]
-    recording = ["--input_model", rounded, "--output_model", recorded, *_words(options, *_RECORDING)]
+    models = _intermediates(options, Path(target).parent if options["save_intermediate"] else scratch)
+    rounded, recorded = source if options["ampq"] else models["weights_fake_quant"], models["minmax_recorded"]
+    recording = ["--input_model", rounded, "--output_model", recorded, *as_flags(options, *_RECORDING)]
     steps: list[Step] = [("record-minmax", [*recording, *profile])]
     if options["ampq"]:
-        steps.append(("circle-mpqsolver", ["--input_model", recorded, *_solving(options), *profile]))
+        steps.append(("circle-mpqsolver", ["--input_model", recorded, *_solver_flags(options), *profile]))
     else:
         config = read_config(options["quant_config"] or None)
         common = [
@@ -236,13 +166,13 @@ def _steps(options: Options, scratch: Path) -> list[Step]:
             *profile,
             *(["--config", options["quant_config"]] if options["quant_config"] else []),
         ]
-        final = _words(options, "input_type", "output_type", "TF-style_maxpool", "save_min_max")
+        final = as_flags(options, "input_type", "output_type", "TF-style_maxpool", "save_min_max")
         steps.insert(0, ("circle-quantizer", ["--quantize_dequantize_weights", *common, source, rounded]))
         steps.append(("circle-quantizer", ["--quantize_with_minmax", *common, *final, recorded, target]))
     if options["evaluate_result"]:
-        fake = stages["fake_quant"]
+        fake = models["fake_quant"]
         data = ["--first_input_data", options["test_data"], "--second_input_data", options["test_data"]]
-        report = _words(options, "input_data_format", *_METRICS)
+        report = as_flags(options, "input_data_format", *_METRICS)
         steps += [
             ("circle-quantizer", ["--fake_quantize", target, fake]),
             ("circle-eval-diff", ["--first_model", source, "--second_model", fake, *data, *report]),
@@ -250,31 +180,31 @@ def _steps(options: Options, scratch: Path) -> list[Step]:
     return steps
 
 
-def _solving(options: Options) -> list[str]:
+def _solver_flags(options: Options) -> list[str]:
     values = {
         "output_model": options["output_path"],
         "input_dtype": options["input_type"],
         "output_dtype": options["output_type"],
         "save_intermediate": options["save_intermediate"] and str(Path(options["output_path"]).parent),
     }
-    words = _words(options, "granularity", "TF-style_maxpool", "save_min_max")
+    words = as_flags(options, "granularity", "TF-style_maxpool", "save_min_max")
     if _algorithm(options) == "pattern":
-        words += ["--patterns", *_words(options, *_PATTERNS)]
+        words += ["--patterns", *as_flags(options, *_PATTERNS)]
     else:
         values["data"], values["data_format"] = options["input_data"], options["input_data_format"]
         values["qerror_ratio"] = options["ampq_qerror_ratio"]
         values["bisection"] = _BISECTIONS[options["bisection_type"]]
-    return [word for key, value in values.items() if value for word in (f"--{key}", value)] + words
+    return as_flags(values, *values) + words
 
 
-def _edit(options: Options) -> list[str]:
-    """The words for a mode that replaces the whole flow, if one is chosen. --ampq comes before them all."""
+def _single_step_flags(options: Options) -> list[str]:
+    """circle-quantizer's flags for a mode that replaces the whole flow, if any. --ampq overrides them all."""
     if options["ampq"]:
         return []
-    for mode, keys in _TUPLES.items():
+    for mode, keys in _REPEATED_FOR.items():
         if options[mode]:
             groups = zip(*(options[key] for key in keys), strict=True)
             return [word for group in groups for word in (f"--{mode}", *group)]
     if options["requantize"] and not options["fake_quantize"]:
         return ["--requantize", options["input_model_dtype"], options["quantized_dtype"]]
-    return _words(options, "fake_quantize")
+    return as_flags(options, "fake_quantize")
