@@ -109,14 +109,14 @@ def _npz_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> Non
 
 
 def _ranges(source: PathLike, target: PathLike, model: Any = None, table_only: bool = False) -> None:
-    from jaxrt.ranges.model_check import completed
+    from jaxrt.ranges.model_check import with_placeholders
     from jaxrt.ranges.ranges import Ranges
 
     ranges = Ranges.load(source)
     if model is not None:
         from jaxrt.runtime.model import as_model
 
-        ranges = completed(as_model(model).graph, ranges)
+        ranges = with_placeholders(as_model(model).graph, ranges)
     ranges.save(target, runs=not table_only)
 
 

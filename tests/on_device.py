@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrt.pipelines.calibrate import record_ranges
+import jaxrt
 from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.runner import output_runner
 
@@ -18,7 +18,7 @@ def outputs_of(model, data, settings, options=None):
 
 
 def ranges_of(model, data, settings, options=None):
-    return record_ranges(model, open_records(data, model, options), settings, False)[0]
+    return jaxrt.calibrate(model, data, data_options=options, **vars(settings))
 
 
 def bounds(ranges):

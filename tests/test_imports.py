@@ -5,8 +5,6 @@ from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -54,14 +52,5 @@ def circle_in(imports):
         return " <- ".join(error.args[1])
 
 
-KNOWN = ("ranges", "analysis")
-
-
 def test_no_modules_import_each_other():
-    assert not circle_in({m: IMPORTS[m] for m in IMPORTS if folder_of(m) not in KNOWN})
-
-
-@pytest.mark.xfail(strict=False, reason="a known circle")
-@pytest.mark.parametrize("folder", KNOWN)
-def test_no_modules_import_each_other_within(folder):
-    assert not circle_in({m: IMPORTS[m] for m in IMPORTS if folder_of(m) == folder})
+    assert not circle_in(IMPORTS)

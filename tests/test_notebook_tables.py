@@ -12,7 +12,8 @@ from shown import NAMES, chain, looping, report_of
 
 import jaxrt
 from jaxrt.graph import Quantization
-from jaxrt.ranges.ranges import Column, Ranges
+from jaxrt.ranges.ranges import Ranges
+from jaxrt.ranges.table import Column
 from jaxrt.runtime.display import model_html
 
 DASH = "\N{EN DASH}"

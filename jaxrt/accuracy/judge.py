@@ -12,9 +12,9 @@ from ..data.conversion import for_input
 from ..data.records import Records
 from ..graph.batch import Batch
 from ..quantization.simulated import Fence
-from ..runtime.frame import Hook, Result
+from ..runtime.frame import Hook
 from ..runtime.model import Model
-from ..runtime.runner import Runner, RunOptions, output_runner
+from ..runtime.runner import Runner, RunOptions, output_runner, outputs_of
 
 _VALUES_AT_ONCE = 1 << 15  # so that the float64 copies stay in the cache
 
@@ -55,7 +55,7 @@ class Judge:
 
         It runs in its own arithmetic, unless a `hook`, with its `extras`, changes the values.
         """
-        runner = Runner(candidate, hook or Fence(), _outputs, self.settings, extras)
+        runner = Runner(candidate, hook or Fence(), outputs_of, self.settings, extras)
         metrics = [OutputMetrics(self._model.outputs[position].name) for position in self._positions]
         expected = iter(self.expected)
         for batch, outputs in runner.stream(self._inputs_for(candidate, limit or len(self.expected))):
@@ -79,7 +79,3 @@ class Judge:
     def _by_record(self, model: Model, batch: Batch, outputs: Sequence[Any]) -> list[list[np.ndarray]]:
         counted = [(np.asarray(outputs[position]), model.outputs[position]) for position in self._positions]
         return [[as_real(y[row, ...], tensor).ravel() for y, tensor in counted] for row in range(batch.count)]
-
-
-def _outputs(result: Result) -> tuple[Any, ...]:
-    return result.outputs

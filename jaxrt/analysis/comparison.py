@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import quoted
 from ..runtime.executable import Executable
 from ..runtime.frame import Result
-from . import grids
+from . import scales as grids
 from .joint import Probe, join
 from .layer_measures import LayerMeasures, LayerMetrics, measure_layers
 from .matching import Matching, match

@@ -14,8 +14,8 @@ from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import real_values, table
 from ..ops.quantized.via_float import is_real
 from ..runtime.program import CONTROL_KINDS, RESOURCE_KINDS
-from .grids import keeps_grid, reads_stored_values
 from .matching import CONVERSIONS, Matching, holds_reals, varying
+from .scales import keeps_scale, reads_stored_values
 from .structure import before_softmax, rearranged
 
 
@@ -137,7 +137,7 @@ class _LayersAlone:
         for original, result, wide in zip(op.outputs, outputs, is_wide, strict=True):
             if wide and not is_real(original.tensor):  # its readers take the stored integers
                 result = _converted("QUANTIZE", result, original.tensor)
-            elif not keeps_grid(op.operator, original.tensor, self._tensors):
+            elif not keeps_scale(op.operator, original.tensor, self._tensors):
                 result = self._rounded(result, original.tensor)
             self.results[original] = result
 

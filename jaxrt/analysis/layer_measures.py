@@ -20,10 +20,10 @@ from ..ops.quantized.values import dequantize, table
 from ..ops.quantized.via_float import is_real
 from ..quantization.simulated import Levels, simulate_rounding
 from ..ranges.histograms import Histogram
-from .grids import Span
 from .joint import Probe
 from .metrics import Sums, ordinary, overall, snr, sums_of
 from .report.records import Bars, Layer
+from .scales import Span
 
 WHOLE_UP_TO = 2048  # a larger tensor is sampled: so many values, or more if that is too small a share
 _LEAST_SHARE = 32
@@ -41,7 +41,7 @@ class LayerMeasures:
     sums: Sums
     noise_alone: Any
     clipped: Any
-    windows: binning.Window
+    windows: binning.BinCounts
     layers: tuple[int, ...] = field(metadata={"static": True})  # those whose shapes agree in this record
     rows: tuple[int, ...] = field(metadata={"static": True})
 
@@ -142,7 +142,7 @@ def _reduced(samples: dict[int, _Sample], digest: Any) -> LayerMeasures:
     )
 
 
-def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: Any) -> binning.Window:
+def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: Any) -> binning.BinCounts:
     sizes = np.array([part.first.size for part in parts])
     strides = np.array([binning.spacing(size, _HISTOGRAM_SAMPLE) for size in sizes])
     spacing = strides.astype(np.int32)[:, None]
@@ -152,7 +152,7 @@ def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: 
     few = first.reshape(-1).at[starts[:, None] + offsets].get(mode="clip")
     few = jnp.where((offsets < sizes.astype(np.int32)[:, None]) & ordinary(few), few, np.nan)
     bases, counts = jax.vmap(binning.count)(few)
-    return binning.Window(
+    return binning.BinCounts(
         bases, counts * (strides * [part.stride for part in parts]).astype(np.int32)[:, None]
     )
 
@@ -172,7 +172,7 @@ class LayerMetrics:
         self._sums[:, list(measures.layers)] += np.add.reduceat(by_row, starts, axis=1)
         self._records[list(measures.layers)] += count
         for row, number in enumerate(measures.layers):
-            self._windows[number].add(binning.Window(*(array[:, row] for array in measures.windows)))
+            self._windows[number].add(binning.BinCounts(*(array[:, row] for array in measures.windows)))
 
     def summary(self, number: int, **facts: Any) -> Layer:
         source = self._copies.get(number, number)

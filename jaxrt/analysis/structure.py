@@ -4,8 +4,8 @@ import numpy as np
 
 from ..graph import Operator, Subgraph, Usage
 from ..graph.kinds import COPYING, REARRANGING, kinds
-from .grids import keeps_grid
 from .matching import CONVERSIONS, Chain
+from .scales import keeps_scale
 
 _HANDING_MASKS_ON = COPYING.union(
     CONVERSIONS, kinds("ADD SUB MUL DIV MINIMUM SELECT SELECT_V2 CAST CONCATENATION")
@@ -51,5 +51,5 @@ def _rearranging(subgraph: Subgraph, chain: Chain) -> Operator | None:
     if len(chain) > 1 or tensor.defined_by is None:
         return None
     op = subgraph.operators[tensor.defined_by]
-    is_exact = tensor.type.is_float or keeps_grid(op, tensor, subgraph.tensors)
+    is_exact = tensor.type.is_float or keeps_scale(op, tensor, subgraph.tensors)
     return op if op.kind in REARRANGING and is_exact else None

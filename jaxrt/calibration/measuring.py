@@ -16,8 +16,8 @@ from ..runtime.runner import Attempt, Runner, RunOptions
 from .accumulator import Accumulator
 from .results import Collector
 from .statistics.binning import COUNTS_BYTES, runner_with_room
-from .statistics.recording import Recorder
-from .statistics.shortcuts import Plan, quick_plan
+from .statistics.observer import Observer
+from .statistics.reduction_plan import Plan, quick_plan
 from .statistics.statistic import Statistic
 
 _PATIENCE = 3  # batches in a row that had to be measured twice, before the quick plan is given up
@@ -47,8 +47,8 @@ def measure(model: Model, records: Records, request: Request, collector: Collect
 
     @cache
     def runner_for(plan: Plan) -> Runner:
-        recorder = Recorder(plan, request.statistics)
-        runners.append(runner_with_room(windows, model, recorder, recorder, settings))
+        observer = Observer(plan, request.statistics)
+        runners.append(runner_with_room(windows, model, observer, observer, settings))
         return runners[-1]
 
     # A record cannot be measured twice once the state has moved on.

@@ -22,7 +22,6 @@ from ..calibration.statistics.statistic import Statistic
 from ..circle import write_graph
 from ..circle.sources import Source
 from ..data.options import DataOptions
-from ..data.records import Records
 from ..errors import DataError, JaxrtError
 from ..graph import Graph
 from ..graph.names import unique_names
@@ -188,10 +187,6 @@ def _run(
     result = replace(result, summaries={s.name: result.summaries.get(s.name, {}) for s in statistics})
     ranges = replace(to_ranges(result, graph, fingerprint_and_plan(model)[0]), **shard_facts)
     return ranges if append_to is None else appended(append_to, ranges, allow_repeats), outcome
-
-
-def record_ranges(model: Model, records: Records, settings: RunOptions, progress: bool) -> tuple[Ranges, str]:
-    return _run([], model, records, Collector(), progress=progress, **vars(settings))
 
 
 def check_calibratable(model: Model) -> None:

@@ -24,11 +24,11 @@ from ..ranges.ranges import Ranges
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.runner import RunOptions
 from .calibrate import calibrate, check_calibratable
-from .quantize import _Calibration, _is_ranges_file, _to_integers
+from .quantize import Calibration, is_ranges_file, to_integers
 from .records import open_records
 
 _FEWEST_EVALUATIONS = 10
-_RECORDED = _Calibration(None, None, Estimator(), {"carry_state": False}, progress=False)  # in the model
+_RECORDED = Calibration(None, None, Estimator(), {"carry_state": False}, progress=False)  # in the model
 
 
 def mix_precision(
@@ -83,8 +83,8 @@ def mix_precision(
         tf_style_maxpool=tf_style_maxpool,
     )
     running: dict[str, Any] = {"device": device, "batch_size": batch_size, "carry_state": carry_state}
-    data = Ranges.load(data) if _is_ranges_file(data) else data
-    calibration = _Calibration(data, data_options, estimator, running, progress=False)
+    data = Ranges.load(data) if is_ranges_file(data) else data
+    calibration = Calibration(data, data_options, estimator, running, progress=False)
     # Without calibration data, the data options and the carried state still serve the validation records.
     checked = calibration if calibration.has_records else replace(_RECORDED, data=data, estimator=estimator)
     checked.refuse_unused()
@@ -137,9 +137,9 @@ def ampq_by_pattern(
 
 
 def _by_config(
-    model: Model, settings: Settings, calibration: _Calibration, config: Mapping[str, Any]
+    model: Model, settings: Settings, calibration: Calibration, config: Mapping[str, Any]
 ) -> Model:
     """What `quantize` makes of this configuration."""
     entry, layers = executable_of(model).entry, read_config(config).layers_for(model.graph)
-    graph = _to_integers(model.graph, entry, replace(settings, layers=layers), calibration)
+    graph = to_integers(model.graph, entry, replace(settings, layers=layers), calibration)
     return Model(graph, subgraph=entry)

@@ -88,10 +88,10 @@ def quantize(
     """
     model = as_model(model)
     graph, entry = model.graph, executable_of(model).entry
-    data = Ranges.load(data) if _is_ranges_file(data) else data
+    data = Ranges.load(data) if is_ranges_file(data) else data
     estimator = Estimator(method, min_percentile, max_percentile, moving_avg_batch, moving_avg_const)
     running: dict[str, Any] = {"device": device, "batch_size": batch_size, "carry_state": carry_state}
-    calibration = _Calibration(data, data_options, estimator, running, progress)
+    calibration = Calibration(data, data_options, estimator, running, progress)
 
     # 1. Check the arguments.
     calibration.refuse_unused()
@@ -139,10 +139,10 @@ def quantize(
         with open_records(data, model, data_options).replayable() as records:
             replayed = replace(calibration, data=records)
             floats = {UNTUNED: graph} | ({"equalized": rewritten} if equalize else {})
-            starts = {name: _to_integers(start, entry, types, replayed) for name, start in floats.items()}
+            starts = {name: to_integers(start, entry, types, replayed) for name, start in floats.items()}
             graph = best_model(model, rewritten, starts, records, tuning)
     else:
-        graph = _to_integers(rewritten, entry, types, calibration)
+        graph = to_integers(rewritten, entry, types, calibration)
     return Model(fake_quantize(graph) if fake else graph, subgraph=entry)
 
 
@@ -164,7 +164,7 @@ def quantize_file(
 
 
 @dataclass(frozen=True)
-class _Calibration:
+class Calibration:
     """Where the ranges come from: `data` is records, `Ranges`, or None for those recorded in the model."""
 
     data: Any
@@ -206,7 +206,7 @@ def _default_precision(graph: Graph, config: Config, dtype: str | None, granular
     return Precision.named(dtype, config.granularity or "channel" if granularity is None else granularity)
 
 
-def _to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibration: _Calibration) -> Graph:
+def to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibration: Calibration) -> Graph:
     """Round the weights, calibrate, embed the ranges and quantize. A bare type is for weights only."""
     if isinstance(types, TensorType):
         return quantize_weights(graph, types)
@@ -227,7 +227,7 @@ def _to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibra
     return quantize_graph(graph, types, entry)
 
 
-def _is_ranges_file(data: Any) -> bool:
+def is_ranges_file(data: Any) -> bool:
     """Records and ranges both come as HDF5. A file that cannot be read is left to the reader of records."""
     try:
         format = kind_of(data).format if isinstance(data, str | os.PathLike) else None

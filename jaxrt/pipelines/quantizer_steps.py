@@ -4,8 +4,8 @@ from typing import Any
 
 from ..errors import JaxrtError
 from ..graph import Graph
+from ..graph.edit.metadata import with_profile_tables
 from ..quantization import editing, fake, passes
-from ..quantization.metadata import with_profile_tables
 from ..quantization.settings import (
     WEIGHT_DTYPES,
     Precision,

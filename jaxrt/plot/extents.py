@@ -12,8 +12,9 @@ from matplotlib.ticker import FixedLocator, NullLocator
 
 from ..errors import DataError
 from ..ranges.display import place_of
-from ..ranges.outliers import stretches
-from ..ranges.ranges import Column, Ranges
+from ..ranges.outliers import tensor_ranges
+from ..ranges.ranges import Ranges
+from ..ranges.table import Column
 from .canvas import BLUE, GREY, NAMED_UP_TO, ORANGE, PALE_BLUE, axes_for, finish, label_tensors
 from .methods import method_of
 
@@ -23,7 +24,7 @@ _LINEAR_UP_TO = 15  # times the typical reach
 def draw_ranges(
     ranges: Ranges, method: str | Mapping[str, Any] | None, log: bool | None, ax: Axes | None
 ) -> Figure:
-    found = sorted(stretches(ranges), key=lambda item: _run_order(item.column))
+    found = sorted(tensor_ranges(ranges), key=lambda item: _run_order(item.column))
     if not found:
         raise DataError("these ranges have no finite value to draw")
     columns = [item.column for item in found]

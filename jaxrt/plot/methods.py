@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import JaxrtError
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
-from ..ranges.thresholds import GRIDS
+from ..ranges.thresholds import LEVELS
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Method:
     def clipping_points(self, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
         """For each column, the chosen range as a quantizer widens it: to take in zero, or to be symmetric."""
         lows, highs = self.estimator.choose(ranges, self.dtype)
-        return GRIDS[self.dtype].span(lows.astype(float), highs.astype(float))
+        return LEVELS[self.dtype].span(lows.astype(float), highs.astype(float))
 
     def __str__(self) -> str:
         settings, text = self.estimator, self.estimator.method

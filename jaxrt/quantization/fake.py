@@ -1,16 +1,14 @@
 """Make a fake-quantized graph: a float one with a QUANTIZE and a DEQUANTIZE wherever integers were."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.edit.opening import close_drafts, open_drafts
 from ..graph.kinds import kinds
 from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import table
 from .preparation import decoded
-from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED
 from .scales import FLOAT32
 
@@ -56,7 +54,7 @@ def _fake_quantize(draft: Draft) -> None:
                 in_data_type=real.get(op.sources[0], op.sources[0]).type, out_data_type=op.outputs[0].type
             )
         if was_quantized:
-            op.operator = replace(op.operator, intermediates=())
+            op.intermediates = []
     real |= {
         value: _folded(value, draft) for value in draft.outputs if value.is_constant and value.is_quantized
     }

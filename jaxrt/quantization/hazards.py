@@ -8,7 +8,8 @@ import numpy as np
 from ..errors import quoted, warn
 from ..graph import Graph, TensorType
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
-from ..ranges.ranges import Ranges, columns_of
+from ..ranges.ranges import Ranges
+from ..ranges.table import columns_of
 from .rules import ONE
 from .scales import activation_table
 from .weights import float_constants

@@ -3,12 +3,12 @@
 import numpy as np
 
 from ..io.markup import WHOLE, Cell, Name, block, counted, interval, paragraph, table
-from .outliers import TensorRange, stretches
+from .outliers import TensorRange, tensor_ranges
 from .table import Column, RangeTable
 
 
 def ranges_html(ranges: RangeTable) -> str:
-    found = stretches(ranges)
+    found = tensor_ranges(ranges)
     records = len(np.unique(ranges.records))
     summary = f"of {counted(len(ranges.columns), 'tensor')} on {counted(records, 'record')}"
     if ranges.total_records and records < ranges.total_records:

@@ -80,8 +80,8 @@ class Estimator:
 
     def choose(self, ranges: RangeTable, dtype: str = "uint8") -> tuple[np.ndarray, np.ndarray]:
         """Float32 bounds for each column, to be quantized to `dtype`. NaN where there are no values."""
-        if dtype not in thresholds.GRIDS:
-            raise JaxrtError(f"dtype is {dtype!r}, expected one of {', '.join(thresholds.GRIDS)}")
+        if dtype not in thresholds.LEVELS:
+            raise JaxrtError(f"dtype is {dtype!r}, expected one of {', '.join(thresholds.LEVELS)}")
         if not self.needs_histograms:
             return self.estimate(ranges.minima, ranges.maxima)
         if ranges.histograms is None:
@@ -98,7 +98,7 @@ class Estimator:
             if self.method == "value_percentile":
                 lows[i], highs[i] = thresholds.value_percentile(histogram, extremes, self._percents)
             else:
-                lows[i], highs[i] = _SEARCHES[self.method](histogram, extremes, thresholds.GRIDS[dtype])
+                lows[i], highs[i] = _SEARCHES[self.method](histogram, extremes, thresholds.LEVELS[dtype])
         return lows, highs
 
     def estimate(self, minima: np.ndarray, maxima: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,7 +42,7 @@ def check_same_model(graph: Graph, ranges: Ranges, allow_surplus: bool = False) 
         _check_names(graph, ranges)
 
 
-def completed(graph: Graph, ranges: Ranges) -> Ranges:
+def with_placeholders(graph: Graph, ranges: Ranges) -> Ranges:
     """Another writer's ranges with the model's names, and an empty column for each entry that they lack.
 
     An empty column is saved as a placeholder, without which minmax-embedder refuses onert's dump of any

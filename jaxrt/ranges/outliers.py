@@ -38,7 +38,7 @@ class TensorRange:
         return np.inf if self.factor is None else self.factor
 
 
-def stretches(ranges: RangeTable) -> list[TensorRange]:
+def tensor_ranges(ranges: RangeTable) -> list[TensorRange]:
     """For each column that has finite bounds. Of records with equal extremes, the first is named."""
     found = []
     for column, lows, highs in zip(ranges.columns, ranges.minima.T, ranges.maxima.T, strict=True):

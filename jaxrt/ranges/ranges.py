@@ -13,9 +13,7 @@ from .channels import Channels
 from .display import ranges_html
 from .formats import minmax_bin, minmax_h5
 from .histograms import Histogram
-from .table import Column as Column
 from .table import Entry, RangeTable
-from .table import columns_of as columns_of
 
 
 class Ranges(RangeTable):

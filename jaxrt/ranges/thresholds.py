@@ -29,7 +29,7 @@ class Levels:
         return (-reach, reach) if self.is_symmetric else (np.minimum(low, 0), np.maximum(high, 0))
 
 
-GRIDS = {"uint8": Levels(255, False), "int8": Levels(255, False), "int16": Levels(65534, True)}
+LEVELS = {"uint8": Levels(255, False), "int8": Levels(255, False), "int16": Levels(65534, True)}
 
 
 def with_extremes(histogram: Histogram, minima: np.ndarray, maxima: np.ndarray) -> Histogram:

@@ -18,9 +18,9 @@ from .evaluator import Evaluator
 from .frame import Arguments, Hook
 from .lazy import lazy
 from .params.learnable import learnable_places
+from .passes.speed import optimize
 from .patching import with_pauses
 from .program import Program, Slot, lower
-from .speed_passes import optimize
 from .staging import Staged
 from .structure import pack_structure, structure_digest, unpack_structure
 

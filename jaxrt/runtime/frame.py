@@ -105,7 +105,7 @@ def any_fault(faults: Mapping[Check, Any]) -> Any:
     return reduce(or_, faults.values(), np.False_)
 
 
-def spoiled(result: Result) -> Result:
+def with_faults_as_nan(result: Result) -> Result:
     """Under a caller's jit a fault cannot be raised, so make the values NaN, or an integer's extreme."""
     hidden = {check: failed for check, failed in result.faults.items() if isinstance(failed, jax.core.Tracer)}
     if not hidden:

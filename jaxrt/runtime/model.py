@@ -17,12 +17,12 @@ from ..ops.gradient_errors import TWIN_ADVICE
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
-from .frame import Arguments, Result, raise_faults, spoiled
+from .frame import Arguments, Result, raise_faults, with_faults_as_nan
 from .inputs import detached, match_inputs
 from .params.checks import as_stored, check_leaf, refreshed, without_ranges
+from .params.readonly import ReadOnlyParams
 from .patching import replacement
 from .program import Slot
-from .readonly import ReadOnlyParams
 
 _UNTRAINABLE = (
     f"the model's weights are quantized, so it has no parameters to train or replace. {TWIN_ADVICE}"
@@ -271,7 +271,7 @@ class Model:
             inputs = match_inputs(executable.graph, executable.entry, positional, named)
             result = evaluator(executable.arguments(weights), inputs, state)
             raise_faults(executable.program, result.faults)
-            return spoiled(result)
+            return with_faults_as_nan(result)
 
 
 jax.export.register_pytree_node_serialization(

@@ -25,8 +25,8 @@ from .evaluator import Evaluator, numerics
 from .frame import Arguments, Check, Hook, Result, fault_error
 from .model import Model, cache_of, executable_of, host_params
 from .passes.hoisting import hoist
+from .passes.speed import optimize
 from .program import Program, slots_read
-from .speed_passes import optimize
 
 Finish = Callable[[Result], Any]
 """Picks, on the device, what leaves it for one record."""
@@ -271,9 +271,9 @@ def _whole(batch: Batch, parts: list[Attempt]) -> Attempt:
     return Attempt(batch, values, {record: fault for part in parts for record, fault in part.faults.items()})
 
 
-def _outputs(result: Result) -> tuple[Any, ...]:
+def outputs_of(result: Result) -> tuple[Any, ...]:
     return result.outputs
 
 
 def output_runner(model: Model, settings: RunOptions) -> Runner:
-    return Runner(model, Hook(), _outputs, settings)
+    return Runner(model, Hook(), outputs_of, settings)

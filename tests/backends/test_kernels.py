@@ -15,7 +15,7 @@ from jaxrt.runtime.evaluation import evaluate
 from jaxrt.runtime.evaluator import numerics
 from jaxrt.runtime.frame import Freedom, Hook
 from jaxrt.runtime.model import executable_of
-from jaxrt.runtime.speed_passes import optimize
+from jaxrt.runtime.passes.speed import optimize
 
 
 class Case(NamedTuple):

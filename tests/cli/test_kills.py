@@ -60,8 +60,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def saved():
-    pieces = read_checkpoint("o.h5.checkpoint").pieces if os.path.exists("o.h5.checkpoint") else []
-    return pieces[-1].stop if pieces else 0
+    parts = read_checkpoint("o.h5.checkpoint").parts if os.path.exists("o.h5.checkpoint") else []
+    return parts[-1].stop if parts else 0
 
 
 def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(capsys):

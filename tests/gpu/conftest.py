@@ -16,8 +16,8 @@ from jaxrt.backends.devices import find_devices
 from jaxrt.backends.tiling import choose_tiling
 from jaxrt.ops.quantized import sums
 from jaxrt.runtime import runner
+from jaxrt.runtime.passes.speed import optimize
 from jaxrt.runtime.runner import RunOptions
-from jaxrt.runtime.speed_passes import optimize
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"

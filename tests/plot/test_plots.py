@@ -16,7 +16,8 @@ from shown import NAMES, chain, looping, report_of
 import jaxrt
 from jaxrt import plot
 from jaxrt.ranges.histograms import Histogram, bins_of
-from jaxrt.ranges.ranges import Column, Ranges
+from jaxrt.ranges.ranges import Ranges
+from jaxrt.ranges.table import Column
 
 
 def ranges_of_values(values, name="x"):

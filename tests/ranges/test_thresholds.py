@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxrt.ranges.histograms import Histogram, bins_of
-from jaxrt.ranges.thresholds import GRIDS, entropy, least_squares, value_percentile
+from jaxrt.ranges.thresholds import LEVELS, entropy, least_squares, value_percentile
 
 _random = np.random.default_rng(0)
 SIZE = 60_000
@@ -52,24 +52,24 @@ def test_no_range_has_a_much_smaller_squared_error(name, dtype):
     best = min(
         squared_error(values, a * values.min(), b * values.max(), dtype) for a in shares for b in shares
     )
-    assert squared_error(values, *least_squares(*described(values), GRIDS[dtype]), dtype) <= 1.03 * best
+    assert squared_error(values, *least_squares(*described(values), LEVELS[dtype]), dtype) <= 1.03 * best
 
 
 def test_least_squares_clips_a_laplace_tail_where_theory_does():
     """With a range of +-a, the error is 2 exp(-a) + (2a / 255)^2 / 12, which is least at a = 9.89."""
     tail = -np.log((np.arange(2_000_000) + 0.5) / 2_000_000)
-    assert least_squares(*described(np.r_[tail, -tail]), GRIDS["uint8"]) == pytest.approx(
+    assert least_squares(*described(np.r_[tail, -tail]), LEVELS["uint8"]) == pytest.approx(
         (-9.89, 9.89), rel=0.03
     )
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_entropy_keeps_the_bulk(name):
-    low, high = entropy(*described(SAMPLES[name]), GRIDS["uint8"])
+    low, high = entropy(*described(SAMPLES[name]), LEVELS["uint8"])
     values = SAMPLES[name].astype(np.float32)
     assert ((values < low) | (values > high)).mean() < 0.002
 
 
 def test_entropy_drops_far_outliers():
-    low, high = entropy(*described(np.r_[SAMPLES["normal"], 500, -900]), GRIDS["uint8"])
+    low, high = entropy(*described(np.r_[SAMPLES["normal"], 500, -900]), LEVELS["uint8"])
     assert -7 < low < -3 and 3 < high < 7

@@ -8,7 +8,7 @@ from runtime.flows import accumulating, branching, looping, unary
 
 import jaxrt
 from jaxrt.graph import TensorType
-from jaxrt.pipelines.executions import record_executions
+from jaxrt.pipelines.record_minmax import record_executions
 from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.runner import Runner
 

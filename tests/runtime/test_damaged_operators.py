@@ -12,7 +12,7 @@ from runtime.flows import LOOP, looping
 import jaxrt
 from jaxrt import limits
 from jaxrt.graph import Quantization
-from jaxrt.pipelines.executions import record_executions
+from jaxrt.pipelines.record_minmax import record_executions
 from jaxrt.pipelines.records import open_records
 from jaxrt.runtime.model import executable_of
 

@@ -10,10 +10,10 @@ import numpy as np
 from ...backends.devices import find_devices
 from ...graph import Graph, Tensor
 from ...graph.edit.draft import Draft, Value
+from ...graph.edit.opening import close_drafts, open_drafts
 from ...graph.names import Place
 from ...ops.core.registry import kernel_of
 from ...ops.quantized.values import channel_axis
-from ...quantization.rewriting import close_drafts, open_drafts
 from ...quantization.rules import ONE
 from ...quantization.scales import FLOAT32
 from ...quantization.simulated import Levels, Rounding

@@ -20,8 +20,8 @@ from ...quantization.simulated import Rounding
 from ...runtime.evaluation import evaluate
 from ...runtime.executable import Executable
 from ...runtime.frame import Arguments
+from ...runtime.passes.speed import optimize
 from ...runtime.program import Program, Slot, Step
-from ...runtime.speed_passes import optimize
 from ..twin.float_weights import find_float_weights
 from ..twin.twin_graph import TwinGraph
 from .sample import FULL_STEP, rows_of

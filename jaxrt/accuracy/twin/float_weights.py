@@ -6,8 +6,8 @@ import numpy as np
 
 from ...errors import ModelError, quoted
 from ...graph import Graph, Usage
+from ...graph.edit.opening import close_drafts
 from ...quantization.preparation import open_float_drafts
-from ...quantization.rewriting import close_drafts
 from .twin_graph import TwinGraph
 from .unquantized import bias_scale
 

@@ -17,10 +17,10 @@ from ...quantization.passes import quantize_graph
 from ...quantization.settings import Precision, Settings
 from ...runtime.evaluator import Evaluator, numerics
 from ...runtime.executable import on_device
-from ...runtime.frame import Result, raise_faults, spoiled
+from ...runtime.frame import Result, raise_faults, with_faults_as_nan
 from ...runtime.inputs import detached, match_inputs
 from ...runtime.model import Model, as_model, executable_of
-from ...runtime.readonly import ReadOnlyParams
+from ...runtime.params.readonly import ReadOnlyParams
 from .export import integer_graph
 from .float_weights import unrounded_start
 from .integer_run import IntegerRun
@@ -164,7 +164,7 @@ class Twin:
             arguments = self._compiled.arguments(params)
             result = evaluator(arguments._replace(extras=(arguments.extras, values)), inputs, {})
             raise_faults(evaluator.program, result.faults)
-            return spoiled(result._replace(faults=result.faults | faults))
+            return with_faults_as_nan(result._replace(faults=result.faults | faults))
 
     def _real(self, value: Any, position: int) -> Any:
         """Dequantize an input's stored integers. Any other value is left for `match_inputs` to check."""

@@ -11,8 +11,8 @@ from jax import Array, lax
 from ...graph.names import Place
 from ...quantization.simulated import Rounding
 from ...runtime.evaluator import Evaluator
+from ...runtime.passes.speed import optimize
 from ...runtime.program import Step
-from ...runtime.speed_passes import optimize
 from .twin_graph import TwinGraph
 from .unquantized import nodes_of
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...analysis.grids import keeps_grid
+from ...analysis.scales import keeps_scale
 from ...graph import Graph, Tensor, Usage
 from ...graph.names import Place
 from ...ops.quantized.values import limits
@@ -55,7 +55,9 @@ class TwinGraph:
         op = subgraph.operators[tensor.defined_by]
         sources = {self.group_of.get((place[0], index)) for index in op.inputs} - {None}
         is_clamped = op.options.get("fused_activation_function", "NONE") != "NONE"
-        return is_clamped or sources != {self.group_of[place]} or not keeps_grid(op, tensor, subgraph.tensors)
+        return (
+            is_clamped or sources != {self.group_of[place]} or not keeps_scale(op, tensor, subgraph.tensors)
+        )
 
     def stored_params(self) -> dict[str, dict[str, np.ndarray]]:
         """The parameters of the integer model as it is."""

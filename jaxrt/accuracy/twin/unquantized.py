@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...analysis.grids import reads_stored_values
 from ...analysis.joint import as_float
+from ...analysis.scales import reads_stored_values
 from ...errors import UnsupportedError
 from ...graph import Graph, Tensor, TensorType, Usage
 from ...graph.names import Place
 from ...ops.core.node import Node
 from ...ops.core.registry import KERNELS
-from ...ops.quantized.legacy import as_meant
+from ...ops.quantized.legacy import as_signed
 from ...ops.quantized.values import real_values, table
 from ...ops.quantized.via_float import is_real
 from ...quantization.rules import FILTERED
@@ -61,7 +61,7 @@ def _packed_operands(node: Node) -> list[Tensor]:
     if node.operator.options.get("weights_format", "DEFAULT") != "DEFAULT":
         return [tensor for tensor in node.inputs[1:2] if tensor]
     constants = [tensor for tensor in node.inputs if tensor and tensor.usage is Usage.CONSTANT]
-    return [tensor for tensor in constants if as_meant(node, tensor) is not tensor]
+    return [tensor for tensor in constants if as_signed(node, tensor) is not tensor]
 
 
 def _wide_operands(node: Node) -> list[Tensor]:

@@ -32,7 +32,7 @@ _CHANNELS_V1 = {"minima": "float32", "maxima": "float32", "min_records": "int64"
 @dataclass(frozen=True)
 class Saved:
     settings: Mapping[str, Any] | None  # None if not even they are whole
-    pieces: list[PartialResult]
+    parts: list[PartialResult]
     seconds: float  # of work, in all runs so far
     size: int  # of the part of the file that is whole; 0 if it is of an older version, and takes no more
     is_torn: bool

@@ -121,10 +121,10 @@ class Checkpoint(Collector):
             return
         if saved.is_torn:
             warn(f"the end of {self._name} is torn, so the records that it was for are measured again")
-        if saved.pieces:
-            for part in saved.pieces:
+        if saved.parts:
+            for part in saved.parts:
                 self._saved.add(part)
-            self._settings, self._size, self._written = saved.settings, saved.size, saved.pieces
+            self._settings, self._size, self._written = saved.settings, saved.size, saved.parts
             self.parts = list(self._saved.parts)
             self._started -= saved.seconds
 

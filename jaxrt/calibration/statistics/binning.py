@@ -36,9 +36,6 @@ class BinCounts(NamedTuple):
     counts: Any
 
 
-Window = BinCounts  # the former name, which analysis/ still uses
-
-
 def spacing(size: int, limit: int) -> int:
     """A step that picks at most `limit` of `size` values, and meets every channel and position."""
     stride = max(1, -(-size // limit))

@@ -12,7 +12,7 @@ from jax import lax
 
 from ...graph.names import Place
 from ...ranges.summaries import RecordRanges
-from .shortcuts import BOUND, Derived, Plan, Reduction
+from .reduction_plan import BOUND, Derived, Plan, Reduction
 from .statistic import Statistic
 
 LOWEST = np.finfo(np.float32).min

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...analysis.report.tables import aligned
 from ...errors import printable
-from ...ranges.outliers import outlier_records, stretches
+from ...ranges.outliers import outlier_records, tensor_ranges
 from ...ranges.ranges import Ranges
 from ...ranges.table import Column
 
@@ -14,7 +14,7 @@ _RECORDS_SHOWN = 5
 
 
 def ranges_facts(ranges: Ranges) -> dict[str, Any]:
-    found = stretches(ranges)
+    found = tensor_ranges(ranges)
     measured = {item.column for item in found}
     left_out = ranges.left_out.sum(axis=0).tolist()
     return {

@@ -39,8 +39,8 @@ def command(input_model: str, output_model: str, save_intermediate: str | None, 
     """Choose the int16 layers of a uint8 model."""
     from ...accuracy.mixed.layers import write_config
     from ...circle import read_graph
+    from ...graph.edit.metadata import with_profile_tables
     from ...pipelines.mix import ampq_by_pattern, ampq_by_search
-    from ...quantization.metadata import with_profile_tables
     from ...runtime.model import Model
 
     prepare_jax()

@@ -55,7 +55,7 @@ def command(
 ) -> None:
     """Record ranges into a model, with ONE's flags."""
     from ...data.options import DataOptions
-    from ...pipelines.executions import record_minmax
+    from ...pipelines.record_minmax import record_minmax
 
     if num_threads < 1:
         raise JaxrtError("The number of threads must be greater than zero")

@@ -9,7 +9,7 @@ import click
 
 from ...errors import JaxrtError
 from ...ranges.estimators import METHODS, Estimator
-from ...ranges.thresholds import GRIDS
+from ...ranges.thresholds import LEVELS
 
 _FLAGS: dict[str, tuple[click.ParamType, str]] = {
     "method": (
@@ -30,7 +30,7 @@ _FLAGS: dict[str, tuple[click.ParamType, str]] = {
 
 dtype_option = click.option(
     "--dtype",
-    type=click.Choice(list(GRIDS)),
+    type=click.Choice(list(LEVELS)),
     default="uint8",
     show_default=True,
     help="The type that entropy and mse choose ranges for.",

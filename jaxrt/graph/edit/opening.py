@@ -44,7 +44,7 @@ def close_draft(draft: Draft) -> tuple[Subgraph, dict[Value, int]]:
     """The subgraph, with only the tensors that are in use, and the index that each has in it."""
     ops = draft.operators()
     used = dict.fromkeys([*draft.inputs, *(value for op in ops for value in op.operands), *draft.outputs])
-    used |= dict.fromkeys(value for op in ops for value in _intermediates(op))
+    used |= dict.fromkeys(value for op in ops for value in op.intermediates)
     used |= dict.fromkeys(
         table for value in used if value.table.details for table in value.block_tables.values()
     )
@@ -72,10 +72,6 @@ def close_draft(draft: Draft) -> tuple[Subgraph, dict[Value, int]]:
     return subgraph, number
 
 
-def _intermediates(op: Op) -> list[Value]:
-    return op.intermediates if op.operator.intermediates else []
-
-
 def _numbered(op: Op, number: dict[Value, int]) -> Operator:
     outputs = [number[value] for value in op.outputs]
     for position in (p for p, index in enumerate(op.operator.outputs) if index == OMITTED):
@@ -84,7 +80,7 @@ def _numbered(op: Op, number: dict[Value, int]) -> Operator:
         op.operator,
         inputs=tuple(number[value] if value else OMITTED for value in op.inputs),
         outputs=tuple(outputs),
-        intermediates=tuple(number[value] for value in _intermediates(op)),
+        intermediates=tuple(number[value] for value in op.intermediates),
     )
 
 

@@ -13,7 +13,7 @@ from .values import divide
 _KINDS = ("FULLY_CONNECTED", "CONV_2D", "EMBEDDING_LOOKUP", "SVDF", "RNN", "LSTM")
 
 
-def as_meant(node: Node, weights: Tensor) -> Tensor:
+def as_signed(node: Node, weights: Tensor) -> Tensor:
     """`weights` marked as int8 if they are such bytes; else the same object."""
     table = weights.quantization
     symmetric = table is not None and len(table.scale) == 1 and not any(table.zero_point)

@@ -10,7 +10,7 @@ from ...graph import Tensor, TensorType, Usage
 from ..core.binding import Call, plain_call
 from ..core.node import Node
 from ..core.registry import Kernel, Require
-from .legacy import as_meant, round_rows
+from .legacy import as_signed, round_rows
 from .values import dequantize, quantize, real_values, table
 
 _WIDE_RESULTS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
@@ -40,7 +40,7 @@ def is_real(tensor: Tensor | None) -> bool:
 def via_float(kernel: Kernel, node: Node) -> Call:
     siblings = node.graph.subgraphs[node.subgraph].tensors
     real_inputs = {
-        p: as_meant(node, tensor) if p in kernel.weights else tensor
+        p: as_signed(node, tensor) if p in kernel.weights else tensor
         for p, tensor in enumerate(node.inputs)
         if tensor
         and p not in kernel.host

@@ -56,7 +56,7 @@ def assert_resumes(model, data, stops=(1, 2, 2), **options):
     reached = 0
     for batches in stops:
         stop(batches, model, data(), **options)
-        assert reached < (reached := read_checkpoint("c").pieces[-1].stop)
+        assert reached < (reached := read_checkpoint("c").parts[-1].stop)
     for _ in range(2):  # the second finds nothing left to do
         found, said = heard(calibrate, model, data(), **options)
         assert (contents(found), said) == (contents(expected), warnings)
@@ -215,14 +215,14 @@ def test_a_torn_checkpoint_loses_only_its_tail(model):
     whole, kept = Path("c").read_bytes(), []
     for length in (*range(0, len(whole) - 1, 7), len(whole) - 1, len(whole)):
         Path("c").write_bytes(whole[:length])
-        kept.append(len(read_checkpoint("c").pieces))
+        kept.append(len(read_checkpoint("c").parts))
     assert kept == sorted(kept) and set(kept) == {0, 1, 2, 3, 4} and kept[-2:] == [3, 4]
     flipped = whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]
     for torn in (b"", whole[:50], whole[: len(whole) // 2], flipped, whole[:-300] + bytes(4096)):
         Path("c").write_bytes(torn)
         with pytest.warns(jaxrt.JaxrtWarning, match="is torn"):
             assert contents(calibrate(model, VALUES[:16])) == expected
-        assert not read_checkpoint("c").is_torn and read_checkpoint("c").pieces[-1].stop == 16
+        assert not read_checkpoint("c").is_torn and read_checkpoint("c").parts[-1].stop == 16
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_a_full_disk_does_not_end_the_run_and_the_checkpoint_catches_up(model, m
     monkeypatch.setattr(checkpoint, "write_part", failing)
     with saving_every_batch():
         found, [warning] = heard(calibrate, model, VALUES)
-    assert "No space left" in warning and read_checkpoint("c").pieces[-1].stop == 40
+    assert "No space left" in warning and read_checkpoint("c").parts[-1].stop == 40
     assert contents(calibrate(model, VALUES)) == contents(found)
 
 
@@ -299,10 +299,10 @@ def fixture_run():
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_format_always_resumes(version):
     shutil.copy(FIXTURES / f"calibration-v{version}.checkpoint", "c")
-    assert [part.stop for part in read_checkpoint("c").pieces] == [2, 3]
+    assert [part.stop for part in read_checkpoint("c").parts] == [2, 3]
     ranges = calibrate(**fixture_run(), device="cpu")
     assert Path("c").read_bytes().startswith(checkpoint_file.MAGIC + b"\2\0\0\0")
-    assert read_checkpoint("c").pieces[-1].stop == 4
+    assert read_checkpoint("c").parts[-1].stop == 4
     assert contents(calibrate(**fixture_run(), device="cpu")) == contents(ranges)
     assert [bounds.tolist() for bounds in ranges.series("total")] == [[101, 92, 96], [104, 134, 143]]
     assert list(ranges.skipped) == [1] and ranges.histogram("total").counts.sum() == 6
@@ -361,7 +361,7 @@ def test_if_the_second_output_fails_neither_appears_and_the_work_is_kept(capsys,
         assert main([*COMMAND.split(), "--output-model", "r.circle"]) == 1
     assert "cannot write 'r.circle': No space" in capsys.readouterr().err
     assert sorted(os.listdir()) == ["m.circle", "o.h5.checkpoint", "x.npy"]
-    assert read_checkpoint("o.h5.checkpoint").pieces[-1].stop == 40
+    assert read_checkpoint("o.h5.checkpoint").parts[-1].stop == 40
 
 
 @pytest.mark.parametrize("command", ["calibrate", "run"])

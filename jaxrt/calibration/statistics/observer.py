@@ -10,12 +10,12 @@ import numpy as np
 from ...graph.names import Place
 from ...runtime.frame import Freedom, Hook, Result
 from .extremes import RecordExtremes
-from .shortcuts import Plan
+from .reduction_plan import Plan
 from .statistic import Statistic
 
 
 @dataclass(frozen=True)
-class Recorder(Hook):
+class Observer(Hook):
     """Its note on a tensor is a tuple: that of the extremes, then each statistic's or None."""
 
     plan: Plan = ()

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from ..backends.dispatch import COMPUTED_ONCE, choose_kernel
-from ..backends.registry import Context
-from ..backends.xla import inference_options
-from ..ops.core.binding import plain_call
-from ..ops.core.registry import Kernel
-from .frame import Freedom
-from .passes.transposes import cancel_transposes
-from .program import Program, Slot, Step
+from ...backends.dispatch import COMPUTED_ONCE, choose_kernel
+from ...backends.registry import Context
+from ...backends.xla import inference_options
+from ...ops.core.binding import plain_call
+from ...ops.core.registry import Kernel
+from ..frame import Freedom
+from ..program import Program, Slot, Step
+from .transposes import cancel_transposes
 
 
 def optimize(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from ..errors import JaxrtError
+from ...errors import JaxrtError
 
 Value = TypeVar("Value")
 

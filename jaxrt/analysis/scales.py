@@ -23,7 +23,7 @@ Span = tuple[float, float, float]
 """The lowest and the highest value that can be stored, and the step."""
 
 
-def keeps_grid(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
+def keeps_scale(op: Operator, output: Tensor, tensors: Sequence[Tensor]) -> bool:
     """Whether the operator only picks among values that have its output's scale, and so rounds nothing."""
     if op.kind not in SELECTING or not is_real(output):
         return False

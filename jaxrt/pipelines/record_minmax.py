@@ -12,7 +12,7 @@ from ..calibration.accumulator import Accumulator
 from ..calibration.finishing import report, to_ranges
 from ..calibration.measuring import fingerprint_and_plan
 from ..calibration.results import Collector
-from ..calibration.statistics.recording import Recorder
+from ..calibration.statistics.observer import Observer
 from ..circle import write_graph
 from ..data.options import DataOptions
 from ..data.records import Records
@@ -63,8 +63,8 @@ def record_executions(model: Model, records: Records, announce: Announce) -> Ran
     if len(executable.program.bodies) == 1:
         return calibrate(model, _Announced(**vars(records), announce=announce))
 
-    recorder = Recorder()
-    staged, pack = Staged(executable.program, recorder, each_execution=True), jax.jit(recorder.__call__)
+    observer = Observer()
+    staged, pack = Staged(executable.program, observer, each_execution=True), jax.jit(observer.__call__)
     totals = Accumulator(model.graph, (), collector := Collector())
     for record, inputs in enumerate(records):
         announce(record, 1)
