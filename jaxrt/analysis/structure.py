@@ -1,11 +1,11 @@
-"""What the wiring of a model says about its layers."""
+"""Read facts off a graph's edges: each tensor's depth, where masks may be, and which layers are copies."""
 
 import numpy as np
 
 from ..graph import Operator, Subgraph, Usage
 from ..graph.kinds import COPYING, REARRANGING, kinds
-from .grids import keeps_grid
 from .matching import CONVERSIONS, Chain
+from .scales import keeps_scale
 
 _HANDING_MASKS_ON = COPYING.union(
     CONVERSIONS, kinds("ADD SUB MUL DIV MINIMUM SELECT SELECT_V2 CAST CONCATENATION")
@@ -31,7 +31,7 @@ def before_softmax(subgraph: Subgraph) -> set[int]:
 
 
 def rearranged(first: Subgraph, second: Subgraph, layers: list[tuple[Chain, Chain]]) -> dict[int, int]:
-    """Layers that both models get by moving another's values alike, with that one. They share its sums."""
+    """Map each layer that both models only reshape or transpose from another to that one, by number."""
     numbers = {(ours[-1].index, theirs[-1].index): number for number, (ours, theirs) in enumerate(layers)}
     sources: dict[int, int] = {}
     for number, (ours, theirs) in enumerate(layers):
@@ -51,5 +51,5 @@ def _rearranging(subgraph: Subgraph, chain: Chain) -> Operator | None:
     if len(chain) > 1 or tensor.defined_by is None:
         return None
     op = subgraph.operators[tensor.defined_by]
-    is_exact = tensor.type.is_float or keeps_grid(op, tensor, subgraph.tensors)
+    is_exact = tensor.type.is_float or keeps_scale(op, tensor, subgraph.tensors)
     return op if op.kind in REARRANGING and is_exact else None

@@ -1,20 +1,18 @@
-"""Fake quantization: a float model that rounds each tensor as the integer model does."""
-
-from dataclasses import replace
+"""Make a fake-quantized graph: a float one with a QUANTIZE and a DEQUANTIZE wherever integers were."""
 
 import numpy as np
 
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
+from ..graph.edit.opening import close_drafts, open_drafts
 from ..graph.kinds import kinds
 from ..ops.core.registry import KERNELS
 from ..ops.quantized.values import table
 from .preparation import decoded
-from .rewriting import close_drafts, open_drafts
 from .rules import FILTERED
 from .scales import FLOAT32
 
-# ONE takes these to hand on values that are already rounded.
+# ONE's own list of what hands on values that are already rounded. It equals no family of graph/kinds.py.
 _UNROUNDED = kinds(
     """CAST CONCATENATION PACK UNPACK SPLIT SPLIT_V GATHER SLICE STRIDED_SLICE RESHAPE TRANSPOSE
     DEPTH_TO_SPACE SPACE_TO_DEPTH"""
@@ -56,7 +54,7 @@ def _fake_quantize(draft: Draft) -> None:
                 in_data_type=real.get(op.sources[0], op.sources[0]).type, out_data_type=op.outputs[0].type
             )
         if was_quantized:
-            op.operator = replace(op.operator, intermediates=())
+            op.intermediates = []
     real |= {
         value: _folded(value, draft) for value in draft.outputs if value.is_constant and value.is_quantized
     }
@@ -64,7 +62,7 @@ def _fake_quantize(draft: Draft) -> None:
 
 
 def _is_real(constant: Value, op: Op, position: int) -> bool:
-    """A wide integer with a table is a bias, unless it is a shape or an index and the table a leftover."""
+    """Whether it stands for real numbers. A 32- or 64-bit bias does; an index with a leftover scale not."""
     kernel = KERNELS.get(op.operator.label)
     is_bias = op.kind in FILTERED and position == FILTERED[op.kind].bias
     is_weight = is_bias or op.kind == "DEQUANTIZE" or bool(kernel and position in kernel.weights)
