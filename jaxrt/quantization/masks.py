@@ -48,12 +48,13 @@ def bound_infinities(op: Op) -> None:
         return
     for position, constant in float_constants(op):
         if np.isinf(values := constant.tensor.data).any():
-            reach = 1 + sum(max(map(abs, _bounds(value))) for value in op.operands)
+            reach = 1 + sum(max(map(abs, bounds_of(value))) for value in op.operands)
             reach = min(2 * reach, -_LOWEST)
             op.inputs[position] = constant.storing(np.clip(values, -reach, reach), FLOAT32)
 
 
-def _bounds(value: Value, above: float = -math.inf) -> Range:
+def bounds_of(value: Value, above: float = -math.inf) -> Range:
+    """An activation's range, or that of a constant's finite values with zero."""
     if not value.is_constant:
         return value.range or (0, 0)
     values = value.tensor.data
@@ -75,8 +76,11 @@ class _Masking:
         return self.op.sources[self.position]
 
 
-def narrow_masks(types: Mapping[Op, TensorType], as_one: bool) -> None:
-    """Put masked scores just far enough below the others that SOFTMAX rounds their sum to nothing."""
+def narrow_masks(types: Mapping[Op, TensorType], as_one: bool, *, derive_tops: bool = False) -> None:
+    """Put masked scores just far enough below the others that SOFTMAX rounds their sum to nothing.
+
+    With `derive_tops`, nothing is kept of a masked tensor's own range, which the mask may have upset.
+    """
     found: list[tuple[_Masking, float | None]] = []
     for softmax in (op for op in types if op.kind == "SOFTMAX" and types[op].is_integer):
         maskings = list(_maskings(softmax.sources[0]))
@@ -86,11 +90,12 @@ def narrow_masks(types: Mapping[Op, TensorType], as_one: bool) -> None:
         length = max(softmax.sources[0].tensor.shape[-1:], default=1)
         margin = math.log(2 * TOP[types[softmax]] * max(length, 1)) / (softmax.options.get("beta") or 1)
         for masking in reversed(maskings):
-            low, high = _bounds(masking.scores)
-            bias = _bounds(masking.mask, MASK_LEVEL) if masking.mask.is_constant else (0, 0)
+            low, high = bounds_of(masking.scores)
+            bias = bounds_of(masking.mask, MASK_LEVEL) if masking.mask.is_constant else (0, 0)
             floor, margin = low + bias[0] - margin, 0
+            top = high + max(bounds_of(masking.mask)[1], 0)
             for result in masking.results:
-                result.set_range((floor, _bounds(result)[1]))
+                result.set_range((floor, top if derive_tops else bounds_of(result)[1]))
             found.append((masking, floor if masking.op.kind in _SELECTS else floor - max(high, 0)))
 
     if kept := [masking for masking, level in found if level is None]:
@@ -117,7 +122,7 @@ def _depth(value: Value) -> float:
         return float(source.tensor.data.min(initial=0))
     op = source.producer
     constants = float_constants(op) if op and op.kind in ("MUL", *_SELECTS) else ()
-    return min([_bounds(source)[0], *(_depth(constant) for _, constant in constants)])
+    return min([bounds_of(source)[0], *(_depth(constant) for _, constant in constants)])
 
 
 def _maskings(logits: Value) -> Iterator[_Masking]:
@@ -150,14 +155,14 @@ def _raise_masks(levels: Mapping[_Masking, float], types: Mapping[Op, TensorType
         if not all(value.range and users.issuperset(value.readers) for value in computed):
             continue  # something else reads it, and may need its true values
         for value in computed:
-            value.set_range((level, _bounds(value)[1]))
+            value.set_range((level, bounds_of(value)[1]))
         op = source.producer or (computed[-1].producer if computed else masking.op)
         if op is None or not (source.is_constant or op.kind in ("MUL", *_SELECTS)):
             continue
         if op.kind == "MUL":
             # One step of the other factor must still reach the level.
             largest = max(
-                [abs(bound) for v in op.sources if not v.is_constant for bound in _bounds(v)], default=0
+                [abs(bound) for v in op.sources if not v.is_constant for bound in bounds_of(v)], default=0
             )
             level *= TOP.get(types[op], 1) / (largest or 1)
         for position, constant in float_constants(op):

@@ -9,9 +9,20 @@ from ..graph.edit.draft import Draft, Op, Value, floats
 from ..graph.edit.opening import close_drafts, open_drafts
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
+from .constants import narrow_indices, quantize_layer, quantize_operands
+from .grids import (
+    Conversions,
+    drop_ranges,
+    impose_joined_grids,
+    rescale_joined_inputs,
+    set_types,
+    settle_outputs,
+)
+from .guards import guard
 from .hazards import Hazards
 from .loops import loop_controls
 from .masks import bound_infinities, check_ranges, narrow_masks
+from .narrowing import inherit_ranges, narrow_ranges
 from .preparation import (
     FLOAT,
     clear_tables,
@@ -40,6 +51,7 @@ from .weights import (
     quantize_joined_constants,
     round_filter,
 )
+from .widths import apply_forms, follow_neighbours
 
 
 def round_weights(graph: Graph, settings: Settings) -> Graph:
@@ -110,13 +122,62 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             others = replace(settings, input_types=shared[0], output_types=shared[1])
             types = check_boundaries(graph, others, draft.index)
         with float_part(draft, *types) as part:
+            if not settings.is_faithful:
+                inherit_ranges(draft)
             layers = _choose_precisions(draft, settings, controls, hazards)
-            _quantize_subgraph(draft, layers, settings, part, hazards)
+            quantize = _quantize_faithfully if settings.is_faithful else _quantize_finely
+            quantize(draft, layers, settings, part, hazards)
     hazards.report()
     return close_drafts(graph, drafts)
 
 
-def _quantize_subgraph(
+def _quantize_finely(
+    draft: Draft, layers: Mapping[Op, Precision], settings: Settings, part: FloatPart, hazards: Hazards
+) -> None:
+    """The best model for these precisions and ranges."""
+    rules = rules_for(settings)
+    narrow_masks({op: precision.type for op, precision in layers.items()}, as_one=False, derive_tops=True)
+    narrow_ranges(draft)
+    check_ranges(draft)
+    hazards.inspect_ranges(draft)
+    layers = apply_forms(draft, layers)
+    follow_neighbours(draft, layers, settings, part)
+
+    conversions = Conversions(rules, settings.narrow_ranges)
+    set_types(draft, layers, part, conversions)
+    imposed = impose_joined_grids(draft, rules)
+    for op in draft.operators():
+        if (precision := layers.get(op, FLOAT)).type.is_float:
+            settle_outputs(op, rules, imposed)
+            continue
+        narrow_indices(op)
+        if joins(op, rules):
+            settle_outputs(op, rules, imposed)
+            hazards.inspect_join(op)
+            rescale_joined_inputs(op, rules, conversions)
+            quantize_joined_constants(op)
+            continue
+        bound_infinities(op)
+        hazards.inspect_factors(op, precision.type)
+        quantize_operands(op, precision)
+        settle_outputs(op, rules, imposed)
+        if op.kind in FILTERED:
+            quantize_layer(op, precision)
+        elif op.kind == "CAST":
+            op.set_options(in_data_type=op.sources[0].type, out_data_type=op.outputs[0].type)
+        if rules.strict:
+            guard(op, conversions)
+
+    for op in draft.operators() if rules.strict else ():
+        if not litert.accepts_scales(op):
+            hazards.left_float(op)
+            _compute_in_float(draft, op)
+    for op in draft.operators() if rules.strict else ():
+        litert.raise_version(op)
+    drop_ranges(draft, keep_on_integers=settings.save_min_max)
+
+
+def _quantize_faithfully(
     draft: Draft, layers: Mapping[Op, Precision], settings: Settings, part: FloatPart, hazards: Hazards
 ) -> None:
     rules = rules_for(settings)

@@ -12,6 +12,7 @@ from ..ops.quantized.values import real_values
 from .litert import has_int8_kernel
 from .rules import has_integer_form
 from .scales import FLOAT32, INT8
+from .schemes import nearest_precision
 from .seams import is_integer_already
 from .settings import Precision, Settings
 
@@ -103,8 +104,10 @@ def requested_precision(op: Op, settings: Settings) -> Precision:
 
 
 def precision_of(op: Op, settings: Settings) -> Precision:
-    """What was asked for, or float where the operator has no such form."""
+    """What was asked for. Where the operator has no such form: float, or if not faithful the nearest."""
     precision = requested_precision(op, settings)
+    if not settings.is_faithful:
+        return nearest_precision(op, precision)
     possible = has_integer_form(op) and (precision.type is not INT8 or has_int8_kernel(op))
     return precision if possible else FLOAT
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..graph import TensorType
 from ..graph.edit.draft import Op
-from ..graph.kinds import kinds
+from ..graph.kinds import SELECTING, kinds
 from .scales import INT8, INT16, UINT8
 from .settings import Settings
 
@@ -75,8 +75,26 @@ TFLITE = Rules(
 )
 WHOLE_NUMBERS = kinds("FLOOR CEIL FLOOR_DIV FLOOR_MOD")  # their output's scale is a whole number too
 
+PICKING = (SELECTING - TFLITE.joining) | kinds("EMBEDDING_LOOKUP FILL")
+"""The outputs hold zeros, and values of the one real input."""
+
+# For the best model of given types. Whatever only moves or selects values keeps their grid.
+CIRCLE = Rules(TFLITE.joining | ONE.joining, PICKING | {"TOPK_V2"}, ONE.fixed, strict=False)
+LITERT = Rules(
+    TFLITE.joining,
+    PICKING | TFLITE.forwarding,
+    {kind: {**tables, INT16: (1 / 32768, 0)} for kind, tables in TFLITE.fixed.items()},
+    strict=True,
+)
+
+
+def picks(op: Op) -> bool:
+    return op.kind in PICKING and op.activation not in ("TANH", "SIGN_BIT")
+
 
 def rules_for(settings: Settings) -> Rules:
+    if not settings.is_faithful:
+        return LITERT if settings.default.target == "tflite" else CIRCLE
     if settings.default.type is INT8:
         return TFLITE
     return replace(ONE, forwarding=ONE.forwarding | {"MAX_POOL_2D"}) if settings.tf_style_maxpool else ONE
@@ -90,6 +108,10 @@ FLOAT_ONLY = kinds(
     RUN_MODEL CONV_3D CONV_3D_TRANSPOSE RANGE BITCAST BUCKETIZE FAKE_QUANT NON_MAX_SUPPRESSION_V4
     NON_MAX_SUPPRESSION_V5 RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL"""
 )
+
+
+def has_computed_filter(op: Op) -> bool:
+    return op.kind in FILTERED and not op.sources[FILTERED[op.kind].filter].is_constant
 
 
 def has_integer_form(op: Op) -> bool:

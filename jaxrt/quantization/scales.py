@@ -13,7 +13,8 @@ from ..graph.edit.draft import Range
 from ..ops.quantized.values import round_away
 
 UINT8, INT4, INT8, INT16 = TensorType.UINT8, TensorType.INT4, TensorType.INT8, TensorType.INT16
-FLOAT32 = TensorType.FLOAT32
+FLOAT32, UINT4 = TensorType.FLOAT32, TensorType.UINT4
+FINEST = 1e-12  # a bias's scale is the product of two, and must still be a normal float32
 TOP = {UINT8: 255, INT4: 7, INT8: 127, INT16: 32767}
 _LEAST_SCALE = {UINT8: 1e-5, INT4: 1e-5, INT8: 1e-5, INT16: 1e-8}
 _LEAST_STORED = {UINT8: 0, INT8: -128, INT16: -32767}
@@ -51,6 +52,26 @@ def activation_table(bounds: Range, type: TensorType) -> Quantization:
     table = grid(*bounds, UINT8 if type is INT8 else type)
     zero_point = table.zero_point[0] - (128 if type is INT8 else 0)
     return Quantization(table.scale, (zero_point,), (bounds[0],), (bounds[1],))
+
+
+def fine_table(bounds: Range, type: TensorType) -> Quantization:
+    """As `activation_table`, without ONE's least scales. What was always zero gets the grid up to one."""
+    low, high = min(bounds[0], 0), max(bounds[1], 0) if any(bounds) else 1
+    scale = max(-low, high) / TOP[INT16] if type is INT16 else (high - low) / TOP[UINT8]
+    scale = float(np.float32(max(scale, FINEST)))
+    zero_point = 0 if type is INT16 else int(round_away(-low / scale)) + _LEAST_STORED[type]
+    return Quantization((scale,), (zero_point,), (bounds[0],), (bounds[1],))
+
+
+def with_scale(table: Quantization, scale: float, zero_point: int | None = None) -> Quantization:
+    zero_points = table.zero_point if zero_point is None else (zero_point,)
+    return replace(table, scale=(float(np.float32(scale)),), zero_point=zero_points)
+
+
+def ends_of(table: Quantization, type: TensorType) -> Range:
+    """The least and the greatest real value of an activation's grid."""
+    scale, zero_point = table.scale[0], table.zero_point[0]
+    return (_LEAST_STORED[type] - zero_point) * scale, (TOP[type] - zero_point) * scale
 
 
 def along(entries: tuple[float, ...], axis: int | None, rank: int) -> np.ndarray:

@@ -46,8 +46,19 @@ def boundary_types(words: str | Sequence[str] | None, side: str) -> tuple[Tensor
 
 @dataclass(frozen=True)
 class Precision:
+    """`type` is that of the activations, and unless given that of the `weights` too."""
+
     type: TensorType
     per_channel: bool = True
+    weights: TensorType = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", self.type if self.weights is None else self.weights)
+
+    @property
+    def target(self) -> str:
+        """Whose convention this is. Only TFLite's has signed weights of 8 bits or fewer."""
+        return "tflite" if self.weights in (TensorType.INT8, TensorType.INT4) else "circle"
 
     @classmethod
     def named(cls, dtype: Any, granularity: Any, known: Collection[str] = DTYPES) -> "Precision":
@@ -66,6 +77,8 @@ class Settings:
     layers        by the name of an operator's output
     input_types   one for all float inputs, or one for each input; likewise `output_types`
     as_one        keep ONE's result for an attention mask that ONE accepts, although it ruins the model
+    faithful      give the bits of ONE's quantizer, or of plain int8, rather than the best such model
+    narrow_ranges if not faithful: by a tensor's name, the range for its conversion to 8 bits
     """
 
     default: Precision
@@ -75,17 +88,25 @@ class Settings:
     tf_style_maxpool: bool = False
     save_min_max: bool = False
     as_one: bool = False
+    faithful: bool = True
+    narrow_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def is_faithful(self) -> bool:
+        """Weights of another type than their activations have no bits to be faithful to."""
+        return self.faithful and all(p.weights is p.type for p in (self.default, *self.layers.values()))
 
     def __post_init__(self) -> None:
-        int8 = self.default.type is TensorType.INT8
-        foreign = TensorType.INT16 if int8 else TensorType.INT8
-        if foreign in self.input_types + self.output_types:
+        tflite = self.default.target == "tflite"
+        foreign = TensorType.INT16 if tflite else TensorType.INT8
+        if foreign in self.input_types + self.output_types and (self.is_faithful or not tflite):
             raise UnsupportedError(f"a model of {self.default.type} cannot have {foreign} inputs or outputs")
         for name, layer in self.layers.items():
-            if layer.type.is_integer and (layer.type is TensorType.INT8) != int8:
+            if layer.type.is_integer and layer.target != self.default.target:
+                mixes = "float32" if self.is_faithful else "float32, and with int16 that has int8 weights"
                 raise UnsupportedError(
                     f"layer {quoted(name)} is to be {layer.type} in a model of {self.default.type}, "
-                    "but int8 mixes only with float32"
+                    f"but int8 mixes only with {mixes}"
                 )
 
 

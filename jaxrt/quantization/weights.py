@@ -37,7 +37,7 @@ def float_filter(op: Op) -> Value | None:
     return dict(float_constants(op)).get(FILTERED[op.kind].filter) if op.kind in FILTERED else None
 
 
-def _finite_values(constant: Value) -> np.ndarray:
+def finite_values(constant: Value) -> np.ndarray:
     values = constant.tensor.data
     if not np.isfinite(values).all():
         raise ModelError(
@@ -47,7 +47,7 @@ def _finite_values(constant: Value) -> np.ndarray:
     return values
 
 
-def _channel_axis(op: Op, precision: Precision) -> int | None:
+def channel_axis(op: Op, precision: Precision) -> int | None:
     filter, axis = op.sources[1].tensor, FILTERED[op.kind].axis
     if len(filter.shape) <= axis:
         raise ModelError(f"the filter {filter.describe()} has too few dimensions for {op.kind}")
@@ -58,7 +58,7 @@ def round_filter(op: Op, precision: Precision) -> None:
     """Move the filter's values onto their grid. It stays float, and keeps the grid as its table."""
     if (filter := float_filter(op)) is None:
         return
-    values, axis = _finite_values(filter), _channel_axis(op, precision)
+    values, axis = finite_values(filter), channel_axis(op, precision)
     table = grid_of(values, precision.type, axis)
     rounded = steps_on_grid(values, table, precision.type, axis) * along(table.scale, axis, values.ndim)
     if precision.type is UINT8:
@@ -69,7 +69,7 @@ def round_filter(op: Op, precision: Precision) -> None:
 def quantize_filter(op: Op, precision: Precision) -> None:
     if (filter := float_filter(op)) is None:
         return
-    values, axis = _finite_values(filter), _channel_axis(op, precision)
+    values, axis = finite_values(filter), channel_axis(op, precision)
     reuse = _is_grid_for(filter.table, values, precision.type, axis)
     table = filter.table if reuse else grid_of(values, precision.type, axis)
     steps = steps_on_grid(values, table, precision.type, axis)
@@ -99,7 +99,7 @@ def quantize_bias(op: Op) -> Value | None:
     if bias is None or not bias.is_float:
         return None
     scale = np.float32(data.table.scale[0]) * np.array(filter.table.scale, np.float32)
-    values = _finite_values(bias)
+    values = finite_values(bias)
     if scale.size > 1:
         if values.size not in (1, scale.size):
             raise ModelError(
@@ -124,21 +124,24 @@ def quantize_data_constants(op: Op, precision: Precision) -> None:
     for position, constant in float_constants(op):
         if layout and position != layout.data:
             continue
-        values, type = _finite_values(constant), precision.type
-        is_gain = position in _GAINS.get(op.kind, ()) and values.shape[-1:] == (values.size,)
+        values, type = finite_values(constant), precision.type
         if type is INT8:
             bounds = float(values.min(initial=0)), float(values.max(initial=0))
             table = activation_table(bounds, type)
             steps = steps_by_table(values, table, type)
-        elif is_gain and precision.per_channel:
-            table, steps = _one_value_per_channel(values, type)
+        elif is_gain(op, position, values) and precision.per_channel:
+            table, steps = one_value_per_channel(values, type)
         else:
             table = grid_of(values, type)
             steps = steps_on_grid(values, table, type)
         op.inputs[position] = constant.storing(steps, type, without_range(table))
 
 
-def _one_value_per_channel(values: np.ndarray, type: TensorType) -> tuple[Quantization, np.ndarray]:
+def is_gain(op: Op, position: int, values: np.ndarray) -> bool:
+    return position in _GAINS.get(op.kind, ()) and values.shape[-1:] == (values.size,)
+
+
+def one_value_per_channel(values: np.ndarray, type: TensorType) -> tuple[Quantization, np.ndarray]:
     """Exact: the scale is the magnitude, and the integer the sign."""
     negative = values < 0
     zero_point = negative.astype(int) * (type is UINT8)
@@ -154,6 +157,6 @@ def quantize_joined_constants(op: Op) -> None:
     output = op.outputs[0]
     for position, constant in float_constants(op):
         if np.isnan(values := constant.tensor.data).any():
-            _finite_values(constant)
+            finite_values(constant)
         steps = steps_by_table(values, output.table, output.type)
         op.inputs[position] = constant.storing(steps, output.type, output.table)

@@ -1,0 +1,100 @@
+"""Quantize constants as finely as each convention allows, with every bias in range."""
+
+import numpy as np
+
+from ..graph import Quantization
+from ..graph.edit.draft import Op, Value, new_constant
+from ..graph.kinds import kinds
+from .rules import FILTERED
+from .scales import INT16, TOP, UINT8, along, fine_table, steps_by_table, without_range
+from .schemes import FILTER_LIMITS, FilterGrid, fitting_bias, grid_along
+from .settings import Precision
+from .weights import (
+    channel_axis,
+    finite_values,
+    float_constants,
+    float_filter,
+    is_gain,
+    one_value_per_channel,
+    quantize_bias,
+)
+
+_LEAST_MULTIPLIER = 2**-30  # kernels take one below 2 ** -31 for zero, and the bias is lost with the sum
+_WITH_INT32_OPERANDS = kinds("PAD PADV2 MIRROR_PAD MEAN SUM REDUCE_MAX REDUCE_MIN TRANSPOSE RESHAPE")
+
+
+def quantize_operands(op: Op, precision: Precision) -> None:
+    """Every float constant but a filter and a bias."""
+    layout, in_circle = FILTERED.get(op.kind), precision.target == "circle"
+    for position, constant in float_constants(op):
+        if layout and position != layout.data:
+            continue
+        values, type = finite_values(constant), precision.type
+        if in_circle and precision.per_channel and is_gain(op, position, values):
+            table, steps = one_value_per_channel(values, type)
+        elif _has_table_of_rows(op, precision):
+            type, grid = UINT8, grid_along(values, UINT8, 0)
+            table, steps = grid.table(0), grid.steps(values)
+        else:
+            values = _bounded_factors(op, position, values) if op.kind == "MUL" else values
+            table = fine_table((float(values.min(initial=0)), float(values.max(initial=0))), type)
+            steps = steps_by_table(values, table, type)
+        op.inputs[position] = constant.storing(steps, type, without_range(table))
+
+
+def _has_table_of_rows(op: Op, precision: Precision) -> bool:
+    """TICO's embedding between int16 activations: uint8, with a scale for each row."""
+    is_embedding = op.kind == "GATHER" and len(op.sources[0].tensor.shape) == 2 and not op.options.get("axis")
+    return is_embedding and (precision.type, precision.weights) == (INT16, UINT8)
+
+
+def _bounded_factors(op: Op, position: int, values: np.ndarray) -> np.ndarray:
+    """A factor that saturates the output with one step of the input need be no greater."""
+    other, output = op.sources[1 - position], op.outputs[0]
+    if other.is_constant or op.activation == "TANH":
+        return values
+    limit = TOP[INT16 if output.type is INT16 else UINT8] * output.table.scale[0] / other.table.scale[0]
+    return values.astype(np.float64).clip(-limit, limit)
+
+
+def quantize_layer(op: Op, precision: Precision) -> None:
+    """The filter and the bias, once the input's and the output's scales are final."""
+    layout = FILTERED[op.kind]
+    if (filter := float_filter(op)) is None:
+        return
+    values, axis = finite_values(filter), channel_axis(op, precision)
+    grid = _carried_grid(filter, precision, axis) or grid_along(values, precision.weights, axis)
+    input_scale = op.sources[layout.data].table.scale[0]
+    grid = fitting_bias(grid, op, precision, input_scale)
+    least = np.float32(_LEAST_MULTIPLIER * op.outputs[0].table.scale[0] / input_scale)
+    grid = grid._replace(scale=np.maximum(grid.scale, least))
+    table = without_range(grid.table(axis))
+    op.inputs[layout.filter] = filter.storing(grid.steps(values), precision.weights, table)
+    if op.input(layout.bias) is None and precision.type is INT16 and precision.target == "tflite":
+        # LiteRT sums in the bias's type, and without one in 32 bits.
+        zeros = np.zeros(values.shape[layout.axis], np.float32)
+        op.inputs = [*op.inputs[: layout.bias], new_constant(f"{op.outputs[0].name}_bias", zeros)]
+    quantize_bias(op)
+
+
+def _carried_grid(filter: Value, precision: Precision, axis: int | None) -> FilterGrid | None:
+    """None if the filter was rounded for another type or granularity, or has left its grid since."""
+    table: Quantization = filter.table
+    values, (low, high) = filter.tensor.data, FILTER_LIMITS[precision.weights]
+    columns = table.scale, table.zero_point, table.min, table.max
+    if set(map(len, columns)) != {1 if axis is None else values.shape[axis]}:
+        return None
+    scale, zero_point, least, most = (along(column, axis, values.ndim) for column in columns)
+    ends = (
+        abs(end - (stored - zero_point) * scale) < scale / 2 for end, stored in ((least, low), (most, high))
+    )
+    holds_values = (values >= least - scale / 2).all() and (values <= most + scale / 2).all()
+    fits_type = all(end.all() for end in ends) and not (low and zero_point.any())
+    return FilterGrid(scale, zero_point, low, high) if holds_values and fits_type else None
+
+
+def narrow_indices(op: Op) -> None:
+    """ONE's verifier takes paddings, axes, permutations and shapes only as int32."""
+    operand = op.input(1) if op.kind in _WITH_INT32_OPERANDS else None
+    if operand and operand.is_constant and operand.tensor.dtype == np.int64:
+        op.inputs[1] = new_constant(operand.name, operand.tensor.data.astype(np.int32))
