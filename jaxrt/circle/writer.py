@@ -13,6 +13,7 @@ from ..graph import Graph, TensorType, validate
 from ..io.files import PathLike, atomic_path
 from .archives import append_archive
 from .dialects import CIRCLE, TFLITE, Dialect
+from .runnable import check_litert_can_run
 from .schema_objects import ALIGNMENT, code_number, model_table
 
 _OUTSIDE_ALIGNMENT = 64  # with less, XLA copies a loaded array instead of using it in place
@@ -20,9 +21,15 @@ INLINE_LIMIT = 1_900_000_000  # a flatbuffer ends at 2 GiB; more weights than th
 
 
 def write_graph(graph: Graph, path: PathLike, *, tflite: bool | None = None) -> None:
-    """By default, write TFLite if the name ends in .tflite, and Circle otherwise."""
+    """By default, write TFLite if the name ends in .tflite, and Circle otherwise.
+
+    A TFLite file is meant for LiteRT, so quantized types that it cannot run are refused.
+    """
     if tflite is None:
         tflite = Path(path).suffix.lower() == ".tflite"
+    if tflite:
+        validate(graph)
+        check_litert_can_run(graph)
     with atomic_path(path) as scratch, open(scratch, "w+b") as file:
         _write(graph, TFLITE if tflite else CIRCLE, file)
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..graph import Quantization
-from ..graph.edit.draft import Op, Value, new_constant
+from ..graph.edit.draft import Op, Range, Value, new_constant
 from ..graph.kinds import kinds
-from .rules import FILTERED
-from .scales import INT16, TOP, UINT8, along, fine_table, steps_by_table, without_range
+from .rules import COMPARISONS, FILTERED
+from .scales import INT16, TOP, UINT8, along, ends_of, fine_table, steps_by_table, without_range
 from .schemes import FILTER_LIMITS, FilterGrid, fitting_bias, grid_along
 from .settings import Precision
 from .weights import (
@@ -37,7 +37,8 @@ def quantize_operands(op: Op, precision: Precision) -> None:
             table, steps = grid.table(0), grid.steps(values)
         else:
             values = _bounded_factors(op, position, values) if op.kind == "MUL" else values
-            table = fine_table((float(values.min(initial=0)), float(values.max(initial=0))), type)
+            bounds = float(values.min(initial=0)), float(values.max(initial=0))
+            table = _compared_table(op, position, bounds) or fine_table(bounds, type)
             steps = steps_by_table(values, table, type)
         op.inputs[position] = constant.storing(steps, type, without_range(table))
 
@@ -46,6 +47,14 @@ def _has_table_of_rows(op: Op, precision: Precision) -> bool:
     """TICO's embedding between int16 activations: uint8, with a scale for each row."""
     is_embedding = op.kind == "GATHER" and len(op.sources[0].tensor.shape) == 2 and not op.options.get("axis")
     return is_embedding and (precision.type, precision.weights) == (INT16, UINT8)
+
+
+def _compared_table(op: Op, position: int, bounds: Range) -> Quantization | None:
+    """That of a comparison's other side, if it holds the constant: equal values then stay equal."""
+    if op.kind not in COMPARISONS or not (other := op.sources[1 - position]).is_quantized:
+        return None
+    (low, high), half_step = ends_of(other.table, other.type), other.table.scale[0] / 2
+    return other.table if low - half_step <= bounds[0] and bounds[1] <= high + half_step else None
 
 
 def _bounded_factors(op: Op, position: int, values: np.ndarray) -> np.ndarray:

@@ -15,8 +15,12 @@ from .masks import bounds_of
 from .rules import has_computed_filter
 from .scales import INT16, TOP
 from .settings import Precision
+from .weights import is_gain
 
 Form = Callable[[Op], None]
+_GELU_BEND = 5  # further from zero, GELU is RELU to within 2e-6
+_MOST_GELU_REACH = 32
+_MOST_LOG_RATIO = 16
 _FUSING = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions", "DIV": "DivOptions"}
 
 
@@ -35,10 +39,14 @@ def equivalent_form(op: Op, precision: Precision) -> Form | None:
             return _matrix_product
         case "MEAN" | "SUM" if _adds_squares_of_rows(op):
             return _rows_times_themselves
+        case "PRELU" if precision.target == "circle" and not _has_slopes_by_channel(op):
+            return _prelu
         case "ADD_N" if len(op.sources) > 1 and precision.target == "tflite":
             return _chain_of_additions
     if precision.target == "circle":
         return None
+    if precision.type is INT16 and not _suits_lookup_table(op):
+        return _gelu_near_zero if op.kind == "GELU" else _log_of_root
     return (_LITERT_INT16 if precision.type is INT16 else _LITERT).get(op.kind)
 
 
@@ -123,6 +131,12 @@ def _clamp_to_one(op: Op) -> None:
     op.become(new_operator("MINIMUM"), [raised, _constant(op, "high", 1)])
 
 
+def _has_slopes_by_channel(op: Op) -> bool:
+    """ONE quantizes no others."""
+    slopes = op.sources[1]
+    return slopes.is_constant and is_gain(op, 1, slopes.tensor.data)
+
+
 def _prelu(op: Op) -> None:
     x, slopes = op.sources
     (low, high), reach = bounds_of(x), _reach(op.outputs[0])
@@ -139,6 +153,34 @@ def _one_over_root(op: Op) -> None:
     root = _step(op, "root", "SQRT", [positive], (math.sqrt(least), math.sqrt(high)))
     op.outputs[0].set_range((0, min(_reach(op.outputs[0]), least**-0.5)))
     op.become(new_operator("DIV"), [_constant(op, "one", 1), root])
+
+
+def _suits_lookup_table(op: Op) -> bool:
+    """LiteRT's int16 GELU and LOG are such lines too, which miss a bend that is small beside the range."""
+    low, high = op.sources[0].range or (0, 0)
+    if op.kind == "GELU":
+        return max(-low, high) <= _MOST_GELU_REACH
+    return op.kind != "LOG" or high <= max(low, 0) * _MOST_LOG_RATIO
+
+
+def _gelu_near_zero(op: Op) -> None:
+    x, bend = op.sources[0], (-_GELU_BEND, _GELU_BEND)
+    near = _step(op, "near", "MUL", [x, _constant(op, "one", 1)], bend)  # it saturates at the bend's ends
+    inputs = [x, _constant(op, "bend", _GELU_BEND)]
+    beyond = _step(op, "beyond", new_operator("SUB", "RELU"), inputs, (0, _reach(x)))
+    op.become(new_operator("ADD"), [_step(op, "bent", op.operator, [near], bend), beyond])
+
+
+def _log_of_root(op: Op) -> None:
+    """The fourth roots of int16's least and greatest steps are within `_MOST_LOG_RATIO`."""
+    x, (low, high) = op.sources[0], bounds_of(op.outputs[0])
+    bounds = np.array([1 / TOP[INT16], 1]) * _reach(x)
+    for role in ("root", "fourth_root"):
+        bounds = np.sqrt(bounds)
+        x = _step(op, role, "SQRT", [x], (bounds[0], bounds[1]))
+    room = 0.1  # for the table's points just outside the range, which must not saturate
+    quarter = _step(op, "quarter", "LOG", [x], (low / 4 - room, high / 4 + room))
+    op.become(new_operator("MUL"), [quarter, _constant(op, "four", 4)])
 
 
 def _times_transposed() -> Operator:

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 from ..graph.edit.draft import Op
 from ..graph.kinds import kinds
-from .rules import FILTERED, TFLITE, has_computed_filter
+from .rules import COMPARISONS, FILTERED, TFLITE, has_computed_filter
 from .scales import INT4, INT8, INT16, TOP
 from .settings import Precision
 
-_COMPARISONS = kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")
 _KERNELS = (
     TFLITE.joining
     | TFLITE.forwarding
-    | {*TFLITE.fixed, *FILTERED, *_COMPARISONS}
+    | {*TFLITE.fixed, *FILTERED, *COMPARISONS}
     | kinds(
         """ADD SUB MUL SQUARED_DIFFERENCE BATCH_MATMUL MEAN SUM ARG_MAX ARG_MIN SHAPE RANK ABS EXP RSQRT RELU
         RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH"""
@@ -21,7 +20,7 @@ _KERNELS = (
 )
 _IN_BOTH_WIDTHS = kinds("SQRT LOG EMBEDDING_LOOKUP FILL")  # plain int8 leaves these float
 # Of the int16 comparisons, some ignore the scales and the others round to 1/256.
-_NO_INT16 = _COMPARISONS | kinds(
+_NO_INT16 = COMPARISONS | kinds(
     """ARG_MAX ARG_MIN DEPTH_TO_SPACE SPACE_TO_DEPTH ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX PRELU
     RELU_0_TO_1 RELU_N1_TO_1 RSQRT SQUARED_DIFFERENCE"""
 )
@@ -95,7 +94,7 @@ def _terms(op: Op) -> int:
 
 def accepts_scales(op: Op) -> bool:
     scales = [value.table.scale[0] for value in op.sources if value.is_quantized]
-    if scales and op.kind in _COMPARISONS:
+    if scales and op.kind in COMPARISONS:
         return max(scales) < 1
     if scales and op.kind in ("ADD", "SUB"):
         return max(scales) < _ADD_HEADROOM * op.outputs[0].table.scale[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
 from .masks import bounds_of
-from .rules import LITERT, picks
+from .rules import COMPARISONS, LITERT, picks
 from .scales import FLOAT32
 from .weights import float_constants
 
@@ -35,6 +35,9 @@ def narrow_ranges(draft: Draft) -> None:
 
 
 def _passed_on(value: Value, reader: Op, position: int, own: dict[Value, Range]) -> Range:
+    if reader.kind in COMPARISONS:  # on one grid, equal values stay equal
+        lows, highs = zip(*(own[side] for side in reader.sources if not side.is_constant), strict=True)
+        return min(lows), max(highs)
     results = [result.range for result in floats(reader.outputs) if result.range]
     if not results or len(results) < len(floats(reader.outputs)):
         return bounds_of(value)

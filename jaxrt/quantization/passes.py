@@ -39,7 +39,7 @@ from .propagation import (
     propagate_forward,
     remove_redundant_conversions,
 )
-from .rules import FILTERED, Rules, rules_for
+from .rules import FILTERED, LITERT, Rules, rules_for
 from .scales import FLOAT32, activation_table, without_range
 from .seams import FloatPart, float_part, share_grids
 from .settings import Precision, Settings
@@ -121,7 +121,7 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             ]
             others = replace(settings, input_types=shared[0], output_types=shared[1])
             types = check_boundaries(graph, others, draft.index)
-        with float_part(draft, *types) as part:
+        with float_part(draft, *types, mixes_int8=rules_for(settings) is LITERT) as part:
             if not settings.is_faithful:
                 inherit_ranges(draft)
             layers = _choose_precisions(draft, settings, controls, hazards)

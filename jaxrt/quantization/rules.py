@@ -73,6 +73,7 @@ TFLITE = Rules(
     },
     strict=True,
 )
+COMPARISONS = kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL")
 WHOLE_NUMBERS = kinds("FLOOR CEIL FLOOR_DIV FLOOR_MOD")  # their output's scale is a whole number too
 
 PICKING = (SELECTING - TFLITE.joining) | kinds("EMBEDDING_LOOKUP FILL")

@@ -79,8 +79,8 @@ class FilterGrid(NamedTuple):
     def table(self, axis: int | None) -> Quantization:
         """Its min and max are the ends of the grid."""
         scale, zero_point = self.scale.ravel(), self.zero_point.ravel()
-        ends = (tuple(np.float32(scale * (end - zero_point)).tolist()) for end in (self.low, self.high))
-        return Quantization(tuple(scale.tolist()), tuple(map(int, zero_point)), *ends, axis=axis or 0)
+        least, most = (tuple((scale * (end - zero_point)).tolist()) for end in (self.low, self.high))
+        return Quantization(tuple(scale.tolist()), tuple(map(int, zero_point)), least, most, axis or 0)
 
 
 def grid_along(values: np.ndarray, type: TensorType, axis: int | None) -> FilterGrid:

@@ -29,9 +29,12 @@ class FloatPart:
 
 @contextmanager
 def float_part(
-    draft: Draft, input_types: Sequence[TensorType], output_types: Sequence[TensorType]
+    draft: Draft, input_types: Sequence[TensorType], output_types: Sequence[TensorType], mixes_int8: bool
 ) -> Iterator[FloatPart]:
-    """Within it, `draft` is a float model. What crosses to or from the integer part is an output or input."""
+    """Within it, `draft` is a float model. What crosses to or from the integer part is an output or input.
+
+    `mixes_int8` lets one QUANTIZE join int8 and int16, which LiteRT can do and ONE cannot.
+    """
     kept = dict.fromkeys(filter(is_integer_already, draft.operators()))
     inputs, outputs = draft.inputs, list(draft.outputs)
     exits = {
@@ -76,7 +79,7 @@ def float_part(
     draft.inputs, draft.outputs = inputs, outputs
     for value in floats(stand_ins):
         value.update(quantization=None)
-    _bypass_floats(draft, set(kept))
+    _bypass_floats(draft, set(kept), mixes_int8)
 
 
 def share_grids(pairs: dict[Value, Value]) -> None:
@@ -93,7 +96,7 @@ def _has_one_scale(value: Value) -> bool:
     return value.type in _MIDDLE and len(value.table.scale) == 1
 
 
-def _bypass_floats(draft: Draft, kept: set[Op]) -> None:
+def _bypass_floats(draft: Draft, kept: set[Op], mixes_int8: bool) -> None:
     """A DEQUANTIZE and a QUANTIZE, of which one is new, become one QUANTIZE, or nothing."""
     same: dict[Value, Value] = {}
     for op in (op for op in draft.operators() if op.kind == "QUANTIZE"):
@@ -101,8 +104,8 @@ def _bypass_floats(draft: Draft, kept: set[Op]) -> None:
         if not before or before.kind != "DEQUANTIZE" or (before in kept) == (op in kept):
             continue
         source = same.get(before.sources[0], before.sources[0])
-        # Neither LiteRT nor ONE converts both ways between int8 and int16.
-        if _has_one_scale(source) and _has_one_scale(result) and {source.type, result.type} != {INT8, INT16}:
+        can_convert = mixes_int8 or {source.type, result.type} != {INT8, INT16}
+        if _has_one_scale(source) and _has_one_scale(result) and can_convert:
             op.inputs[0] = source
             is_named = op in kept and result.is_output
             if source.type is result.type and same_scale(source.table, result.table) and not is_named:

@@ -99,10 +99,18 @@ def test_an_operator_that_litert_lacks_takes_an_equivalent_form(kind, scheme, le
     assert decibels(net.measured(y), scheme, "tflite") > least - 10 * (kind == "DIV")
 
 
-def test_int16_rsqrt_is_right_over_a_wide_range():
+@pytest.mark.parametrize(
+    ("kind", "x", "tolerance"),
+    [
+        ("RSQRT", POSITIVE, {"rtol": 0.01}),
+        ("LOG", POSITIVE, {"atol": 0.02}),
+        ("GELU", np.append(random(255), np.float32(500)), {"atol": 0.03}),
+    ],
+)
+def test_an_int16_curve_is_right_over_a_wide_range(kind, x, tolerance):
     net = Net()
-    net = net.measured(net("RSQRT", net.fed(POSITIVE)))
-    np.testing.assert_allclose(in_litert(net.quantized("w8a16", "tflite"), POSITIVE), net.outputs, rtol=0.01)
+    net = net.measured(net(kind, net.fed(x)))
+    np.testing.assert_allclose(in_litert(net.quantized("w8a16", "tflite"), x), net.outputs, **tolerance)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -139,3 +147,19 @@ def test_computed_weights_become_a_matrix_product(target):
     net = Net()
     y = net("FULLY_CONNECTED", net.fed(random(4, 8)), net.fed(random(6, 8), "w"), None)
     assert decibels(net.measured(y), "w8a8", target) > 33
+
+
+def test_slopes_that_are_not_by_channel_pass_ones_verifier():
+    net = Net()
+    assert (
+        decibels(net.measured(net("PRELU", net.fed(random(4, 8)), random(4, 8, seed=1))), "w8a8", "circle")
+        > 33
+    )
+
+
+@TARGETS
+def test_equal_values_stay_equal(target):
+    net, values = Net(), np.arange(8, dtype=np.float32)
+    x, y = net.fed(values), net.fed(values % 5, "y")
+    net = net.measured(net("EQUAL", x, 3.0, dtype=bool), net("LESS_EQUAL", x, y, dtype=bool))
+    np.testing.assert_array_equal(jaxrt.Model(net.quantized("w8a8", target))(*net.inputs), net.outputs)

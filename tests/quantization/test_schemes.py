@@ -14,7 +14,7 @@ from jaxrt.graph import TensorType
 from jaxrt.graph.edit.opening import close_drafts, open_drafts
 from jaxrt.quantization.passes import quantize_graph
 from jaxrt.quantization.schemes import filter_grid, has_kernel, precisions, with_grid
-from jaxrt.quantization.settings import Settings
+from jaxrt.quantization.settings import Precision, Settings
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 
@@ -130,3 +130,45 @@ def test_an_operator_without_a_kernel_takes_the_nearest_precision():
 def test_litert_has_no_scheme_with_int16_weights():
     with pytest.raises(jaxrt.UnsupportedError, match="Use w8a16"):
         precisions("w16a16", "tflite")
+
+
+@pytest.mark.parametrize(("scheme", "target"), CASES)
+def test_only_what_litert_runs_is_saved_as_tflite(scheme, target, tmp_path):
+    net = NETS["mobile"]()
+    model = jaxrt.Model(net.quantized(scheme, target))
+    if target == "tflite":
+        model.save(tmp_path / "q.tflite")
+        assert (
+            net.decibels(in_litert(jaxrt.load(tmp_path / "q.tflite").graph, *net.inputs)) > DECIBELS[scheme]
+        )
+    else:
+        with pytest.raises(jaxrt.UnsupportedError, match=r"no kernel for CONV_2D .*ends in \.tflite"):
+            model.save(tmp_path / "q.tflite")
+        assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("scheme", "kind"), [("w8a8", "NEG"), ("w16a16", "HARD_SWISH"), ("w8a8", "SIN")])
+def test_an_operator_that_litert_lacks_is_not_saved_as_tflite(scheme, kind, tmp_path):
+    net = Net()
+    net = net.measured(net(kind, net.fed(random(4))))
+    graph = net.quantized(scheme, "circle")
+    with pytest.raises(RuntimeError):
+        in_litert(graph, *net.inputs)
+    with pytest.raises(jaxrt.UnsupportedError, match=f"no kernel for {kind} on "):
+        jaxrt.Model(graph).save(tmp_path / "q.tflite")
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w8a16"])
+def test_the_rest_of_a_partly_quantized_model_joins_it_in_integers(scheme):
+    net = NETS["mobile"]()
+    part = net.quantized(
+        "w8a8", "tflite", layers=dict.fromkeys(net.names[3:8], Precision(TensorType.FLOAT32))
+    )
+    tables = {t.name: t.quantization for t in net.graph.tensors}
+    floats = [t for t in part.tensors if t.type.is_float and t.raw is None]
+    ranged = {
+        (0, t.index): replace(t, quantization=tables[t.name.removesuffix("_Dequantize")]) for t in floats
+    }
+    graph = replace(net, graph=part.with_tensors(ranged)).quantized(scheme, "tflite")
+    assert [op.kind for op in graph.operators].count("DEQUANTIZE") == 1
+    assert net.decibels(in_litert(graph, *net.inputs)) > DECIBELS["w8a8"]

@@ -1,5 +1,8 @@
 """Operators that normalize along the last axis."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -7,10 +10,21 @@ from jax import Array, lax
 from ..core.binding import Call
 from ..core.node import Node
 from .approximations import exp_of_negative, inverse_root, log_from_one, reciprocal
-from .fixed_point import Multiplier, high_product, multiplier, rescale, shift_right, single, wide
+from .fixed_point import (
+    Multiplier,
+    bit_length,
+    high_product,
+    multiplier,
+    rescale,
+    saturate,
+    shift_right,
+    single,
+    wide,
+)
 from .grid import Grid, grid, grids
 from .pointwise import in_float32, look_up
 from .registry import BYTES, INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
+from .values import round_away
 
 _GAPS = np.arange(256)
 
@@ -51,6 +65,41 @@ def softmax(node: Node) -> Call:
         return output.store(shift_right(share, 12 - bits - inverse.exponent))
 
     return integer_call(node, run)
+
+
+@exact("SOFTMAX", types=(INT16,))
+def int16_softmax(node: Node) -> Call:
+    """LiteRT's, known by its output's scale. A gap of more than 10 counts as 10, so no share is quite 0."""
+    source, output = grids(node, 0)
+    beta = np.float32(node.operator.options.get("beta", 0))
+    if not output.matches(2.0**-15, 0) or source.zero_point or not beta > 0:
+        raise NoIntegerForm
+    factor = multiplier(float(source.scale * beta) / (10 / 65535))
+    exp, inverse = _interpolated(np.exp, -10, 0), _interpolated(lambda x: 1 / (1 + x), 0, 1)
+
+    def run(x: Array) -> Array:
+        exps = exp(rescale(-_below_peak(x), factor) + 32767)
+        total = exps.sum(-1, keepdims=True)
+        shift = bit_length(total)
+        share = inverse((((total << 31 - shift) + 2**13) >> 14) - 3 * 2**15)
+        return output.store(((exps * share + (1 << shift - 2)) >> shift - 1).clip(min=0))
+
+    return integer_call(node, run)
+
+
+def _interpolated(function: Callable[[Any], Any], low: float, high: float) -> Callable[[Array], Array]:
+    """As a Q0 of 16 bits, for int16 spread over an interval: 512 lines, each moved to halve its error."""
+    points = function(np.linspace(low, high, 1025)) * 2**15
+    ends = round_away(points[::2])
+    errors = round_away((points[2::2] + ends[:-1]) / 2) - round_away(points[1::2])
+    entries = saturate(wide(ends - np.append(round_away(errors / 2), 0)), 16)
+
+    def interpolate(x: Array) -> Array:
+        x = saturate(wide(x), 16) + 2**15
+        below, above = look_up(entries, x >> 7), look_up(entries, (x >> 7) + 1)
+        return below + (((above - below) * (x & 127) + 64) >> 7)
+
+    return interpolate
 
 
 @exact("LOG_SOFTMAX", types=(INT8,))

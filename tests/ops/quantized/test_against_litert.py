@@ -239,3 +239,12 @@ def test_a_product_of_one_factor_eagerly():
     c = Cases(np.int8)
     c.case("REDUCE_PROD", [c.x((1, 5)), ints(0)], c.table(), "ReducerOptions")
     c.agree_with_litert(eager=True)
+
+
+@with_rng(1)
+def test_int16_softmax(rng):
+    c = Cases(np.int16, rng)
+    for span in (3, 20, 200):
+        x = c.x((40, c.size(2, 200)), c.table(span))
+        c.case("SOFTMAX", [x], table(2**-15), "SoftmaxOptions", beta=c.pick(1.0, 0.7))
+    c.agree_with_litert()

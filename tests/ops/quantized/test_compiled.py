@@ -73,7 +73,8 @@ def other_type(c, label, x, shape):
 @recipe("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION")
 def along_rows(c, label, x, shape):
     if label == "SOFTMAX":
-        c.case(label, [x], table(1 / 256, lowest(c)), "SoftmaxOptions", beta=1.0)
+        output = table(2**-15) if c.dtype == np.int16 else table(1 / 256, lowest(c))
+        c.case(label, [x], output, "SoftmaxOptions", beta=1.0)
     else:
         scale, zero_point = (1 / 16, 255) if label == "LOG_SOFTMAX" else (1 / 128, 128)
         c.case(label, [x], table(scale, lowest(c) + zero_point))
