@@ -74,7 +74,7 @@ def int16_softmax(node: Node) -> Call:
     beta = np.float32(node.operator.options.get("beta", 0))
     if not output.matches(2.0**-15, 0) or source.zero_point or not beta > 0:
         raise NoIntegerForm
-    factor = multiplier(float(source.scale * beta) / (10 / 65535))
+    factor = multiplier(float(source.scale) * float(beta) / (10 / 65535))
     exp, inverse = _interpolated(np.exp, -10, 0), _interpolated(lambda x: 1 / (1 + x), 0, 1)
 
     def run(x: Array) -> Array:
