@@ -31,6 +31,11 @@ STAND_INS = (
     "one-create-quant-dataset",
     "rawdata2hdf5",
     "tflite2circle",
+    "circle2circle",
+    "one-import-tflite",
+    "one-optimize",
+    "one-pack",
+    "onecc",
 )
 _PATHS = (str, bytes, os.PathLike)
 

@@ -35,7 +35,8 @@ exec {python} -P -m jaxrt.cli.main {tool} "$@"
 """
 RELEASED_TOOLS = (
     "record-minmax minmax-embedder circle-interpreter circle-quantizer circle-eval-diff one-quantize "
-    "one-create-quant-dataset rawdata2hdf5 tflite2circle"
+    "one-create-quant-dataset rawdata2hdf5 tflite2circle circle2circle one-import-tflite one-optimize "
+    "one-pack onecc"
 )
 
 
