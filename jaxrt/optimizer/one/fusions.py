@@ -67,10 +67,11 @@ def fold_transpose_into_mean(op: Op, draft: Draft) -> bool:
 
 @rule("SLICE")
 def fold_slice_into_transpose_conv(op: Op, draft: Draft) -> bool:
-    """If it cuts off just what SAME or VALID padding would for the smaller output."""
+    """If it cuts off only channels, and what SAME or VALID padding would for the smaller output."""
     conv, begin = private_source(op.input(0), "TRANSPOSE_CONV", may_be_fused=True), integers(op.input(1))
     whole, part = static_shape(op.sources[0]), static_shape(op.outputs[0])
-    if not (conv and begin and whole and part and len(whole) == 4 and whole[::3] == part[::3]):
+    layer = layer_of(conv)
+    if not (conv and layer and begin and whole and part and len(whole) == 4 and whole[0] == part[0]):
         return False
     size, strides = conv.sources[1].tensor.shape[1:3], (conv.options["stride_h"], conv.options["stride_w"])
     margins = Window(size, conv.options["padding"], strides).pads(whole)
@@ -79,8 +80,10 @@ def fold_slice_into_transpose_conv(op: Op, draft: Draft) -> bool:
         window = Window(size, padding, strides)
         fits_input = tuple(map(len, window.starts(part))) == (dims(conv.sources[2]) or ())[1:3]
         if fits_input and [before for before, _ in window.pads(part)] == origin:
-            shape = indices(op.outputs[0], "shape", part)
-            op.become(configured(conv.operator, padding=padding), [shape, *conv.inputs[1:]])
+            kept = slice(begin[3], begin[3] + part[3])
+            weights, *bias = (folded(v, data(v)[kept]) for v in (layer.filter, layer.bias) if v)
+            inputs = [indices(op.outputs[0], "shape", part), weights, conv.sources[2], *bias]
+            op.become(configured(conv.operator, padding=padding), inputs)
             return True
     return False
 

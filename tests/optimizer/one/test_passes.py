@@ -166,7 +166,7 @@ CASES = [
     (
         "fuse_slice_with_tconv",
         "TRANSPOSE_CONV",
-        lambda b, x: b.then("SLICE", b.deconv(x), ints(0, 1, 1, 0), ints(1, 8, 8, 3), shape=(1, 8, 8, 3)),
+        lambda b, x: b.then("SLICE", b.deconv(x), ints(0, 1, 1, 1), ints(1, 8, 8, 2), shape=(1, 8, 8, 2)),
     ),
     ("fuse_rsqrt", "EXP RSQRT", lambda b, x: b.then("DIV", ONE, b.then("SQRT", b.then("EXP", x)))),
     (
