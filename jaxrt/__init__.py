@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .pipelines.compare import compare as compare
     from .pipelines.embed import embed as embed
     from .pipelines.mix import mix_precision as mix_precision
+    from .pipelines.optimize import optimize as optimize
     from .pipelines.quantize import quantize as quantize
     from .ranges.ranges import Ranges as Ranges
     from .runtime.model import Model as Model
@@ -29,6 +30,7 @@ _MODULE_OF = {
     "calibrate": "pipelines.calibrate",
     "compare": "pipelines.compare",
     "embed": "pipelines.embed",
+    "optimize": "pipelines.optimize",
     "quantize": "pipelines.quantize",
     "custom_operator": "ops.core.registry",
     "load": "runtime.model",

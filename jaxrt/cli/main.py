@@ -20,7 +20,19 @@ from .process import drop_damaged_entries
 
 # A command is the click `command` in the module of its name, with `_` for `-`: in commands/, or for a
 # stand-in for one of ONE's tools in one/. The module imports JAX only once the command runs.
-NATIVE = ("info", "run", "calibrate", "embed", "merge", "quantize", "mix", "compare", "convert", "shims")
+NATIVE = (
+    "info",
+    "run",
+    "calibrate",
+    "embed",
+    "merge",
+    "optimize",
+    "quantize",
+    "mix",
+    "compare",
+    "convert",
+    "shims",
+)
 STAND_INS = (
     "record-minmax",
     "minmax-embedder",

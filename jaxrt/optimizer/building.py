@@ -24,6 +24,7 @@ TRANSPOSED = "/nhwc"
 _OPTIONS_TABLES = {
     "ADD": "AddOptions",
     "BATCH_MATMUL": "BatchMatMulOptions",
+    "BROADCAST_TO": "BroadcastToOptions",
     "CONCATENATION": "ConcatenationOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
     "GATHER": "GatherOptions",
@@ -140,15 +141,22 @@ def become_transpose(op: Op, value: Value, order: Sequence[int]) -> bool:
 def substitute(old: Value, new: Value) -> bool:
     """Have the readers of `old` read `new`, which holds the same values. Says whether any could.
 
-    An output of the model must keep its name, so `new` takes that name if it is free to.
+    An output of the model must keep its name, so `new` takes that name if it is free to. It also takes a
+    name from the file in place of a made-up one.
     """
     can_rename = bool(new.producer and is_plain(new.producer) and not new.is_output)
-    if old.is_output and can_rename:
+    is_made_up = new.tensor.index < 0 <= old.tensor.index and not _is_transposed_original(new)
+    if can_rename and (old.is_output or is_made_up):
         new.tensor = replace(old.tensor, quantization=old.tensor.quantization or new.tensor.quantization)
     uses = [(op, position) for op, position in old.uses if can_rename or op.kind != RETURN]
     for op, position in uses:
         op.inputs[position] = new
     return bool(uses)
+
+
+def _is_transposed_original(value: Value) -> bool:
+    """Such a name says more than that of the TRANSPOSE which it made needless."""
+    return value.name.endswith(TRANSPOSED) and bool(value.producer and value.producer.kind != "TRANSPOSE")
 
 
 def name_new_tensors(graph: Graph, drafts: Iterable[Draft]) -> None:

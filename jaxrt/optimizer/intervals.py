@@ -19,7 +19,7 @@ def range_of(kind: str, inputs: Sequence[Value]) -> Range | None:
     if kind in REARRANGING or kind == "MEAN":
         return a
     if kind == "RSQRT":
-        return tuple(max(bound, 1 / _LARGEST) ** -0.5 for bound in a[::-1])  # type: ignore[return-value]
+        return extremes([max(bound, 1 / _LARGEST) ** -0.5 for bound in a])
     if kind == "MUL" and inputs[0] is inputs[1]:
         return max(a[0], -a[1], 0) ** 2, product(a, a)[1]
     return {"ADD": total, "SUB": difference, "MUL": product}[kind](a, others[0])

@@ -12,6 +12,7 @@ from .building import name_new_tensors
 from .rules import (
     activations,
     arithmetic,
+    broadcasts,
     constants,
     layout,
     norms,
@@ -19,6 +20,7 @@ from .rules import (
     products,
     redundancy,
     reshapes,
+    siblings,
     transposes,
     weights,
 )
@@ -46,16 +48,27 @@ FAMILIES: dict[str, tuple[Rule, ...]] = {
         redundancy.remove_gather_guard,
         redundancy.merge_duplicates,
     ),
-    "transposes": (transposes.merge_transposes, transposes.merge_transposes_across_reshape),
+    "transposes": (
+        transposes.merge_transposes,
+        transposes.merge_transposes_across_reshape,
+        transposes.merge_reshapes_across_transpose,
+    ),
     "reshapes": (
         reshapes.merge_reshapes,
         reshapes.squeeze_to_reshape,
         reshapes.pack_to_reshape,
         reshapes.whole_copy_to_reshape,
+        reshapes.whole_gather_to_reshape,
         reshapes.fold_reshape_into_reduction,
         reshapes.transpose_to_reshape,
         reshapes.move_reshape_past_elementwise,
         reshapes.fold_reshapes_into_batch_matmul,
+    ),
+    "broadcasts": (
+        broadcasts.neutral_mask_to_broadcast,
+        broadcasts.remove_broadcast,
+        broadcasts.raise_broadcast_version,
+        broadcasts.move_broadcast_past_elementwise,
     ),
     "activations": (
         activations.fuse_hard_swish,
@@ -75,6 +88,7 @@ FAMILIES: dict[str, tuple[Rule, ...]] = {
         arithmetic.sqrt_div_to_rsqrt_mul,
     ),
     "norms": (
+        norms.square_by_mul,
         norms.centre_before_scaling,
         norms.fuse_instance_norm,
         norms.fuse_rms_norm,
@@ -88,9 +102,11 @@ FAMILIES: dict[str, tuple[Rule, ...]] = {
         products.fold_reshape_after_fully_connected,
         products.fold_transpose_into_fully_connected,
     ),
+    "siblings": (siblings.merge_proportional_layers, siblings.split_fully_connected),
     "weights": (
         weights.fold_mul_into_layer,
         weights.fold_add_into_layer,
+        weights.move_into_concatenated_layers,
         weights.fold_scalar_into_earlier_weights,
         weights.fold_mul_into_next_layers,
         weights.fold_add_into_next_layers,
@@ -103,15 +119,20 @@ RULES = {rule.name: rule for family in FAMILIES.values() for rule in family}
 OPTIONAL = frozenset({"decode_weights", "remove_gather_guard", "sqrt_div_to_rsqrt_mul"})
 """Rules that run only when named: they grow the file, narrow what it accepts, or gain nothing alone."""
 
-_ONLY_FOR = {"fuse_instance_norm": "circle", "fuse_rms_norm": "circle", "spell_out_norm": "tflite"}
+_ONLY_FOR = {
+    "fuse_instance_norm": "circle",
+    "fuse_rms_norm": "circle",
+    "spell_out_norm": "tflite",
+    "raise_broadcast_version": "tflite",
+}
 
 # The rules that join in at each later stage. Those before have then run out, so that a pattern is found
 # before a part of it is folded away, and a constant goes to the best of the places that could take it.
 _LATER_STAGES = (
-    {"change_layout", "batch_matmul_to_fully_connected"},
+    {"change_layout", "batch_matmul_to_fully_connected", "split_fully_connected"},
     {"transpose_to_reshape", "move_reshape_past_elementwise", "fold_scalar_into_earlier_weights"},
-    {"fold_mul_into_layer", "fold_add_into_layer", "fuse_activation"},
-    {"fold_mul_into_next_layers", "fold_add_into_next_layers"},
+    {"fold_mul_into_layer", "fold_add_into_layer", "fuse_activation", "move_into_concatenated_layers"},
+    {"fold_mul_into_next_layers", "fold_add_into_next_layers", "merge_reshapes_across_transpose"},
     {"fold_mul_into_rms_norm"},
 )
 

@@ -100,18 +100,22 @@ def doubtful_shapes_hidden(drafts: Sequence[Draft]) -> Iterator[None]:
     """While rules run, show as unknown each shape that the file may have left out or let go stale."""
     declared: dict[tuple[int, int], Tensor] = {}
 
-    def doubt(draft: Draft, value: Value) -> None:
+    def doubt(draft: Draft, value: Value, *, keeps_rank: bool = True) -> None:
         declared.setdefault((draft.index, value.tensor.index), value.tensor)
-        unknown = (-1,) * len(value.tensor.shape)
+        unknown = (-1,) * len(value.tensor.shape) if keeps_rank else ()
         value.update(shape_signature=unknown or None, has_shape=bool(unknown), has_rank=False)
 
     for draft in drafts:
         varying = set(draft.inputs)
         for op in draft.operators():
+            is_fixed = all(static_shape(source) is not None for source in op.sources)
             for value in op.outputs:
-                if not _is_credible(value, op, varying):
+                if op.kind == "SQUEEZE" and not (is_fixed or op.options.get("squeeze_dims")):
+                    doubt(draft, value, keeps_rank=False)  # it drops a size that happens to be 1
+                elif not _is_credible(value, op, varying):
                     doubt(draft, value)
-            if op.kind not in ("SHAPE", "RANK") and (op.has_effects or not varying.isdisjoint(op.sources)):
+            reads_fixed_shape = op.kind in ("SHAPE", "RANK") and is_fixed
+            if not reads_fixed_shape and (op.has_effects or not varying.isdisjoint(op.sources)):
                 varying.update(op.outputs)
             for callee in (drafts[index] for index in op.operator.callees):
                 for given, taken in zip(op.sources[::-1], callee.inputs[::-1], strict=False):

@@ -24,7 +24,8 @@ _LINEAR: dict[str, Callable[..., Any]] = {
     "MUL": np.multiply,
     "NEG": np.negative,
 }
-_FUNCTIONS = _LINEAR | {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **_LINEAR,
     "DIV": np.divide,
     "POW": np.power,
     "SQUARE": np.square,
@@ -46,7 +47,7 @@ _FUNCTIONS = _LINEAR | {
 _MOST_OPERATORS = 12
 # Fine where activations bend, and out to where float32 ends, so that a distant clamp is seen too.
 _SIZES = np.concatenate([[1], np.arange(0, 8, 0.125), np.logspace(-8, 38, 47)])
-_GRID = np.concatenate([-_SIZES, _SIZES])[:, None]
+_GRID = np.concatenate([-_SIZES, _SIZES])[:, None] + 0.0  # with no negative zero
 
 _FUSING = kinds(
     """CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL DIV AVERAGE_POOL_2D MAX_POOL_2D
@@ -59,12 +60,10 @@ def _spellings(op: Op) -> Iterator[tuple[Value, np.ndarray, tuple[int, ...]]]:
 
     With it come the function's values on the grid, and the shape of the constants, which give the columns.
     """
-    path, step = [], op
-    while len(path) < _MOST_OPERATORS and _is_evaluable(step):
-        path.append(next(x for x in step.sources if not is_constant(x)))
-        if not (step := path[-1].producer):  # type: ignore[assignment]
-            break
-    for x in reversed(path):
+    path = [op.outputs[0]]
+    while len(path) <= _MOST_OPERATORS and (last := path[-1].producer) and _is_evaluable(last):
+        path.append(next(x for x in last.sources if not is_constant(x)))
+    for x in reversed(path[1:]):
         steps: dict[Op, None] = {}
         if not (x.is_float and _collect(op.outputs[0], x, steps, _MOST_OPERATORS)):
             continue

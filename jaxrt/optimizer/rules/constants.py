@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ...errors import JaxrtError
@@ -118,6 +119,8 @@ def _computed(op: Op, inputs: list[Value | None]) -> list[np.ndarray]:
         arrays += [None] * (max(call.constants, default=0) + 1 - len(arrays))
         arrays = [call.constants.get(position, array) for position, array in enumerate(arrays)]
         with jax.enable_x64(), jax.default_matmul_precision("highest"), jax.ensure_compile_time_eval():
+            on_host = call.kernel.host + call.kernel.known
+            arrays = [a if a is None or p in on_host else jnp.asarray(a) for p, a in enumerate(arrays)]
             return [np.asarray(result) for result in call.function(*arrays, require=_require)]
     return []
 

@@ -133,39 +133,41 @@ def _entries(region: dict[Op, None], count: int) -> list[Value]:
     return [x for x in values if x.producer not in region or rank(x) < count]
 
 
-def _cost(x: Value, moves: bool, readers: list[Op]) -> int:
-    """Of a transpose. One next to a layer costs more, because it keeps other operators from folding in."""
+def _cost(x: Value, order: Shape | None, readers: list[Op]) -> int:
+    """Of a transpose. It is least at a model's input, and most where it keeps operators from a layer."""
     follows_layer = bool(x.producer and x.producer.kind in _CHANNELS_LAST)
-    return moves * (4 + 2 * follows_layer + any(op.kind in _CHANNELS_LAST for op in readers))
+    return moves_data(x, order or ()) * (
+        3 + bool(x.producer) + 2 * follows_layer + any(op.kind in _CHANNELS_LAST for op in readers)
+    )
 
 
 def _saving(region: dict[Op, None], order: Shape) -> int:
-    saving = 0
-    for x in _entries(region, len(order)):
-        earlier, wanted = permutation(x.producer), order
-        if x.producer in region or (earlier and x.producer and x.producer.sources[0].producer in region):
-            return 0  # the region reads its own result in another layout
-        moves = moves_data(x, order)
-        if x.producer and earlier and len(earlier) == len(order):
-            y, x, wanted = x, x.producer.sources[0], composed(earlier, order)
-            moves = moves_data(x, wanted)
-            if all(reader in region for reader in y.readers):
-                saving += _cost(x, moves_data(x, earlier), [])
-        if wanted not in map(permutation, x.readers):
-            saving -= _cost(x, moves, [])
-    for op in region:
-        forward = _output_order(op, order)
-        for y in op.outputs:
-            outside = [reader for reader in y.readers if reader not in region]
-            for reader in outside:
-                if later := permutation(reader):
-                    z = reader.outputs[0]
-                    saving += _cost(y, moves_data(y, later), z.readers)
-                    saving -= _cost(y, moves_data(z, composed(inverse(later), forward)), z.readers)
-            if others := [reader for reader in outside if not permutation(reader)]:
-                saving -= _cost(y, moves_data(y, forward), others)
-        if op.kind in REDUCTIONS:  # a norm becomes one operator only along the last axis
-            saving += 2 * ((reduced_axes(op) == order[-1:]) - (reduced_axes(op) == (len(order) - 1,)))
+    entries = _entries(region, len(order))
+    transposes = {
+        x: x.producer for x in entries if x.producer and len(permutation(x.producer) or ()) == len(order)
+    }
+    if any(x.producer in region for x in [*entries, *(op.sources[0] for op in transposes.values())]):
+        return 0  # the region reads its own result in another layout
+    gone = [op for x, op in transposes.items() if all(reader in region for reader in x.readers)]
+    saving = sum(_cost(op.sources[0], permutation(op), []) for op in gone)
+    for x in entries:
+        earlier = permutation(transposes.get(x))
+        start, wanted = (transposes[x].sources[0], composed(earlier, order)) if earlier else (x, order)
+        if not any(permutation(op) == wanted and op not in gone for op in start.readers):
+            saving -= _cost(start, wanted, [])
+    return saving + sum(_saving_at_outputs(op, order, region) for op in region)
+
+
+def _saving_at_outputs(op: Op, order: Shape, region: dict[Op, None]) -> int:
+    forward, saving = _output_order(op, order), 0
+    for y in op.outputs:
+        outside = {reader: permutation(reader) for reader in y.readers if reader not in region}
+        for z, later in ((reader.outputs[0], later) for reader, later in outside.items() if later):
+            saving += _cost(y, later, z.readers) - _cost(z, composed(inverse(later), forward), z.readers)
+        if others := [reader for reader, later in outside.items() if not later]:
+            saving -= _cost(y, forward, others)
+    if op.kind in REDUCTIONS:  # a norm becomes one operator only along the last axis
+        saving += 2 * ((reduced_axes(op) == order[-1:]) - (reduced_axes(op) == (len(order) - 1,)))
     return saving
 
 

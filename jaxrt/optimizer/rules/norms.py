@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...graph.edit.draft import Draft, Op, Value
+from ...graph.edit.draft import Draft, Op, Range, Value
 from ...graph.edit.patterns import either_way
-from ..building import derived, elementwise, emit, folded, indices, operator, stored
+from ..building import become_reshape, derived, elementwise, emit, folded, indices, operator, reshaped, stored
 from ..intervals import difference, extremes, range_of, tightest
 from ..matching import data, is_constant, private_source, reduced_axes, rule, scalar, source, with_constant
-from ..shapes import Shape, dims, extents, fits_into, rank
+from ..shapes import Shape, can_reshape_to, dims, extents, fits_into, rank
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,17 @@ def _norms(op: Op) -> Iterator[_Norm]:
 
 
 def _centred(x: Value, mean: Value | None) -> Value:
-    return elementwise("SUB", [x, mean], x, "/centred") if mean else x
+    if not mean:
+        return x
+    bounds = range_of("SUB", [x, mean])
+    for op in mean.readers:
+        if op.kind == "SQUARED_DIFFERENCE" and x in op.sources and (squares := op.outputs[0].range):
+            bounds = tightest(bounds, _roots(squares[1]))
+    return elementwise("SUB", [x, mean], x, "/centred", bounds)
+
+
+def _roots(square: float) -> Range:
+    return -math.sqrt(abs(square)), math.sqrt(abs(square))
 
 
 def _per_channel(norm: _Norm, named: Value) -> Value | None:
@@ -89,6 +99,20 @@ def _per_channel(norm: _Norm, named: Value) -> Value | None:
     if norm.gamma and values.shape == (channels,):
         return norm.gamma
     return stored(named.name + "/gamma", np.broadcast_to(values.ravel(), channels))
+
+
+@rule("SQUARE", "SQUARED_DIFFERENCE")
+def square_by_mul(op: Op, draft: Draft) -> bool:
+    """The squares of a variance, so that they and what follows keep their names and ranges."""
+    if not all(reader.kind == "MEAN" for reader in op.outputs[0].readers):
+        return False
+    roots = op.sources if op.kind == "SQUARE" else []
+    for x, mean in either_way(op):
+        if (average := _averaged(mean)) and average[0] is x:
+            roots = [_centred(x, mean)]
+    if roots:
+        op.become(operator("MUL"), roots * 2)
+    return bool(roots)
 
 
 @rule("ADD", "SUB")
@@ -132,12 +156,21 @@ def fuse_instance_norm(op: Op, draft: Draft) -> bool:
 @rule("MUL", "DIV")
 def fuse_rms_norm(op: Op, draft: Draft) -> bool:
     """A layer norm is the RMS norm of x - mean, whose squares then never have to be stored."""
+    y = op.outputs[0]
     for norm in _norms(op):
-        if norm.axes == (rank(norm.x) - 1,) and (gamma := _per_channel(norm, op.outputs[0])):
-            op.become(
-                operator("RMS_NORM", epsilon=scalar(norm.epsilon)), [_centred(norm.x, norm.mean), gamma]
-            )
+        if norm.axes != (rank(norm.x) - 1,) or not (gamma := _per_channel(norm, y)):
+            continue
+        x, made = _centred(norm.x, norm.mean), operator("RMS_NORM", epsilon=scalar(norm.epsilon))
+        if rank(x) in (3, 4):  # all that ONE's kernels take
+            op.become(made, [x, gamma])
             return True
+        if can_reshape_to(dims(y)) and dims(y) == dims(x):
+            shape, signature = x.tensor.shape, x.tensor.signature
+            count = math.prod(shape[:-1])
+            rows = reshaped(x, [(1, 1), (count, -1 if -1 in signature else count), extents(x)[-1]])
+            return become_reshape(
+                op, emit(derived(y, "/reshaped", extents(rows), y.range), made, [rows, gamma])
+            )
     return False
 
 
@@ -187,5 +220,5 @@ def _factors(norm: _Norm, y: Value) -> list[Value]:
         return factors
     bounds, sizes = range_of("MUL", factors), [norm.x.tensor.signature[axis] for axis in norm.axes]
     if bounds and -1 not in sizes:  # n values with a mean square of 1
-        bounds = tightest(bounds, (-math.sqrt(math.prod(sizes)), math.sqrt(math.prod(sizes))))
+        bounds = tightest(bounds, _roots(math.prod(sizes)))
     return [elementwise("MUL", factors, y, "/normalized", bounds), norm.gamma]

@@ -26,6 +26,7 @@ from ..shapes import (
     extents,
     fits_into,
     moves_data,
+    rank,
     static_shape,
 )
 
@@ -56,6 +57,21 @@ def whole_copy_to_reshape(op: Op, draft: Draft) -> bool:
         return False
     runs_forward = op.kind == "BROADCAST_TO" or min(integers(op.input(3)) or [-1]) > 0
     return runs_forward and become_reshape(op, op.sources[0])
+
+
+@rule("GATHER", "GATHER_ND")
+def whole_gather_to_reshape(op: Op, draft: Draft) -> bool:
+    """One that takes every row, in order."""
+    (x, places), shape = op.sources, static_shape(op.sources[0])
+    if not (
+        shape and is_constant(places) and places.tensor.size and static_shape(op.outputs[0])
+    ) or op.options.get("batch_dims"):
+        return False
+    rows = shape[: places.tensor.shape[-1]] if op.kind == "GATHER_ND" else [shape[op.options.get("axis", 0)]]
+    if places.tensor.size != math.prod(rows) * len(rows):
+        return False
+    everything = np.indices(rows).reshape(len(rows), -1).T
+    return np.array_equal(data(places).ravel(), everything.ravel()) and become_reshape(op, x)
 
 
 @rule("TRANSPOSE")
@@ -95,7 +111,8 @@ def move_reshape_past_elementwise(op: Op, draft: Draft) -> bool:
         (dims(x), dims(old)) != (dims(y), dims(first)) for x, old in earlier.items()
     ):
         return False
-    if len(earlier) > 1 and not can_reshape_to(dims(first)):
+    # Runtimes broadcast over at most four axes.
+    if rank(first) > max(rank(y), 4) or (len(earlier) > 1 and not can_reshape_to(dims(first))):
         return False
     inputs = [earlier.get(x) or _before_reshape(x, first, y) for x in op.sources]
     if None in inputs:

@@ -1,14 +1,16 @@
 """Fold multiplications and additions by constants into the weights of a layer next to them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ...graph.edit.draft import Draft, Op, Value
 from ...graph.kinds import COPYING
-from ..building import configured, derived, folded
+from ..building import configured, derived, emit, folded
 from ..intervals import product
 from ..layers import Layer, along_channels, layer_of
-from ..matching import data, is_constant, is_plain, rule, scalar, with_constant
-from ..shapes import fits_into
+from ..matching import data, is_constant, is_plain, private_source, rule, scalar, with_constant
+from ..shapes import extents, fits_into, rank
 
 _PASSING_FACTORS = COPYING | {"MEAN", "SUM", "NEG", "PAD", "AVERAGE_POOL_2D"}
 _FARTHEST = 8  # operators between a factor and the weights that take it
@@ -142,3 +144,30 @@ def fold_add_into_next_layers(op: Op, draft: Draft) -> bool:
         layer.shift(np.einsum("oki,i->o", weights, np.broadcast_to(offset, weights.shape[-1]), dtype=float))
         layer.op.inputs[0] = x
     return bool(layers)
+
+
+@rule("MUL", "ADD", "RELU", "RELU6")
+def move_into_concatenated_layers(op: Op, draft: Draft) -> bool:
+    """TICO joins a convolution for each group. A batch norm after that can fold only into the parts."""
+    x, constant = next(with_constant(op), (op.sources[0], None))
+    join = private_source(x, "CONCATENATION")
+    if (
+        not join
+        or (op.kind in ("MUL", "ADD") and not constant)
+        or join.options.get("axis") not in (-1, rank(x) - 1)
+    ):
+        return False
+    layers = [
+        layer_of(private_source(part, "CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"))
+        for part in join.sources
+    ]
+    ends = np.cumsum([0, *(layer.channels for layer in layers if layer)])
+    values = along_channels(constant, x, ends[-1]) if constant else np.zeros(1)
+    if None in layers or values is None:
+        return False
+    y, parts = op.outputs[0], []
+    for number, (part, (start, stop)) in enumerate(zip(join.sources, pairwise(ends), strict=True)):
+        share = [folded(constant, np.broadcast_to(values, ends[-1])[start:stop])] if constant else []
+        parts.append(emit(derived(y, f"/part{number}", extents(part), y.range), op.operator, [part, *share]))
+    op.become(join.operator, parts)
+    return True
