@@ -11,6 +11,9 @@ from builder import Builder, litert
 import jaxrt
 from jaxrt.circle import read_graph, write_graph
 from jaxrt.cli.main import main
+from jaxrt.graph.edit.driver import rule
+from jaxrt.optimizer.building import substitute
+from jaxrt.optimizer.one import passes
 
 X = np.random.default_rng(0).uniform(-1, 1, (8, 1, 3)).astype(np.float32)
 ORIGINAL = "FULLY_CONNECTED MUL RELU HARD_SWISH"
@@ -62,6 +65,27 @@ def test_circle2circle_runs_only_what_is_asked_and_names_idle_flags(capsys):
     ]
     assert run(f"circle2circle {flags} --mute_warnings --change_outputs mul m.circle out.circle") == 0
     assert kinds() == "FULLY_CONNECTED MUL" and not capsys.readouterr().err
+
+
+def test_a_pass_that_changes_the_outputs_is_caught(monkeypatch, capsys):
+    faulty = rule("RELU")(lambda op, draft: substitute(op.outputs[0], op.sources[0]))
+    monkeypatch.setitem(passes._PREPARING, "fuse_gelu", [faulty])
+    assert run("circle2circle --fuse_gelu m.circle out.circle") == 255
+    error = capsys.readouterr().err
+    assert "output 'hard_swish' differs" in error and "fuse_gelu" in error and "--skip" not in error
+    assert not files()
+    assert run("circle2circle --fuse_gelu --disable_validation m.circle out.circle") == 0
+    assert kinds() == "FULLY_CONNECTED MUL HARD_SWISH"
+
+
+def test_a_new_layout_passes_the_check_and_an_unknown_operator_skips_it(capsys):
+    flags = "--convert_nchw_to_nhwc --nchw_to_nhwc_input_shape --nchw_to_nhwc_output_shape"
+    for kind, is_checked in [("TANH", True), ("CUSTOM:Mine", False)]:
+        b = Builder()
+        write_graph(b.graph(b.op(kind, [b.input((1, 2, 3, 4))], out=b.tensor((1, 2, 3, 4)))), "m.circle")
+        assert run(f"circle2circle {flags} m.circle out.circle") == 0
+        assert read_graph("out.circle").subgraphs[0].output_tensors[0].shape == (1, 3, 4, 2)
+        assert ("not checked" in capsys.readouterr().err) != is_checked
 
 
 @pytest.mark.parametrize(
@@ -213,7 +237,7 @@ def test_tools_by_name(monkeypatch, tmp_path):
 
 def test_workflows(capsys):
     Path("pack.cfg").write_text("[onecc]\none-pack=True\n[one-pack]\ninput_path=b.circle\noutput_path=p\n")
-    passes = {"fuse_activation_function": "True", "decompose_hardswish": "true", "O": "1"}
+    switches = {"fuse_activation_function": "True", "decompose_hardswish": "true", "O": "1"}
     content = {
         "workflows": ["last", "first"],
         "last": {"run-after": ["first"], "cfg-reference": {"path": "pack.cfg"}},
@@ -225,7 +249,7 @@ def test_workflows(capsys):
             },
             "OPTIMIZE": {
                 "one-cmd": "one-optimize",
-                "commands": {"input_path": "a.circle", "output_path": "b.circle", **passes},
+                "commands": {"input_path": "a.circle", "output_path": "b.circle", **switches},
             },
             "COMPILE": {"one-cmd": "one-codegen", "commands": {}},
         },

@@ -17,7 +17,7 @@ _FLAGS = [
     *(Flag(f"--sparsify_{name}", "Accepted; does nothing.") for name in _SPARSIFY),
     Flag("--generate_profile_data", "Write the source and operator tables.", values=0),
     Flag("--mute_warnings", "Do not say which passes did nothing.", values=0),
-    Flag("--disable_validation", "Accepted; an invalid model is still refused.", values=0),
+    Flag("--disable_validation", "Do not check the result against the original.", values=0),
     VERBOSE,
     Flag("input", "The model to read."),
     Flag("output", "The model to write."),
@@ -41,6 +41,7 @@ def command(input: str, output: str, **flags: Any) -> None:
         outputs=flags["change_outputs"].split(",") if flags["change_outputs"] else (),
         split_activations=not flags["exp_disable_sep_transposeconv_actfunc"],
         profile=flags["generate_profile_data"],
+        check=not flags["disable_validation"],
     )
     write_graph(graph, output)
     for reason, names in () if flags["mute_warnings"] else idle.items():

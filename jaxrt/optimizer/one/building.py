@@ -10,7 +10,6 @@ from ..shapes import Extent
 
 _OPTIONS_TABLES = {
     "ARG_MAX": "ArgMaxOptions",
-    "BROADCAST_TO": "BroadcastToOptions",
     "CAST": "CastOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "DIV": "DivOptions",

@@ -151,6 +151,7 @@ _FUSING = {
     "substitute_padv2_to_pad": [padding.pad_with_zeros_before_max_pool, lowering.zero_padv2_to_pad],
 }
 _SUBSTITUTING = {
+    "unroll_unidirseqlstm": [lstm.unroll_lstm],
     "fuse_add_to_fullyconnected_bias": [fusions.fold_earlier_add],
     "fuse_mul_to_fullyconnected_weights": [fusions.fold_earlier_mul],
     "make_batchnorm_gamma_positive": [lowering.make_gamma_positive],
@@ -167,7 +168,6 @@ _LOWERING = {
     "replace_cw_mul_add_with_depthwise_conv": [lowering.batch_norm_to_depthwise],
     "decompose_hardswish": [lowering.decompose_hard_swish],
     "decompose_softmax": [lowering.decompose_softmax],
-    "unroll_unidirseqlstm": [lstm.unroll_lstm],
     SPLIT_ACTIVATION: [lowering.split_activation],
 }
 _STORING = {

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.zoo
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.get("reliable", True)])
 def test_the_outputs_stay(name):
     graph = read_graph(FOLDER / name / "model.circle")
-    seen = {serialize_graph(circle2circle(graph, [], split_activations=False)[0])}
+    seen = {serialize_graph(circle2circle(graph, [], split_activations=False, check=False)[0])}
     for flags in (O1, KEEPING):
         content = serialize_graph(circle2circle(graph, flags)[0])
         if content not in seen and (FOLDER / name / "expected.npz").exists():
