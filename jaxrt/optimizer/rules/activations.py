@@ -60,10 +60,7 @@ def _spellings(op: Op) -> Iterator[tuple[Value, np.ndarray, tuple[int, ...]]]:
 
     With it come the function's values on the grid, and the shape of the constants, which give the columns.
     """
-    path = [op.outputs[0]]
-    while len(path) <= _MOST_OPERATORS and (last := path[-1].producer) and _is_evaluable(last):
-        path.append(next(x for x in last.sources if not is_constant(x)))
-    for x in reversed(path[1:]):
+    for x in _shortest_path(op.outputs[0])[:-1]:  # such a tensor lies on every path
         steps: dict[Op, None] = {}
         if not (x.is_float and _collect(op.outputs[0], x, steps, _MOST_OPERATORS)):
             continue
@@ -74,6 +71,18 @@ def _spellings(op: Op) -> Iterator[tuple[Value, np.ndarray, tuple[int, ...]]]:
         is_per_channel = len(wide) <= 1 and all(math.prod(shape) == max(shape) <= 8192 for shape in wide)
         if is_per_channel and all(fits_into(shape, x) for shape in shapes):
             yield x, _evaluate(steps, x), next(iter(wide), ())
+
+
+def _shortest_path(y: Value) -> list[Value]:
+    """From the nearest tensor that no elementwise operator writes, or from as far back as rules look."""
+    paths, seen = [[y]], {y}
+    for path in paths:
+        op = path[0].producer
+        if not (op and _is_evaluable(op)) or len(path) > _MOST_OPERATORS:
+            return path
+        paths += [[x, *path] for x in dict.fromkeys(op.sources) if not (x in seen or is_constant(x))]
+        seen.update(op.sources)
+    return []
 
 
 def _is_evaluable(op: Op) -> bool:
