@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..accuracy.rewrites import rewritten_like
 from ..analysis.comparison import Comparison
 from ..analysis.joint import as_float
 from ..analysis.layer_measures import LayerMetrics
@@ -129,7 +130,15 @@ def _prepared(first: Model, second: Model, with_layers: bool) -> tuple[Compariso
     for side, model in zip(_SIDES, (first, second), strict=True):
         with _naming(side):
             executable_of(model).program  # noqa: B018 (so that errors name this model's own operators)
-    comparison = Comparison(executable_of(first), executable_of(second), with_layers)
+    sides = [first, second]
+    for side in (
+        (0, 1) if with_layers else ()
+    ):  # an integer model's layers are those of its rewritten float one
+        own, entry = sides[side].graph, executable_of(sides[side]).entry
+        if (graph := rewritten_like(own, sides[1 - side].graph, entry)) is not own:
+            sides[side] = Model(graph, subgraph=entry)
+            break
+    comparison = Comparison(executable_of(sides[0]), executable_of(sides[1]), with_layers)
     known = cache_of(second)[key] = weakref.ref(first), comparison, Model(comparison.joint.graph)
     return known[1:]
 

@@ -24,7 +24,7 @@ from ..ranges.ranges import Ranges
 from ..runtime.model import Model, as_model, executable_of
 from ..runtime.runner import RunOptions
 from .calibrate import calibrate, check_calibratable
-from .quantize import Calibration, is_ranges_file, to_integers
+from .quantize_plainly import Calibration, is_ranges_file, to_integers
 from .records import open_records
 
 _FEWEST_EVALUATIONS = 10
@@ -67,8 +67,8 @@ def mix_precision(
     count: by default, every float one. At most `max_evaluations` candidates are simulated: by default 100,
     and 6 more for each layer.
 
-    The other arguments are those of `quantize`. Given them, `data` and the result's `config`, it returns the
-    same model.
+    The other arguments are those of `quantize`. Given them, `data`, the result's `config` and
+    `effort="none"`, it returns the same model.
     """
     budget = Budget(cosine, qerror_ratio)
     if max_evaluations is not None and not (

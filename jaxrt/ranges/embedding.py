@@ -34,7 +34,7 @@ def embed_graph(
     changed: dict[Place, Tensor] = {}
     infinite, inverted = [], []
     for column, low, high, is_infinite in zip(ranges.columns, lows, highs, has_infinity, strict=True):
-        tensor = _tensor_of(graph, column)
+        tensor = tensor_of(graph, column)
         if tensor is None or not (tensor.type.is_float or (like_embedder and not tensor.is_quantized)):
             continue
         if is_infinite:
@@ -52,7 +52,7 @@ def embed_graph(
     return graph.with_tensors(changed)
 
 
-def _tensor_of(graph: Graph, column: Column) -> Tensor | None:
+def tensor_of(graph: Graph, column: Column) -> Tensor | None:
     """One pair for several outputs fits none: some writers give the first output's, some the union."""
     tensors = tensors_of(graph, column.entry) or []
     if column.output is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...data.inputs import Record
-from ...data.records import Records
+from ...data.records import Records, size_within
 from ...errors import DataError, warn
 from ...graph.batch import Batch, Shapes
 from ...runtime.model import Model
@@ -38,6 +38,16 @@ def draw_sample(
             f"which leaves {left_out} records out. Pad or resize them to fewer shapes."
         )
     return fitted[:_MOST_SHAPES], _by_shape(kept[:count])
+
+
+def pick_records(records: Records, *wanted: Sequence[int]) -> list[list[Batch]]:
+    """For each list of numbers, those records in that order, by shape. Any that holds NaN is left out."""
+    numbers, found = set().union(*wanted), {}
+    for batch in records.window(records.start, max(numbers) + 1).batches(size_within(1 << 20, 256)):
+        for row in (row for row in range(batch.count) if batch.start + row in numbers):
+            if not any(x.dtype.kind == "f" and np.isnan(x[row]).any() for x in batch.inputs):
+                found[batch.start + row] = tuple(x[row, ...].copy() for x in batch.inputs)
+    return [_by_shape([found[number] for number in each if number in found]) for each in wanted]
 
 
 def _shuffled(

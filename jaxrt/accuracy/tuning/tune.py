@@ -1,7 +1,8 @@
 """Run each tuning method on unlabelled records, and keep the model that does best on held-out ones."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from numbers import Integral
@@ -14,6 +15,7 @@ from ...backends.devices import find_devices
 from ...data.records import Records
 from ...errors import JaxrtError, warn
 from ...graph import Graph, Subgraph
+from ...graph.batch import Batch
 from ...ops.core.registry import NeedsValues
 from ...runtime.evaluator import numerics
 from ...runtime.model import Model, executable_of
@@ -86,6 +88,33 @@ def best_model(
     elif tuning.progress:
         print(f"{found}. Kept the {best} model.", file=sys.stderr)
     return graphs[best]
+
+
+def fitted_graph(
+    source: Graph,
+    start: Graph,
+    entry: int,
+    records: Sequence[Batch],
+    tuning: Tuning,
+    unrounded: Mapping[str, np.ndarray],
+) -> Graph | None:
+    """`start`, fitted to its float graph. The rounding of the `unrounded` filters starts from those values."""
+    twin, device = (
+        TwinGraph(start, entry, _rounded_inputs(start.subgraphs[entry])),
+        find_devices(tuning.settings.device)[0],
+    )
+    random = np.random.default_rng(tuning.seed)
+    with suppress(NeedsValues), jax.default_device(device), numerics(twin.executable.program):
+        context = Context(source, twin, device.platform, records, tuning.steps, random, tuning.progress)
+        stored = twin.executable.stored_params()
+        for name in context.float_weights:  # a corrected bias stays so
+            is_bias = twin.weight_places[name] in twin.bias_factors and bool(unrounded)
+            context.float_weights[name] = (
+                stored[name] if is_bias else unrounded.get(name, context.float_weights[name])
+            )
+        if (context.float_network.layers or context.float_network.outputs) and (params := fit(context)):
+            return integer_graph(twin, params)
+    return None
 
 
 def _check_records(model: Model, records: Records, tuning: Tuning) -> None:

@@ -21,6 +21,7 @@ from ...runtime.frame import Result, raise_faults, with_faults_as_nan
 from ...runtime.inputs import detached, match_inputs
 from ...runtime.model import Model, as_model, executable_of
 from ...runtime.params.readonly import ReadOnlyParams
+from ..rewrites import rewritten_like
 from .export import integer_graph
 from .float_weights import unrounded_start
 from .integer_run import IntegerRun
@@ -64,7 +65,7 @@ class Twin:
     """The differentiable twin of a quantized model: it has the model's own values, and gradients.
 
     `model` is quantized, in whole or in its weights only. Or it has ranges recorded on its tensors, and is
-    first quantized as `quantize` does by default. With `original`, the float model that it was made from,
+    first quantized as ONE does, to uint8 by channel. With `original`, the float model that it was made from,
     training starts from the unrounded weights.
 
     A Twin is a pytree whose leaves are `params`. Gradients pass straight through the rounding.
@@ -88,7 +89,9 @@ class Twin:
         self._compiled = _Compiled(graph, entry, executable_of(model).loop_bound)
         params = self._graph.stored_params()
         if original is not None:
-            params[WEIGHTS] |= unrounded_start(self._graph, as_model(original).graph)
+            params[WEIGHTS] |= unrounded_start(
+                self._graph, rewritten_like(as_model(original).graph, graph, entry)
+            )
         self._params: Params = on_device(params)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:

@@ -4,9 +4,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ...data.options import DataOptions
 from ...errors import quoted
+from ...quantization.choices import EFFORTS, SCHEMES
 from ...quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES
 from ...ranges.estimators import Estimator
 from ..options.data import reading_options
@@ -14,7 +16,7 @@ from ..options.device import device_options, entry_options
 from ..options.estimator import estimator_options
 from ..options.outputs import model_name
 
-_TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: --dtype."
+_TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: the scheme's."
 
 
 @click.command("quantize", short_help="Turn a float model into an integer one.")
@@ -29,11 +31,15 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 )
 @click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
 @click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
+@click.option("--scheme", type=click.Choice(SCHEMES), help="Bits of weights and activations. Default: w8a8.")
 @click.option(
-    "--dtype",
-    type=click.Choice(DTYPES),
-    help="Default: the configuration's; int8 for .tflite; a partly quantized MODEL's; or uint8.",
+    "--effort",
+    type=click.Choice(EFFORTS),
+    default="fast",
+    help="Default: fast. best also learns the rounding; none gives ONE's or TFLite's own bits.",
 )
+@click.option("--force", is_flag=True, help="Write the model even if it has collapsed.")
+@click.option("--dtype", type=click.Choice(DTYPES), help="The activations' type, in place of --scheme.")
 @click.option("--granularity", type=click.Choice(GRANULARITIES), help="Of filters' scales. Default: channel.")
 @click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
 @click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
@@ -41,7 +47,7 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 @click.option("--weights-only", type=click.Choice(WEIGHT_DTYPES), help="Leave all else float. Needs no data.")
 @click.option("--tune", is_flag=True, help="Fit rounding, biases and ranges to the float model, on --data.")
 @click.option(
-    "--tune-steps", type=click.IntRange(0), metavar="N", help="Default: 2000. 0 only corrects biases."
+    "--tune-steps", type=click.IntRange(0), metavar="N", help="Default: 2000, or fewer for a large model."
 )
 @click.option("--equalize", is_flag=True, help="First even out the channels' ranges between layers.")
 @click.option("--fake", is_flag=True, help="Write a float model that rounds as the integer one does.")
@@ -52,22 +58,28 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
 @device_options
 @entry_options
 def command(output: str, estimator: Estimator, data_options: DataOptions, **options: Any) -> None:
-    """Round MODEL's weights, calibrate it, and write the integer model.
+    """Write the best integer model of MODEL that the bit widths allow, and say how close it is.
 
-    uint8 and int16 follow Samsung ONE's algorithm, and int8 TFLite's specification. A MODEL with ranges
-    recorded on its tensors needs neither --data nor --ranges.
+    The output's name picks the types: ONE's for .circle, and those that LiteRT runs for .tflite. A MODEL with
+    ranges recorded on its tensors needs neither --data nor --ranges, but data gives a better model. Without
+    --method or a percentile, jaxrt chooses the ranges.
 
     \b
-        jaxrt quantize model.circle --data inputs.h5 -o uint8.circle
-        jaxrt quantize model.tflite --data inputs.h5 --dtype int8 -o int8.tflite
-        jaxrt quantize model.circle --data inputs.h5 --weights-only int4 --tune --seed 1 -o int4.circle
+        jaxrt quantize model.circle --data inputs.h5 -o w8a8.circle
+        jaxrt quantize model.tflite --data inputs.h5 --scheme w8a16 -o w8a16.tflite
+        jaxrt quantize model.circle --data inputs.h5 --scheme w4a8 --effort best -o w4a8.circle
     """
     from ...pipelines.quantize import quantize_file
 
     if options["data"] and options["ranges"]:
         raise click.UsageError("Give --data or --ranges, not both.")
-    if options["tune"]:  # one flag seeds whatever is random
+    is_seeded = options["tune"] or (options["effort"] != "none" and (options["data"] or data_options.format))
+    if is_seeded:  # one flag seeds whatever is random
         options["seed"] = data_options.seed
         data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)
-    quantize_file(output=output, data_options=data_options, progress=True, **asdict(estimator), **options)
-    click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what it lost", err=True)
+    options |= asdict(estimator)
+    if click.get_current_context().get_parameter_source("method") is ParameterSource.DEFAULT:
+        options["method"] = None
+    for line in quantize_file(output=output, data_options=data_options, progress=True, **options):
+        click.echo(line)
+    click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what each layer lost", err=True)

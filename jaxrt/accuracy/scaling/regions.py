@@ -1,0 +1,187 @@
+"""Find the tensors that must share one scale for each channel, and rewrite the graph to use such scales.
+
+A tensor has one grid, so its narrow channels get few steps. Dividing each channel by a factor evens them out.
+A filter takes the factors in at no cost, as in cross-layer equalization (Nagel et al., 2019) and SmoothQuant
+(Xiao et al., 2023). Beside any other operator they need a MUL, and that operator must have 16 bits.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ...graph import Operator
+from ...graph.edit.draft import RETURN, Op, Value, computed, new_constant
+from ...graph.edit.patterns import constant, reduced_axes
+from ...graph.kinds import RESHAPING, kinds
+from ...quantization.rules import FILTERED
+from ...quantization.scales import FLOAT32
+from ..layers import channels, is_layer, layer_input
+
+Wide = Collection[Op | Value]
+"""The operators, and the model's inputs and outputs, that have more than 8 bits."""
+
+SCALED = "/scaled"
+_LINEAR = ("NONE", "RELU")  # f(a x) = a f(x) for a > 0
+_BY_CHANNEL = RESHAPING | kinds(
+    "RELU LEAKY_RELU PRELU MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
+)
+_MUL = Operator("MUL", (), (), "MulOptions", {"fused_activation_function": "NONE"})
+
+
+def carried(op: Op) -> dict[int, int]:
+    """The inputs whose factors go through to the output, each with the output channel of its first one."""
+    if len(op.outputs) != 1 or op.activation not in _LINEAR or (depth := channels(op.outputs[0])) <= 0:
+        return {}
+    inputs = dict(enumerate(op.sources))
+    varying = {p: v for p, v in inputs.items() if v.is_float and not v.is_constant}
+    if not (varying and op.outputs[0].is_float):
+        return {}
+    rank, second = len(op.sources[0].tensor.shape), constant(op.input(1))
+    if op.kind == "CONCATENATION" and varying == inputs and min(map(channels, op.sources)) > 0:
+        is_by_channel = op.options["axis"] in (-1, rank - 1)
+        return dict(enumerate(is_by_channel * np.cumsum([0, *map(channels, op.sources[:-1])])))
+    if op.kind == "PAD" and second is not None and channels(op.sources[0]) > 0:
+        return {0: int(second[-1, 0])}
+    if op.kind == "MUL":  # the other factor may be a gate
+        position = max(varying, key=lambda p: varying[p].tensor.size)
+        return {position: 0} if channels(varying[position]) == depth else {}
+    if any(channels(value) != depth for value in varying.values()):
+        return {}
+    if op.kind in ("ADD", "SUB"):
+        return dict.fromkeys(varying, 0)
+    keeps_channels = (
+        op.kind in _BY_CHANNEL
+        or (op.kind == "TRANSPOSE" and second is not None and second[-1] in (-1, rank - 1))
+        or (op.kind in ("MEAN", "SUM", "REDUCE_MAX") and rank - 1 not in (reduced_axes(op) or [rank - 1]))
+    )
+    return {0: 0} if keeps_channels and list(varying) == [0] else {}
+
+
+@dataclass(frozen=True)
+class Region:
+    """Tensors that 8-bit operators join. Each has the region's channels from its offset on."""
+
+    offsets: dict[Value, int]
+    is_free: bool  # whether it can take factors at all
+    multiplications: int  # that the factors would add
+
+    @property
+    def depth(self) -> int:
+        return max(offset + channels(value) for value, offset in self.offsets.items())
+
+    def part(self, factors: np.ndarray, value: Value) -> np.ndarray:
+        return factors[self.offsets[value] :][: channels(value)]
+
+
+class Regions:
+    """Answers for one draft, which must not change meanwhile."""
+
+    def __init__(self) -> None:
+        self.carried, self.is_layer = cache(carried), cache(is_layer)
+
+    def writes_factors(self, op: Op | None) -> bool:
+        return bool(op and self.is_layer(op) and op.activation in _LINEAR)
+
+    def reads_factors(self, op: Op, position: int) -> bool:
+        return self.is_layer(op) and position == FILTERED[op.kind].data
+
+    def is_scaled_in_place(self, value: Value, wide: Wide) -> bool:
+        """Otherwise a MUL makes a scaled copy for the 8-bit readers."""
+        if (value.producer or value) not in wide:
+            return True
+        return self.writes_factors(value.producer) and not any(
+            reads_wide(op, value, wide) for op in value.readers
+        )
+
+    def around(self, start: Value, wide: Wide) -> Region:
+        offsets, is_free, multiplications = {start: 0}, True, 0
+        pending = [start]
+        for value in pending:
+            links: list[tuple[Value, int]] = []
+            in_place, writer = self.is_scaled_in_place(value, wide), value.producer
+            narrow = [(op, p) for op, p in value.uses if not reads_wide(op, value, wide)]
+            if in_place and not self.writes_factors(writer):
+                links += self._links(writer, 0) if writer else ()
+                is_free &= bool(links)
+            for op, position in narrow:
+                if position in self.carried(op):
+                    links += self._links(op, self.carried(op)[position])
+                else:
+                    is_free &= self.reads_factors(op, position)
+            multiplications += bool(self._needing_originals(value, wide)) if in_place else 1
+            is_free &= channels(value) > 0 and (in_place or bool(narrow))
+            for other, shift in links:
+                if other not in offsets:
+                    pending.append(other)
+                is_free &= offsets.setdefault(other, offsets[value] + shift) == offsets[value] + shift
+        lowest = min(offsets.values())
+        return Region(
+            {value: int(offset - lowest) for value, offset in offsets.items()}, is_free, multiplications
+        )
+
+    def _links(self, op: Op, origin: int) -> Iterator[tuple[Value, int]]:
+        if inputs := self.carried(op):
+            yield op.outputs[0], -origin
+            yield from ((op.sources[position], offset - origin) for position, offset in inputs.items())
+
+    def _needing_originals(self, value: Value, wide: Wide) -> list[tuple[Op, int]]:
+        return [
+            (op, p) for op, p in value.uses if reads_wide(op, value, wide) and not self.reads_factors(op, p)
+        ]
+
+    def rescale(self, region: Region, factors: np.ndarray, wide: set[Op | Value]) -> dict[Value, Value]:
+        """Divide the channels by `factors`. Returns what holds each tensor's result. New MULs join `wide`."""
+        scaled = {}
+        for value in region.offsets:
+            part, writer = region.part(factors, value), value.producer
+            if not self.is_scaled_in_place(value, wide):
+                uses = [(op, p) for op, p in value.uses if not reads_wide(op, value, wide)]
+                scaled[value] = _multiplied(value, 1 / part, value.name + SCALED, uses, wide)
+            else:
+                assert writer is not None
+                scaled[value], name = value, value.name
+                _divide_output(writer, part)
+                value.update(name=name + SCALED)
+                if uses := self._needing_originals(value, wide):
+                    restored = _multiplied(value, part, name, uses, wide)
+                    wide.update([restored] if value in wide else [])
+            for op, position in list(scaled[value].uses):
+                if self.reads_factors(op, position):
+                    _multiply_input(op, part)
+        return scaled
+
+
+def reads_wide(op: Op, value: Value, wide: Wide) -> bool:
+    return (value if op.kind == RETURN else op) in wide
+
+
+def _multiplied(
+    value: Value, factors: np.ndarray, name: str, uses: list[tuple[Op, int]], wide: set[Op | Value]
+) -> Value:
+    operands = [value, new_constant(f"{name}/factors", factors.astype(np.float32))]
+    product = computed(value.copy(name=name), _MUL, operands)
+    for op, position in uses:
+        op.inputs[position] = product
+    wide.update([product.producer] if product.producer else [])
+    return product
+
+
+def _scale_constant(op: Op, position: int, factors: np.ndarray) -> None:
+    if (value := op.input(position)) and value.is_constant:
+        op.inputs[position] = value.storing(value.tensor.data * factors.astype(np.float32), FLOAT32)
+
+
+def _divide_output(op: Op, factors: np.ndarray) -> None:
+    if layout := FILTERED.get(op.kind):
+        trailing = len(op.sources[1].tensor.shape) - 1 - layout.axis
+        _scale_constant(op, layout.filter, 1 / factors.reshape(-1, *[1] * trailing))
+        _scale_constant(op, layout.bias, 1 / factors)
+    elif op.kind in ("ADD", "SUB"):
+        for position in (0, 1):
+            _scale_constant(op, position, 1 / factors)
+
+
+def _multiply_input(op: Op, factors: np.ndarray) -> None:
+    _scale_constant(op, 1, np.repeat(factors, op.sources[1].tensor.shape[-1] // channels(layer_input(op))))

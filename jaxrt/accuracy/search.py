@@ -1,0 +1,142 @@
+"""Try the accuracy methods in turn, and keep each only if the integer model gains on records held aside."""
+
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+
+from ..analysis.structure import before_softmax
+from ..backends.devices import find_devices
+from ..errors import JaxrtError, JaxrtWarning
+from ..graph import Graph
+from ..graph.batch import Batch
+from ..graph.edit.draft import Value
+from ..graph.kinds import MASK_LEVEL
+from ..ops.core.registry import NeedsValues
+from ..quantization.schemes import FILTER_LIMITS
+from ..quantization.visible import visible_bounds
+from ..runtime.model import Model, executable_of
+from .judge import Judge
+from .layers import channels
+from .recipe import Recipe, within_sight
+from .rewrites import Plan, Scaling
+from .scaling.noise import NoiseModel
+from .scaling.regions import Region
+from .scaling.widening import Planner, Units, at_risk, squeezed_top
+from .sensitivity import noise_gains
+from .survey import Survey, survey
+from .tuning.tune import Tuning, fitted_graph
+from .verdict import Verdict
+
+_GRADIENT_WORK, _GRADIENT_RECORDS = 5e10, (8, 64)  # multiply-adds in all; the fewest and the most records
+
+
+@dataclass
+class Contest:
+    """Holds the best integer graph so far, with the warnings that making it gave."""
+
+    original: Graph
+    entry: int
+    judge: Judge
+    progress: bool
+    graph: Graph = field(init=False)
+    verdict: Verdict | None = None
+    messages: list[warnings.WarningMessage] = field(default_factory=list)
+
+    def enter(self, name: str, make: Callable[[], Graph | None]) -> bool:
+        """Whether the graph that `make` gives is now the best."""
+        with warnings.catch_warnings(record=True, action="always", category=JaxrtWarning) as messages:
+            graph = make()
+        if graph is None:
+            return False
+        verdict = Verdict.of(self.original, self.entry, self.judge.measure(Model(graph, subgraph=self.entry)))
+        wins = self.verdict is None or verdict.error < self.verdict.error
+        if self.progress and not (self.verdict is None and verdict.is_good):
+            print(f"{name}: error {verdict.error:.2%}{'' if wins else ', so left out'}", file=sys.stderr)
+        if wins:
+            self.graph, self.verdict, self.messages = graph, verdict, messages
+        return wins
+
+
+def first_plan(recipe: Recipe) -> Plan:
+    """What the ranges alone call for."""
+    return Plan.of(at_risk(*recipe.units()))
+
+
+def search(
+    recipe: Recipe, contest: Contest, records: Sequence[Batch], seed: int, tuning: Tuning | None
+) -> None:
+    """`records` are those to fit on, by shape. With `tuning`, the rounding is learned as well."""
+    plan, (units, _) = first_plan(recipe), recipe.units()
+    contest.enter("plain", lambda: recipe.integer_graph(plan))
+    assert contest.verdict is not None
+    tops = [squeezed_top(output) for output in units.draft.outputs]
+    if not records or (contest.verdict.is_good and not any(tops) and tuning is None):
+        return
+
+    settings, random = contest.judge.settings, np.random.default_rng(seed)
+    model = Model(recipe.graph, subgraph=recipe.entry)
+    measured = survey(model, units.draft, records[:1], settings)
+    if recipe.settings.default.type.dtype.itemsize == 1:
+        device = find_devices(settings.device)[0]
+        sample = records[0].split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
+        widths = {v: len(low) for v, (low, _) in measured.bounds.items() if channels(v) in (-1, len(low))}
+        try:
+            with jax.default_device(device):
+                gains = noise_gains(executable_of(model), widths, tops, sample, device.platform, random)
+        except (NeedsValues, JaxrtError):  # the model has no gradient, so its first plan stands
+            pass
+        else:
+            better = _planned(recipe, units, plan, _within_sight(measured, units), gains)
+            if contest.enter(
+                "with channels scaled and operators widened", lambda: recipe.integer_graph(better)
+            ):
+                plan = better
+    del model
+
+    moments = {op.origin: found for op, found in measured.moments.items() if op.origin is not None}
+    unrounded: dict[str, np.ndarray] = {}
+    name = "with error feedback and corrected biases"
+    if not (moments and contest.enter(name, lambda: recipe.integer_graph(plan, moments, unrounded))):
+        unrounded.clear()
+    moments.clear()  # they may take a gigabyte
+    del measured
+    if tuning:
+        source, start = recipe.float_graph(plan), contest.graph
+        contest.enter(
+            "with learned rounding",
+            lambda: fitted_graph(source, start, recipe.entry, records, tuning, unrounded),
+        )
+
+
+def _within_sight(measured: Survey, units: Units) -> Survey:
+    """Without what no reader sees, and without attention masks, which the quantizer narrows."""
+    visible, masked, bounds = visible_bounds(units.draft), before_softmax(units.draft.subgraph), {}
+    for value, (low, high) in measured.bounds.items():
+        if value.tensor.index in masked:
+            low = np.where(low > MASK_LEVEL, low, -high.max(initial=0))
+        low, high = within_sight(low, high, visible[value])
+        bounds[value] = np.minimum(low, 0), np.maximum(high, 0)
+    return replace(measured, bounds=bounds)
+
+
+def _planned(
+    recipe: Recipe, units: Units, start: Plan, measured: Survey, gains: Mapping[Value, np.ndarray]
+) -> Plan:
+    default = recipe.settings.default
+    narrow, broad = (int(np.ptp(FILTER_LIMITS[each.weights])) for each in (default, recipe.wide))
+    noise = NoiseModel(measured, dict(gains), (narrow, broad), default.per_channel, not recipe.keeps_ranges)
+    wide, found = Planner(units, noise).plan(start.wide_in(units.draft))
+
+    def scaling(region: Region, factors: np.ndarray) -> Scaling:
+        ranges = {}
+        for value in region.offsets:
+            low, high = (ends / region.part(factors, value) for ends in measured.bounds[value])
+            step = (high.max() - low.min()) / 500  # a grid shifts to hold zero
+            ranges[value.name] = low.min() - step * bool(low.min()), high.max() + step * bool(high.max())
+        return Scaling({value.name: at for value, at in region.offsets.items()}, factors, ranges)
+
+    return Plan.of(wide, tuple(scaling(*pair) for pair in found))

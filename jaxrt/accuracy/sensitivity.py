@@ -1,0 +1,88 @@
+"""Measure by gradients how much noise in each channel of each tensor reaches the model's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..analysis.metrics import ordinary
+from ..backends.xla import training_options
+from ..graph.batch import Batch
+from ..graph.edit.draft import Value
+from ..graph.names import Place
+from ..runtime.evaluation import evaluate
+from ..runtime.evaluator import numerics
+from ..runtime.executable import Executable
+from ..runtime.frame import Arguments, Hook
+from .tuning.context import Network
+
+
+@jax.custom_vjp
+def _probed(x: Any, probe: Any) -> Any:
+    """`x`. The "gradient" of `probe` is that of `x`, squared and summed by channel."""
+    return x
+
+
+def _squares(x: Any, slope: Any) -> tuple[Any, Any]:
+    counted = jnp.where((x != 0) & ordinary(slope), slope, 0)  # zero is on every grid
+    return slope, jnp.square(counted).sum(range(x.ndim - 1)).reshape(-1)
+
+
+_probed.defvjp(lambda x, probe: (x, x), _squares)
+
+
+@dataclass(frozen=True)
+class _Probing(Hook):
+    def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, None]:
+        is_probed = place in extras and not isinstance(value, np.ndarray)
+        return _probed(value, extras[place]) if is_probed else value, None
+
+
+def noise_gains(
+    executable: Executable,
+    widths: dict[Value, int],
+    tops: Sequence[float | None],
+    batch: Batch,
+    platform: str,
+    random: np.random.Generator,
+) -> dict[Value, np.ndarray]:
+    """By channel, the outputs' ratio of noise to signal when each value has independent noise of power 1.
+
+    One backward pass from random signs estimates that for all tensors at once (Hutchinson, 1989). `widths`
+    has each tensor's number of channels. An output with a `top` counts only near that, its greatest value.
+    """
+    network = Network.of(executable, platform)
+    places = {value: (executable.entry, value.tensor.index) for value in widths}
+
+    def projection(probes: Any, constants: Any, record: Any, key: Any) -> Any:
+        outputs = evaluate(network.program, _Probing(), Arguments(constants, probes), record, {}).outputs
+        total = jnp.float32(0)
+        for position, y in zip(network.outputs, outputs, strict=True):
+            y = jnp.where(ordinary(y), y, 0)
+            weights = _weights(jax.lax.stop_gradient(y), tops[position])
+            signs = jax.random.rademacher(jax.random.fold_in(key, position), y.shape, np.float32)
+            total += (signs * weights * y).sum() / len(outputs) ** 0.5
+        return total
+
+    squares = jax.jit(jax.grad(projection), compiler_options=training_options(platform))
+    with numerics(network.program):
+        constants = jax.device_put(executable.constants(executable.stored_params()))
+        probes = jax.device_put({places[value]: np.zeros(n, np.float32) for value, n in widths.items()})
+        keys = jax.random.split(jax.random.key(random.integers(2**31)), batch.count)
+        found = [
+            squares(probes, constants, [x[row] for x in batch.inputs], keys[row])
+            for row in range(batch.count)
+        ]
+    return {value: np.mean([each[place] for each in found], 0, np.float64) for value, place in places.items()}
+
+
+def _weights(y: Any, top: float | None) -> Any:
+    """They make the error relative to the output's size."""
+    if top is None:
+        size = jnp.sqrt(jnp.square(y).sum())
+        return jnp.where(size > 0, 1 / size, 0)
+    nearness = jnp.exp(-jnp.abs(y) / top)
+    return nearness / (top * jnp.sqrt(jnp.square(nearness).sum() + 1))

@@ -1,0 +1,107 @@
+"""Quantize at effort "fast" or "best": optimize, choose ranges, and search among the accuracy methods."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from ..accuracy.judge import Judge
+from ..accuracy.recipe import Recipe
+from ..accuracy.rewrites import layers_after, optimized
+from ..accuracy.search import Contest, first_plan, search
+from ..accuracy.tuning.sample import pick_records
+from ..accuracy.tuning.tune import Tuning
+from ..graph import Graph
+from ..graph.edit.opening import close_drafts, open_drafts
+from ..quantization.hazards import warn_of_outliers
+from ..quantization.preparation import clear_tables
+from ..quantization.settings import Settings
+from ..ranges.embedding import embed_graph
+from ..ranges.ranges import Ranges
+from ..ranges.tails import TailEstimator
+from ..runtime.model import Model, executable_of
+from ..runtime.runner import RunOptions
+from .quantize_check import MOST_JUDGED, Trial, affordable
+from .quantize_plainly import Calibration
+
+_HELD_ASIDE = 5  # one record in so many
+_MOST_FITTED, _MOST_TUNED = 256, 1024
+_TUNING_WORK, _WORK_PER_WEIGHT = 2e12, 150  # multiply-adds over all steps; what updating one weight costs
+
+
+def quantize_well(
+    model: Model,
+    source: Graph,
+    settings: Settings,
+    calibration: Calibration,
+    keeps_ranges: bool,
+    tuning: Tuning,
+    scales_steps: bool,
+) -> tuple[Graph, Trial | None]:
+    """`source` is the model's graph, or one of the same function. Only records give a trial."""
+    entry, target = executable_of(model).entry, settings.default.target
+
+    def with_ranges(graph: Graph, ranges: Ranges) -> Graph:
+        estimator = calibration.estimator if keeps_ranges else TailEstimator(graph=graph)
+        graph = embed_graph(graph, ranges, estimator, dtype=str(settings.default.type))
+        warn_of_outliers(graph, ranges)
+        return graph
+
+    def recipe_for(graph: Graph) -> Recipe:
+        layers = layers_after(source, graph, settings.layers)
+        is_rewritten = _outline(graph) != _outline(source)
+        return Recipe(graph, entry, replace(settings, layers=layers), keeps_ranges, is_rewritten)
+
+    if not calibration.has_records:
+        recorded = source if calibration.data is None else with_ranges(source, calibration.data)
+        recipe = recipe_for(optimized(recorded, target))
+        return recipe.integer_graph(first_plan(recipe)), None
+
+    graph = optimized(_without_ranges(source), target)
+    ranges, running = calibration.measure(graph, entry), RunOptions(**calibration.running)
+    order = np.random.default_rng(tuning.seed).permutation(ranges.records)
+    order = ranges.records[::-1] if running.carry_state else order
+    aside = min(len(order) // _HELD_ASIDE, affordable(model, MOST_JUDGED))
+    fitted = order[aside:][: affordable(model, _MOST_TUNED if tuning.steps else _MOST_FITTED)]
+    judged = np.sort(order[:aside] if aside else order)
+    fit_on, judge_on = pick_records(
+        calibration.data, sorted(fitted) if running.carry_state else fitted.tolist(), judged.tolist()
+    )
+    recipe = recipe_for(with_ranges(graph, _without_records(ranges, order[:aside])))
+    if not judge_on:
+        return recipe.integer_graph(first_plan(recipe)), None
+
+    if scales_steps:
+        tuning = replace(tuning, steps=min(tuning.steps, _affordable_steps(recipe)))
+    contest = Contest(graph, entry, Judge(model, judge_on, running), calibration.progress)
+    search(recipe, contest, fit_on, tuning.seed, tuning if tuning.steps else None)
+    for message in contest.messages:
+        warnings.warn(message.message, stacklevel=2)
+    assert contest.verdict is not None
+    return contest.graph, Trial(contest.verdict, judge_on, running, is_held_aside=aside > 0)
+
+
+def _outline(graph: Graph) -> object:
+    return [
+        [(op.kind, [s.tensors[i].name for i in op.outputs]) for op in s.operators] for s in graph.subgraphs
+    ]
+
+
+def _without_ranges(graph: Graph) -> Graph:
+    drafts = open_drafts(graph)
+    clear_tables(drafts)
+    return close_drafts(graph, drafts)
+
+
+def _without_records(ranges: Ranges, numbers: np.ndarray) -> Ranges:
+    """A branch that only these records reach keeps them."""
+    is_aside = np.isin(ranges.records, numbers)
+    hidden = is_aside[:, None] & ~np.isnan(ranges.minima[~is_aside]).all(axis=0)
+    minima, maxima = (np.where(hidden, np.float32(np.nan), side) for side in (ranges.minima, ranges.maxima))
+    return replace(ranges, minima=minima, maxima=maxima)
+
+
+def _affordable_steps(recipe: Recipe) -> int:
+    units, _ = recipe.units()
+    weights = sum(op.sources[1].tensor.size for op, work in units.work.items() if work)
+    return max(100, int(_TUNING_WORK / (units.total_work + _WORK_PER_WEIGHT * weights)))
