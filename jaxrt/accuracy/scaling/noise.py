@@ -13,7 +13,7 @@ from ..survey import Survey
 from .regions import Region, Regions, Wide, reads_wide
 
 FACTOR_STEPS = 255  # a factor is a whole number of these parts of 1
-_LEAST_BESIDE_MUL = 1 / 64  # a 16-bit tensor holds the channels before they are evened out
+_WIDE_STEPS = 2**14  # on each side of zero, after the headroom
 _EXACT = COPYING | {"MAX_POOL_2D", "PAD"}
 _UNIT_GRID = ("SOFTMAX", "LOGISTIC")
 _SAMPLED_ROWS = 64
@@ -90,13 +90,16 @@ class NoiseModel:
 
     def _estimate(self, region: Region, wide: Wide) -> Estimate:
         terms: list[tuple[Value, _Grid | _Filter]] = []
-        fixed = 0.0
+        fixed = restoring = 0.0
         for value in (value for value in region.offsets if value in self._gains):
             writer, (low, high) = value.producer, self._survey.bounds[value]
+            wide_noise = (max(high.max(), -low.min()) / _WIDE_STEPS) ** 2 / 12 * self._gains[value].sum()
             if (writer or value) in wide:
+                fixed += 0 if writer and writer.kind in _EXACT else wide_noise
                 is_rounded = not all(reads_wide(op, value, wide) for op in value.readers)
             else:
                 is_rounded = not (writer and writer.kind in _EXACT)
+                restoring += wide_noise * any(reads_wide(op, value, wide) for op in value.readers)
             if is_rounded:
                 high = np.ones_like(high) if writer and writer.kind in _UNIT_GRID else high
                 terms.append((value, _Grid(low, high, self._gains[value])))
@@ -119,7 +122,7 @@ class NoiseModel:
         ):
             return Estimate(plain, plain)
         factors, noise = _best_factors(region, terms)
-        return Estimate(plain, fixed + noise, factors)
+        return Estimate(plain, fixed + restoring + noise, factors)
 
     def _input_variances(self, op: Op) -> np.ndarray:
         """By channel, summed over the window. Correcting the bias removes what the mean adds."""
@@ -163,11 +166,11 @@ def _best_factors(region: Region, terms: list[tuple[Value, _Grid | _Filter]]) ->
         for hint in (hint for hint in term.hints if hint.max() > 0):
             hints.append(np.zeros(region.depth))
             region.part(hints[-1], value)[:] = np.maximum(hint, 0) / hint.max()
-    table, least = np.array(hints), _LEAST_BESIDE_MUL if region.multiplications else 1 / FACTOR_STEPS
+    table = np.array(hints)
 
     def tried(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         factors = (table * weights[:, None]).max(axis=0)
-        factors = np.ceil(np.maximum(factors / factors.max(), least) * FACTOR_STEPS) / FACTOR_STEPS
+        factors = np.ceil(factors / factors.max() * FACTOR_STEPS) / FACTOR_STEPS
         return sum(term.noise(region.part(factors, value)) for value, term in terms), weights, factors
 
     count = len(hints)

@@ -2,7 +2,8 @@
 
 A tensor has one grid, so its narrow channels get few steps. Dividing each channel by a factor evens them out.
 A filter takes the factors in at no cost, as in cross-layer equalization (Nagel et al., 2019) and SmoothQuant
-(Xiao et al., 2023). Beside any other operator they need a MUL, and that operator must have 16 bits.
+(Xiao et al., 2023). Beside most other operators they need a MUL, and those must have 16 bits. A gate needs
+only the MUL, since it sees no more than a few units around zero.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,10 +12,10 @@ from functools import cache
 
 import numpy as np
 
-from ...graph import Operator
 from ...graph.edit.draft import RETURN, Op, Value, computed, new_constant
 from ...graph.edit.patterns import constant, reduced_axes
 from ...graph.kinds import RESHAPING, kinds
+from ...optimizer.building import operator
 from ...quantization.rules import FILTERED
 from ...quantization.scales import FLOAT32
 from ..layers import channels, is_layer, layer_input
@@ -25,9 +26,9 @@ Wide = Collection[Op | Value]
 SCALED = "/scaled"
 _LINEAR = ("NONE", "RELU")  # f(a x) = a f(x) for a > 0
 _BY_CHANNEL = RESHAPING | kinds(
-    "RELU LEAKY_RELU PRELU MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
+    "RELU LEAKY_RELU PRELU HARD_SWISH MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 )
-_MUL = Operator("MUL", (), (), "MulOptions", {"fused_activation_function": "NONE"})
+_GATE_OPERATORS = {"LOGISTIC": 1, "HARD_SWISH": 3}  # that each needs in addition
 
 
 def carried(op: Op) -> dict[int, int]:
@@ -106,10 +107,11 @@ class Regions:
                 links += self._links(writer, 0) if writer else ()
                 is_free &= bool(links)
             for op, position in narrow:
+                multiplications += _GATE_OPERATORS.get(op.kind, 0)
                 if position in self.carried(op):
                     links += self._links(op, self.carried(op)[position])
                 else:
-                    is_free &= self.reads_factors(op, position)
+                    is_free &= self.reads_factors(op, position) or op.kind == "LOGISTIC"
             multiplications += bool(self._needing_originals(value, wide)) if in_place else 1
             is_free &= channels(value) > 0 and (in_place or bool(narrow))
             for other, shift in links:
@@ -133,23 +135,27 @@ class Regions:
 
     def rescale(self, region: Region, factors: np.ndarray, wide: set[Op | Value]) -> dict[Value, Value]:
         """Divide the channels by `factors`. Returns what holds each tensor's result. New MULs join `wide`."""
-        scaled = {}
-        for value in region.offsets:
+        scaled, originals = {}, {value: value.copy() for value in region.offsets}
+        for value, original in originals.items():
             part, writer = region.part(factors, value), value.producer
             if not self.is_scaled_in_place(value, wide):
                 uses = [(op, p) for op, p in value.uses if not reads_wide(op, value, wide)]
-                scaled[value] = _multiplied(value, 1 / part, value.name + SCALED, uses, wide)
+                scaled[value] = value.copy(name=value.name + SCALED)
+                wide.add(_multiply(value, 1 / part, scaled[value], uses))
             else:
                 assert writer is not None
-                scaled[value], name = value, value.name
+                scaled[value] = value
                 _divide_output(writer, part)
-                value.update(name=name + SCALED)
+                value.update(name=value.name + SCALED)
                 if uses := self._needing_originals(value, wide):
-                    restored = _multiplied(value, part, name, uses, wide)
-                    wide.update([restored] if value in wide else [])
+                    wide.add(_multiply(value, part, original, uses))
+                    wide.update([original] if value in wide else [])
             for op, position in list(scaled[value].uses):
                 if self.reads_factors(op, position):
                     _multiply_input(op, part)
+        for value, original in originals.items():  # last, since a HARD_SWISH becomes several operators
+            for op in (op for op in scaled[value].readers if op.kind in _GATE_OPERATORS):
+                _restore_gate(op, original, region.part(factors, value))
         return scaled
 
 
@@ -157,15 +163,29 @@ def reads_wide(op: Op, value: Value, wide: Wide) -> bool:
     return (value if op.kind == RETURN else op) in wide
 
 
-def _multiplied(
-    value: Value, factors: np.ndarray, name: str, uses: list[tuple[Op, int]], wide: set[Op | Value]
-) -> Value:
-    operands = [value, new_constant(f"{name}/factors", factors.astype(np.float32))]
-    product = computed(value.copy(name=name), _MUL, operands)
+def _multiply(value: Value, factors: np.ndarray, product: Value, uses: list[tuple[Op, int]]) -> Op:
+    operands = [value, new_constant(f"{product.name}/factors", factors.astype(np.float32))]
+    computed(product, operator("MUL"), operands)
     for op, position in uses:
         op.inputs[position] = product
-    wide.update([product.producer] if product.producer else [])
-    return product
+    assert product.producer
+    return product.producer
+
+
+def _restore_gate(op: Op, original: Value, factors: np.ndarray) -> None:
+    """HARD_SWISH(a x) / a = x * RELU6(a x + 3) / 6."""
+    scaled, stem = op.sources[0], op.outputs[0].name
+    _multiply(scaled, factors, original.copy(name=f"{stem}/gate/input"), [(op, 0)])
+    if op.kind == "HARD_SWISH":
+        gate = op.sources[0]
+        for suffix, made, term, top in (
+            ("/gate/sixfold", operator("ADD", fused_activation_function="RELU6"), 3, 6),
+            ("/gate", operator("MUL"), 1 / 6, 1),
+        ):
+            operands = [gate, new_constant(f"{stem}{suffix}/constant", np.float32([term]))]
+            gate = computed(original.copy(name=stem + suffix), made, operands)
+            gate.set_range((0, top))
+        op.become(operator("MUL"), [scaled, gate])
 
 
 def _scale_constant(op: Op, position: int, factors: np.ndarray) -> None:

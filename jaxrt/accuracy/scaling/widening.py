@@ -19,7 +19,7 @@ WIDE_SHARE = 0.099  # of the multiply-adds; a scheme promises that 90% have its 
 _FRAGILE = kinds("RSQRT SQRT DIV POW LOG RMS_NORM")  # what they read spans orders of magnitude
 _FEWEST_STEPS = 16
 _FEWEST_FACTOR_STEPS = 8
-# A change must remove so much of the noise that remains at best...
+# A change must remove so much of the noise that remains...
 _OPERATOR_PRICE, _SCALING_PRICE = 2e-3, 5e-4
 _QUIET = 1e-4  # ...which counts as no less than this
 _END_PRICE = 1e-3  # of the signal: applications have to follow a change of type
@@ -134,11 +134,11 @@ class Planner:
     def plan(self, start: Wide) -> tuple[set[Op | Value], list[tuple[Region, np.ndarray]]]:
         """What is to be wide, and the factors of each region that gains from some."""
         units, wide = self._units, set(start)
-        cheap = {op for op in units.of if isinstance(op, Op) and not units.work[op]}
-        self._floor = max(self._cost(self._regions(self._activations, cheap | wide), cheap | wide), _QUIET)
         moves, before = units.moves(), -1
-        while len(wide) > before:  # a move may come to pay only after another
+        while len(wide) > before:  # prices fall with the noise, and a move may come to pay only after another
             before = len(wide)
+            estimates = [self._noise.estimate(r, wide) for r in self._regions(self._activations, wide)]
+            self._floor = max(sum(min(each.plain, each.scaled) for each in estimates), _QUIET)
             queue = [(-self._worth(move, wide), number) for number, move in enumerate(moves)]
             heapq.heapify(queue)
             while queue and queue[0][0] < 0:
