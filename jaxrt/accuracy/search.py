@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
@@ -18,12 +18,13 @@ from ..graph.kinds import MASK_LEVEL
 from ..ops.core.registry import NeedsValues
 from ..quantization.schemes import FILTER_LIMITS
 from ..quantization.visible import visible_bounds
+from ..ranges.tails import channel_bounds
 from ..runtime.model import Model, executable_of
 from .judge import Judge
 from .layers import channels
 from .recipe import Recipe, within_sight
 from .rewrites import Plan, Scaling
-from .scaling.noise import NoiseModel
+from .scaling.noise import Bounds, NoiseModel
 from .scaling.regions import Region
 from .scaling.widening import Planner, Units, at_risk, squeezed_top
 from .sensitivity import noise_gains
@@ -79,18 +80,18 @@ def search(
 
     settings, random = contest.judge.settings, np.random.default_rng(seed)
     model = Model(recipe.graph, subgraph=recipe.entry)
-    measured = survey(model, units.draft, records[:1], settings)
+    measured = survey(model, units.draft, records[0], settings, random)
     if recipe.settings.default.type.dtype.itemsize == 1:
         device = find_devices(settings.device)[0]
         sample = records[0].split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
-        widths = {v: len(low) for v, (low, _) in measured.bounds.items() if channels(v) in (-1, len(low))}
+        widths = {v: x.shape[-1] for v, x in measured.extremes.items() if channels(v) in (-1, x.shape[-1])}
         try:
             with jax.default_device(device):
                 gains = noise_gains(executable_of(model), widths, tops, sample, device.platform, random)
         except (NeedsValues, JaxrtError):  # the model has no gradient, so its first plan stands
             pass
         else:
-            better = _planned(recipe, units, plan, _within_sight(measured, units), gains)
+            better = _planned(recipe, units, plan, measured, gains)
             if contest.enter(
                 "with channels scaled and operators widened", lambda: recipe.integer_graph(better)
             ):
@@ -112,15 +113,18 @@ def search(
         )
 
 
-def _within_sight(measured: Survey, units: Units) -> Survey:
+def _channel_ranges(measured: Survey, gains: Mapping[Value, np.ndarray], units: Units) -> Bounds:
     """Without what no reader sees, and without attention masks, which the quantizer narrows."""
     visible, masked, bounds = visible_bounds(units.draft), before_softmax(units.draft.subgraph), {}
-    for value, (low, high) in measured.bounds.items():
+    for value, weights in gains.items():
+        minima, maxima = measured.extremes[value].astype(np.float64)
         if value.tensor.index in masked:
-            low = np.where(low > MASK_LEVEL, low, -high.max(initial=0))
+            minima = np.where(minima > MASK_LEVEL, minima, -maxima.max(initial=0))
+        minima, maxima = within_sight(minima, maxima, visible[value])
+        low, high = channel_bounds(minima, maxima, max(1, value.tensor.size // len(weights)), weights)
         low, high = within_sight(low, high, visible[value])
         bounds[value] = np.minimum(low, 0), np.maximum(high, 0)
-    return replace(measured, bounds=bounds)
+    return bounds
 
 
 def _planned(
@@ -128,13 +132,16 @@ def _planned(
 ) -> Plan:
     default = recipe.settings.default
     narrow, broad = (int(np.ptp(FILTER_LIMITS[each.weights])) for each in (default, recipe.wide))
-    noise = NoiseModel(measured, dict(gains), (narrow, broad), default.per_channel, not recipe.keeps_ranges)
+    bounds = _channel_ranges(measured, gains, units)
+    noise = NoiseModel(
+        bounds, measured.moments, dict(gains), (narrow, broad), default.per_channel, not recipe.keeps_ranges
+    )
     wide, found = Planner(units, noise).plan(start.wide_in(units.draft))
 
     def scaling(region: Region, factors: np.ndarray) -> Scaling:
         ranges = {}
         for value in region.offsets:
-            low, high = (ends / region.part(factors, value) for ends in measured.bounds[value])
+            low, high = (ends / region.part(factors, value) for ends in bounds[value])
             step = (high.max() - low.min()) / 500  # a grid shifts to hold zero
             ranges[value.name] = low.min() - step * bool(low.min()), high.max() + step * bool(high.max())
         return Scaling({value.name: at for value, at in region.offsets.items()}, factors, ranges)

@@ -2,28 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from ..calibration.statistics.channels import ChannelExtremes
 from ..graph.batch import Batch
 from ..graph.edit.draft import Draft, Op, Value, floats
 from ..graph.names import Place
 from ..ops.core.node import Node
 from ..ops.core.windows import Window
-from ..ranges.tails import least_error_bounds
-from ..runtime.frame import Freedom, Hook, Result
+from ..quantization.simulated import Rounding
+from ..runtime.frame import Result
 from ..runtime.model import Model
 from ..runtime.runner import Runner, RunOptions
 from .layers import is_layer, layer_input
 
-_ROWS = 8192  # of each filter's input, over all records
-_FEWEST_ROWS = 64  # of one record
+_ROWS_PER_TERM, _ROWS = 8, (2048, 8192)  # of each filter's input, over all records; the fewest and the most
 _ROWS_AT_ONCE = 1024
+_BYTES_AT_ONCE = 1 << 26  # of the tensors of the records that run together
 _MOST_TERMS = 4608  # a covariance takes their square in memory, and their cube in time
 
 Source = tuple[Place, Window | None, bool]
@@ -61,76 +58,71 @@ class Moments:
 
 @dataclass(frozen=True)
 class Survey:
-    bounds: dict[Value, tuple[np.ndarray, np.ndarray]]  # the best 8-bit range of each channel alone
+    extremes: dict[Value, np.ndarray]  # the minima and the maxima: [2, records, channels]
     moments: dict[Op, Moments]
 
 
-@dataclass(frozen=True)
-class _Observer(Hook):
-    places: frozenset[Place]
-    sources: tuple[Source, ...]
-    rows: int
+def survey(
+    model: Model, draft: Draft, batch: Batch, settings: RunOptions, random: np.random.Generator
+) -> Survey:
+    """`draft` is the model's entry subgraph, not yet edited.
 
-    @property
-    def freedom(self) -> Freedom:
-        return Freedom.BYPASS
-
-    def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
-        if place not in self.places:
-            return value, None
-        rows = {n: _rows(value, *how, self.rows) for n, (at, *how) in enumerate(self.sources) if at == place}
-        return value, (ChannelExtremes().observe(value), rows)
-
-
-def _rows(x: Any, window: Any, is_depthwise: Any, most: int) -> Any:
-    """[groups, rows, terms], from evenly spread positions. The first is among them: it may be a class token."""
-
-    def spread(total: int) -> np.ndarray:
-        edges = np.arange(min(most, total) + 1) * total // max(min(most, total), 1)
-        return np.random.default_rng(0).integers(edges[:-1], edges[1:]) * (edges[:-1] > 0)
-
-    if window is None:
-        x = jnp.reshape(x, (1, -1, x.shape[-1]))
-        return x if x.shape[1] <= most else x[:, spread(x.shape[1])]
-    shape = len(x), *map(len, window.starts(x.shape))
-    image, *corner = (index[:, None] for index in np.unravel_index(spread(math.prod(shape)), shape))
-    cells = np.indices(window.size).reshape(2, -1)
-    row, column = (corner[a] * window.strides[a] + cells[a] * window.dilations[a] for a in (0, 1))
-    patches = window.padded(jnp.asarray(x))[image, row, column]
-    return patches.transpose(2, 0, 1) if is_depthwise else patches.reshape(1, len(patches), -1)
+    The host does the reducing, since XLA would take longer to compile that than NumPy takes to do it.
+    """
+    values = {(draft.index, value.tensor.index): value for value in floats(draft.activations())}
+    layers = {op: source for op in draft.operators() if (source := _source(model, draft, op))}
+    moments, extremes = {source: Moments() for source in layers.values()}, defaultdict(list)
+    size = int(np.clip(_BYTES_AT_ONCE / (1 + sum(4 * abs(v.tensor.size) for v in values.values())), 1, 32))
+    runner = Runner(model, Rounding(noted=frozenset(values)), _notes, replace(settings, batch_size=size))
+    for part, found in runner.stream(batch.split(size)):
+        for place, x in found.items():
+            if x.size:
+                extremes[values[place]].append(_channel_extremes(x))
+        for (place, window, is_depthwise), sums in moments.items():
+            if place in found and found[place].size:
+                sums.add(_rows(found[place], window, is_depthwise, part.count / batch.count, random))
+    for sums in moments.values():
+        sums.flush()
+    joined = {value: np.concatenate(parts, axis=1) for value, parts in extremes.items()}
+    return Survey(joined, {op: moments[source] for op, source in layers.items() if moments[source].count})
 
 
 def _notes(result: Result) -> Any:
     return result.notes
 
 
-def survey(model: Model, draft: Draft, batches: Sequence[Batch], settings: RunOptions) -> Survey:
-    """`draft` is the model's entry subgraph, not yet edited. The batches must be of one shape."""
-    values = {(draft.index, value.tensor.index): value for value in floats(draft.activations())}
-    layers = {op: source for op in draft.operators() if (source := _source(model, draft, op))}
-    moments = {source: Moments() for source in layers.values()}
-    rows = max(_FEWEST_ROWS, _ROWS // sum(batch.count for batch in batches))
-    hook = _Observer(frozenset(values), tuple(moments), rows)
-    runner, sums = Runner(model, hook, _notes, replace(settings, batch_size=4)), list(moments.values())
-    extremes = defaultdict(list)
-    for _, notes in runner.stream(_split(batches, runner)):
-        for place, (ends, found) in notes.items():
-            extremes[values[place]].append(np.nan_to_num(ends, posinf=0))
-            for number, part in found.items():
-                sums[number].add(np.concatenate(part, axis=1))
-    for each in sums:
-        each.flush()
-    bounds = {}
-    for value, parts in extremes.items():
-        ends = np.concatenate(parts)
-        bounds[value] = least_error_bounds(
-            ends[:, 0], -ends[:, 1], value.tensor.size // max(ends.shape[-1], 1)
-        )
-    return Survey(bounds, {op: moments[source] for op, source in layers.items() if moments[source].count})
+def _channel_extremes(x: np.ndarray) -> np.ndarray:
+    """[2, records, channels]. As in a recorded range, what is not finite does not count."""
+    x = x.reshape(len(x), -1, x.shape[-1] if x.ndim > 1 else 1)
+    return np.nan_to_num([x.min(axis=1), x.max(axis=1)], posinf=0, neginf=0)
 
 
-def _split(batches: Iterable[Batch], runner: Runner) -> Iterable[Batch]:
-    return (part for batch in batches for part in batch.split(runner.batch_size(batch.shapes)))
+def _rows(
+    x: np.ndarray, window: Window | None, is_depthwise: bool, share: float, random: np.random.Generator
+) -> np.ndarray:
+    """[groups, rows, terms]: these records' `share` of the rows that a covariance needs."""
+    terms = math.prod(window.size if window else ()) * (1 if is_depthwise else x.shape[-1])
+    wanted = math.ceil(share * np.clip(_ROWS_PER_TERM * terms, *_ROWS))
+
+    def chosen(total: int) -> np.ndarray:
+        return np.sort(random.choice(total, min(total, wanted), replace=False))
+
+    if window is None:
+        x = x.reshape(-1, x.shape[-1])
+        return x[chosen(len(x))][None]
+    x = x.reshape(-1, *x.shape[-3:])
+    starts = window.starts(x.shape)
+    shape, cells = (len(x), *map(len, starts)), np.indices(window.size).reshape(2, -1)
+    image, *corner = (index[:, None] for index in np.unravel_index(chosen(math.prod(shape)), shape))
+    row, column = (starts[a][corner[a]] + cells[a] * window.dilations[a] for a in (0, 1))
+    inside = row.clip(0, x.shape[1] - 1), column.clip(0, x.shape[2] - 1)
+    patches = x[image, inside[0], inside[1]]
+    patches[(row != inside[0]) | (column != inside[1])] = 0
+    return (
+        np.ascontiguousarray(patches.transpose(2, 0, 1))
+        if is_depthwise
+        else patches.reshape(1, len(patches), -1)
+    )
 
 
 def _source(model: Model, draft: Draft, op: Op) -> Source | None:

@@ -13,6 +13,7 @@ _STEPS = 255
 _LARGEST = np.finfo(np.float32).max
 _TAIL = 10  # one record in so many, and at least _FEWEST, show how the tail falls off
 _FEWEST = 4
+_MARGINS, _FLOORS = np.array([1, 1.2, 1.5, 2]), (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)  # factors; quantiles
 _STRAY = 4  # a few records that exceed all others by more than this factor are taken for faulty
 
 
@@ -45,6 +46,35 @@ def least_error_bounds(minima: np.ndarray, maxima: np.ndarray, values: int) -> t
     span = peaks[0][0] + peaks[1][0]
     low, high = (_reach(side, span, max(values, 1)) for side in peaks)
     return -low, high
+
+
+def channel_bounds(
+    minima: np.ndarray, maxima: np.ndarray, values: int, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for extremes [records, channels], where an error in a channel counts by its weight.
+
+    A channel may have stayed small by chance, as one that answers to a rare class does. So each half of the
+    records tests how far the other half's bounds should be widened, and raised towards the largest ones.
+    """
+    whole = least_error_bounds(minima, maxima, values)
+    if len(minima) < 2:
+        return whole
+    halves = [least_error_bounds(minima[start::2], maxima[start::2], values) for start in (0, 1)]
+    span, found = whole[1] - whole[0], []
+    for side, sign, extremes in ((0, -1, minima), (1, 1, maxima)):
+        errors = np.zeros((len(_MARGINS), len(_FLOORS)))
+        for start, half in enumerate(halves):
+            tried, unseen = _widened(sign * half[side]), sign * extremes[1 - start :: 2]
+            rounding = values * ((span + tried - sign * whole[side]) / _STEPS) ** 2 / 12
+            worst = np.sort(unseen, axis=0)[-_FEWEST:, None, None]
+            clipping = values**0.5 * np.square(np.maximum(worst - tried, 0)).sum(axis=0) / len(unseen)
+            errors += (rounding + clipping) @ weights
+        found.append(sign * _widened(sign * whole[side]).reshape(errors.size, -1)[errors.argmin()])
+    return found[0], found[1]
+
+
+def _widened(reaches: np.ndarray) -> np.ndarray:
+    return _MARGINS[:, None, None] * np.maximum(reaches, np.quantile(reaches, _FLOORS)[:, None])
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -9,14 +9,27 @@ import numpy as np
 from ...graph.edit.draft import Op, Value
 from ...graph.kinds import COPYING
 from ..layers import as_matrices, channels, layer_input
-from ..survey import Survey
+from ..survey import Moments
 from .regions import Region, Regions, Wide, reads_wide
+
+Bounds = dict[Value, tuple[np.ndarray, np.ndarray]]
+"""The 8-bit range that each channel would have alone."""
 
 FACTOR_STEPS = 255  # a factor is a whole number of these parts of 1
 _WIDE_STEPS = 2**14  # on each side of zero, after the headroom
 _EXACT = COPYING | {"MAX_POOL_2D", "PAD"}
 _UNIT_GRID = ("SOFTMAX", "LOGISTIC")
 _SAMPLED_ROWS = 64
+# The least factor, and the weight of the filters' hints.
+_STARTS = (
+    (1, 1),
+    (1 / 8, 1),
+    (1 / 8, 1 / 4),
+    (1 / 32, 1 / 2),
+    (1 / 32, 1 / 8),
+    (1 / 256, 1),
+    (1 / 256, 1 / 16),
+)
 
 
 @dataclass(frozen=True)
@@ -70,13 +83,14 @@ class NoiseModel:
 
     def __init__(
         self,
-        survey: Survey,
+        bounds: Bounds,
+        moments: dict[Op, Moments],
         gains: dict[Value, np.ndarray],
         weight_steps: tuple[int, int],
         per_channel: bool,
         may_scale: bool,
     ) -> None:
-        self.regions, self._survey, self._gains = Regions(), survey, gains
+        self.regions, self._bounds, self._moments, self._gains = Regions(), bounds, moments, gains
         self._weight_steps, self._per_channel, self._may_scale = weight_steps, per_channel, may_scale
         self._filter: Callable[[Op, bool], _Filter] = cache(self._new_filter)
         self._estimates: dict[object, Estimate] = {}
@@ -92,7 +106,7 @@ class NoiseModel:
         terms: list[tuple[Value, _Grid | _Filter]] = []
         fixed = restoring = 0.0
         for value in (value for value in region.offsets if value in self._gains):
-            writer, (low, high) = value.producer, self._survey.bounds[value]
+            writer, (low, high) = value.producer, self._bounds[value]
             wide_noise = (max(high.max(), -low.min()) / _WIDE_STEPS) ** 2 / 12 * self._gains[value].sum()
             if (writer or value) in wide:
                 fixed += 0 if writer and writer.kind in _EXACT else wide_noise
@@ -103,9 +117,9 @@ class NoiseModel:
             if is_rounded:
                 high = np.ones_like(high) if writer and writer.kind in _UNIT_GRID else high
                 terms.append((value, _Grid(low, high, self._gains[value])))
-            if writer in self._survey.moments and writer not in wide and not self._per_channel:
+            if writer in self._moments and writer not in wide and not self._per_channel:
                 terms.append((value, self._rows_of_one_grid(writer)))
-            for op in (op for op in value.readers if op in self._survey.moments):
+            for op in (op for op in value.readers if op in self._moments):
                 filter = self._filter(op, op in wide)
                 if op.kind == "DEPTHWISE_CONV_2D" and (self._per_channel or op in wide):
                     fixed += float(filter.gains @ (filter.peaks[0] ** 2 * filter.variances))
@@ -126,7 +140,7 @@ class NoiseModel:
 
     def _input_variances(self, op: Op) -> np.ndarray:
         """By channel, summed over the window. Correcting the bias removes what the mean adds."""
-        variances = np.diagonal(self._survey.moments[op].covariance, axis1=1, axis2=2).astype(np.float64)
+        variances = np.diagonal(self._moments[op].covariance, axis1=1, axis2=2).astype(np.float64)
         if op.kind == "DEPTHWISE_CONV_2D":
             return variances.sum(axis=1)
         return variances.reshape(-1, channels(layer_input(op))).sum(axis=0)
@@ -161,11 +175,13 @@ class NoiseModel:
 
 def _best_factors(region: Region, terms: list[tuple[Value, _Grid | _Filter]]) -> tuple[np.ndarray, float]:
     """Each term hints at the least factors that suit it. Search for the weights of the hints' envelope."""
-    hints = [np.ones(region.depth)]
+    hints, is_filter = [np.ones(region.depth)], [False]
     for value, term in terms:
+        largest = max(hint.max() for hint in term.hints)
         for hint in (hint for hint in term.hints if hint.max() > 0):
             hints.append(np.zeros(region.depth))
-            region.part(hints[-1], value)[:] = np.maximum(hint, 0) / hint.max()
+            region.part(hints[-1], value)[:] = np.maximum(hint, 0) / largest
+            is_filter.append(isinstance(term, _Filter))
     table = np.array(hints)
 
     def tried(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -173,13 +189,12 @@ def _best_factors(region: Region, terms: list[tuple[Value, _Grid | _Filter]]) ->
         factors = np.ceil(factors / factors.max() * FACTOR_STEPS) / FACTOR_STEPS
         return sum(term.noise(region.part(factors, value)) for value, term in terms), weights, factors
 
-    count = len(hints)
-    best = min((tried(np.r_[floor, np.ones(count - 1)]) for floor in (1, 1 / 16)), key=lambda found: found[0])
-    for step in (4, 4, 2, 2**0.5):
-        for hint in range(count):
+    starts = [np.r_[floor, np.where(is_filter[1:], share, 1)] for floor, share in _STARTS]
+    best = min(map(tried, starts), key=lambda found: found[0])
+    for step in (2, 2, 2, 2**0.5, 2**0.5):
+        for hint in np.eye(len(hints)):
             for move in (1 / step, step):
-                found = tried(best[1] * np.where(np.arange(count) == hint, move, 1))
-                if found[0] <= best[0]:
+                if (found := tried(best[1] * move**hint))[0] < best[0]:
                     best = found
                     break
     return best[2], best[0]
