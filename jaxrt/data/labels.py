@@ -105,7 +105,8 @@ def _numbers(text: str | None) -> np.ndarray:
         body, rows = body * len(rows[0]), [[cell] for cell in rows[0]]
     has_plain = any(row[column].isdigit() for row in rows if column < len(row))
     for (number, line), row in zip(body, rows, strict=True):
-        cell = row[column] if column < len(row) <= width else ""
+        is_label = column < len(row) <= width and row[0].casefold() != "total"  # a spreadsheet's sum
+        cell = row[column] if is_label else ""
         if not _NUMBER.fullmatch(cell) or (has_plain and re.fullmatch(r"[1-9]\d*\.000", cell)):  # a thousand?
             raise DataError(f"they have {excerpt(line)} on line {number}. {_ADVICE}")
     return np.array([float(row[column]) for row in rows])

@@ -49,6 +49,7 @@ def test_saved_another_way(labels_in, text):
         ("0,0\n1,0\n2,0", 1),
         ("3\n1.000", 2),
         ("3,5\n1,2", 1),
+        ("id,label\n0,3\n1,4\nTotal,7", 4),
     ],
 )
 def test_what_could_mean_two_things_is_refused(labels_in, text, line):

@@ -14,14 +14,14 @@ from ...io.text import excerpt
 class FileFinder:
     """Looks in the working directory, and then beside the list.
 
-    Different files in the two places are an error, unless `like_one` chooses the first, as ONE does.
+    Different files in the two places are an error, unless `as_one` chooses the first, as ONE does.
     """
 
-    def __init__(self, listing: Path, working_directory: str = "", like_one: bool = False) -> None:
+    def __init__(self, listing: Path, working_directory: str = "", as_one: bool = False) -> None:
         folder = os.path.dirname(listing) or "."
         self._working_directory = working_directory
         self._folder = None if os.path.samefile(folder, working_directory or ".") else folder
-        self._like_one, self._has_warned = like_one, False
+        self._as_one, self._has_warned = as_one, False
 
     def find(self, name: str) -> str | None:
         for spelling in _spellings(name):
@@ -52,7 +52,7 @@ class FileFinder:
 
     def _found_two(self, name: str) -> None:
         found = f"{quoted(name)} is one file in the working directory and another beside the list"
-        if not self._like_one:
+        if not self._as_one:
             raise DataError(
                 f"{found}. Run from the list's folder, or name the --data-format for the working directory's"
             )

@@ -127,6 +127,9 @@ class Node:
         limits.require("tensor_bytes", math.prod(shape) * dtype.itemsize, "the size of a dataset")
         if self._checked.is_chunked:
             return read_chunked(self.id, shape, dtype, self.structures.end)
+        if dtype.names:  # HDF5 1.14 widens a record type whose fields do not fit, and then reads past it.
+            size = math.prod(shape) * self.id.get_type().get_size()
+            require(size == self.id.get_storage_size(), "a record type does not fit its dataset")
         values = np.empty(shape, dtype)
         self.id.read(h5s.ALL, h5s.ALL, values)
         return values

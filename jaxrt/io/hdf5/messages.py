@@ -60,6 +60,7 @@ def string_attribute(message: bytes, address_size: int) -> list[int] | None:
     fields.take(version == 3)
     _, type, _ = (fields.padded(size, 8 if version == 1 else 1) for size in sizes)
     is_string = int.from_bytes(type[:2], "little") & 0x0F0F == _VARIABLE_STRING
+    require(not is_string or type[12:16] == b"\1\0\0\0", "a string's characters are not single bytes")
     return fields.numbers(4, address_size, 4) if is_string and fields.position < len(message) else None
 
 

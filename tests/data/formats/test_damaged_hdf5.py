@@ -10,7 +10,7 @@ import pytest
 from range_tables import chain_ranges, write_plainly
 
 from jaxrt import DataError, Ranges, limits
-from jaxrt.io.hdf5.guarded import open_root
+from jaxrt.io.hdf5.guarded import open_root, reading
 from jaxrt.ranges.formats import run_groups
 
 VALUES = np.arange(64, dtype="f").reshape(1, 64)
@@ -86,14 +86,15 @@ def test_a_damaged_structure_is_refused(model_of, read, write_hdf5, spoil, messa
         read("data.h5", model_of([1, -1]))
 
 
-def test_a_damaged_type_inside_a_record_type_is_refused():
+@pytest.mark.parametrize(("offset", "value"), [(16, 126), (-8, 3)], ids=["exponent bias", "array length"])
+def test_a_damaged_type_inside_a_record_type_is_refused(offset, value):
     with h5py.File("x.h5", "w") as file:
         file["x"] = np.ones(2, [("count", "i8"), ("pair", "f4", 2)])
     content = bytearray(Path("x.h5").read_bytes())
-    in_last(FLOAT32, 16, 126)(content)
+    in_last(FLOAT32, offset, value)(content)
     Path("x.h5").write_bytes(content)
-    with open_root("x.h5") as root, pytest.raises(ValueError, match="IEEE 754"):
-        root.child(b"x")
+    with open_root("x.h5") as root, pytest.raises(DataError, match="may be damaged"), reading():
+        root.child(b"x").values()
 
 
 def test_a_file_cut_short_says_by_how_much(model_of, read, write_hdf5):
@@ -214,6 +215,7 @@ def in_string(offset, value):
         (lambda content: put(content, content.index(b"GCOL") + 24, 200), "heap of strings is garbled"),
         (in_string(0, 2**31), "not in its heap"),  # its length
         (in_string(12, 2**20 + 1), "not in its heap"),  # its index, on which HDF5 1.14.2 crashes
+        (in_last(b"\x19\1\1\0\x10\0\0\0", 15, 64), "may be damaged"),  # the size of a character
     ],
 )
 def test_a_damaged_heap_of_names_is_refused(spoil, message):
