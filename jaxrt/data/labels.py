@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import DataError, quoted
 from ..io.file_kinds import NPY_MAGIC
 from ..io.reading import naming_mixups
-from ..io.text import excerpt, read_text
+from ..io.text import excerpt, text_of
 from .formats.numpy_files import parse_npy
 from .inputs import located
 from .records import Records
@@ -80,7 +80,7 @@ def _read(path: Path, name: str) -> np.ndarray:
         if file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC):
             return parse_npy(file.read())
         with naming_mixups(path, "labels"):
-            return _numbers(read_text(file))
+            return _numbers(text_of(file))
 
 
 def _numbers(text: str | None) -> np.ndarray:

@@ -8,13 +8,19 @@ import webencodings
 
 from .. import limits
 from ..errors import quoted
+from .files import PathLike
 from .reading import within_limits
 
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BLOCK_BYTES = 1 << 20
 
 
-def read_text(file: BinaryIO) -> str | None:
+def read_text(path: PathLike) -> str | None:
+    with open(path, "rb") as file:
+        return text_of(file)
+
+
+def text_of(file: BinaryIO) -> str | None:
     """All of a file or a pipe; None if it is binary. A device or a binary file is not read to its end."""
     with within_limits():
         return decode_text(_blocks(file))

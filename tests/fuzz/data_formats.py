@@ -26,6 +26,7 @@ from jaxrt import DataError, DataOptions, Ranges
 from jaxrt.calibration.checkpoint import file_format as checkpoint_file
 from jaxrt.cli.commands.ranges_info import ranges_facts, ranges_lines
 from jaxrt.cli.one import one_quantize
+from jaxrt.cli.one.ini import configured
 from jaxrt.data.formats import hdf5
 from jaxrt.data.labels import read_labels
 from jaxrt.pipelines.records import open_records
@@ -289,14 +290,13 @@ def _ini_seeds(_folder):
 
 def _ini(path):
     """All that one-quantize does with it before it runs the steps."""
-    keys = one_quantize._VALUES | one_quantize._SWITCHES | one_quantize._LISTS
-    options = {key: () if key in one_quantize._LISTS else False for key in keys}
-    environment = one_quantize._add_configuration(str(path), options)
-    try:
-        one_quantize._check_usage(options, str(path))
-    except click.UsageError as error:
-        raise DataError(error.message) from error
-    with one_quantize._environment(environment):
+    options = dict.fromkeys(one_quantize._VALUES) | dict.fromkeys(one_quantize._SWITCHES, False)
+    options |= dict.fromkeys(one_quantize._LISTS, ())
+    with configured(options, str(path), "one-quantize"):
+        try:
+            one_quantize._check_usage(options, str(path))
+        except click.UsageError as error:
+            raise DataError(error.message) from error
         one_quantize._steps(options, path.parent)
 
 

@@ -52,10 +52,10 @@ def identify(path: Path, named: str | None) -> tuple[str, str]:
         if format and not READERS[format].is_text:
             if not path.is_file():
                 raise DataError(f"it is a pipe or a device, but the format {format} needs a regular file")
-            if named == "hdf5" != contents and _text(path):
+            if named == "hdf5" != contents and read_text(path):
                 raise DataError("it is text, not HDF5. For a list of files, choose the format list")
             return format, ""
-        if (text := _text(path)) is None:
+        if (text := read_text(path)) is None:
             if format or not path.is_file():
                 raise DataError(
                     f"it is not text, as {'a list or CSV' if format else 'data from a pipe'} must be"
@@ -74,8 +74,3 @@ def _by_contents_or_suffix(contents: str | None, path: Path) -> str | None:
     matches = [name for name, format in READERS.items() if contents in format.contents]
     matches += [name for name, format in READERS.items() if path.suffix.lower() in format.suffixes]
     return matches[0] if matches else None
-
-
-def _text(path: Path) -> str | None:
-    with open(path, "rb") as file:
-        return read_text(file)
