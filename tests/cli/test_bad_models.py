@@ -27,7 +27,7 @@ from jaxrt.circle import write_graph
 from jaxrt.cli.commands import info
 from jaxrt.cli.main import main
 from jaxrt.graph import Metadata, Signature
-from jaxrt.io import file_kinds as mixups
+from jaxrt.io import file_kinds
 
 HOSTILE = "a\x1b[2J\x9b\r\n\u202e\u2066\udcff"
 
@@ -85,15 +85,15 @@ def test_arguments_in_the_wrong_place(capsys):
     assert "it is a folder, not a model" in failure("info saved", capsys)
     Path("saved/saved_model.pb").touch()
     assert "SavedModel, not a model. Convert it" in failure("info saved", capsys)
-    assert mixups.explain("m.circle", mixups.RANGES).startswith("it is a Circle model, not ranges.")
+    assert file_kinds.explain("m.circle", file_kinds.RANGES).startswith("it is a Circle model, not ranges.")
     os.mkfifo("pipe")
     for path, expected in [
-        ("m.circle", mixups.MODEL),
-        ("x.npy", mixups.RECORDS),
+        ("m.circle", file_kinds.MODEL),
+        ("x.npy", file_kinds.RECORDS),
         ("absent", ""),
         ("pipe", ""),
     ]:
-        assert mixups.explain(path, expected) is None
+        assert file_kinds.explain(path, expected) is None
 
 
 def test_control_characters_in_names_never_reach_the_terminal(capsys):

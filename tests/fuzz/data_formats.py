@@ -301,7 +301,7 @@ def _ini(path):
 
 
 def _checkpoint_seeds(_folder):
-    return [(Path(__file__).parents[1] / "fixtures" / "calibration-v1.checkpoint").read_bytes()]
+    return [path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("fixtures/calibration-v*"))]
 
 
 def _change_frame(content, rng):

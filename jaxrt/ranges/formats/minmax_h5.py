@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from ...errors import DataError, quoted, warn
-from ...io import file_kinds as mixups
+from ...io.file_kinds import RANGES
 from ...io.files import PathLike, atomic_path
 from ...io.hdf5.guarded import Node, open_root, reading
 from ...io.hdf5.output import hdf5_output
@@ -87,7 +87,7 @@ def _has_ranges(root: Node) -> bool:
 
 
 def read(path: PathLike) -> RangeTable:
-    with naming_mixups(path, mixups.RANGES):
+    with naming_mixups(path, RANGES):
         if not h5py.is_hdf5(path):
             raise DataError(
                 "this is neither a min/max HDF5 file nor onert's raw dump. `jaxrt calibrate` writes both."
