@@ -8,7 +8,8 @@ from builder import Builder, litert
 from compared import BIASES, RECORDS, WEIGHTS, classifier, quantized, ranges, tensor_named, with_table
 
 import jaxrt
-from jaxrt.graph import Quantization
+from jaxrt.graph import Quantization, TensorType
+from jaxrt.graph.storage import SparseLevel, Sparsity
 
 approx = pytest.approx
 
@@ -262,3 +263,37 @@ def test_an_iterator_is_not_rounded_for_the_float_model_that_comes_second():
         jaxrt.compare(quantized(), classifier(), data, outputs_only=True) for data in (RECORDS, iter(RECORDS))
     )
     assert streamed.records == 12 and streamed.outputs[0].mse == approx(whole.outputs[0].mse, rel=1e-5)
+
+
+def blockwise_weights(b, factor):
+    details = {"scales": b.constant(np.full((1, 2), factor, np.float16)), "zero_points": -1, "block_size": 16}
+    table = Quantization(details_type="BlockwiseQuantization", details=details)
+    return b.constant(np.ones((1, 32), np.int8), TensorType.INT4, quantization=table)
+
+
+def sparse_weights(b, column):
+    rows = SparseLevel(True, segments=np.int32([0, 1]), indices=np.int32([column]))
+    sparsity = Sparsity((0, 1), (), (SparseLevel(False, 1), rows))
+    stored = b.tensor((1, 32), raw=np.float32([1]).view(np.uint8), sparsity=sparsity)
+    return b.op("DENSIFY", [stored], out=b.tensor((1, 32)))
+
+
+@pytest.mark.parametrize(
+    ("weights", "difference"), [(blockwise_weights, sum(range(32))), (sparse_weights, 1)]
+)
+def test_weights_of_the_same_bytes_may_differ(weights, difference):
+    def model(variant):
+        b = Builder()
+        return b.model(b.op("FULLY_CONNECTED", [b.input((1, 32)), weights(b, variant)], out=b.tensor((1, 1))))
+
+    report = jaxrt.compare(model(1), model(2), np.arange(32, dtype=np.float32))
+    assert report.outputs[0].mae == approx(difference)
+
+
+def test_each_model_has_its_own_state_where_that_is_a_constant():
+    b, ones = Builder(), np.ones((1, 1), np.float32)
+    model = b.model(
+        b.op("RNN", [b.input((1, 1)), ones, ones, ones[0], ones], "RNNOptions", out=b.tensor((1, 1)))
+    )
+    report = jaxrt.compare(model, model, ones)
+    assert report.outputs[0].mae == 0

@@ -28,7 +28,7 @@ def _add_shape_operand(op: Op) -> None:
 
 
 def close_drafts(graph: Graph, drafts: Sequence[Draft]) -> Graph:
-    subgraphs, numberings = zip(*map(close_draft, drafts), strict=True)
+    subgraphs, numberings = zip(*(close_draft(draft, merges_copies=True) for draft in drafts), strict=True)
     signatures = tuple(_signature(s, drafts[s.subgraph], numberings[s.subgraph]) for s in graph.signatures)
     metadata = graph.metadata
     if list(map(_layout, subgraphs)) != list(map(_layout, graph.subgraphs)):
@@ -40,8 +40,12 @@ def _layout(subgraph: Subgraph) -> object:
     return [t.type for t in subgraph.tensors], [(op.kind, op.inputs) for op in subgraph.operators]
 
 
-def close_draft(draft: Draft) -> tuple[Subgraph, dict[Value, int]]:
-    """The subgraph, with only the tensors that are in use, and the index that each has in it."""
+def close_draft(draft: Draft, merges_copies: bool = False) -> tuple[Subgraph, dict[Value, int]]:
+    """The subgraph, with only the tensors that are in use, and the index that each has in it.
+
+    `merges_copies` makes one tensor again of a constant's copies that came out alike. It knows copies by
+    their index and name, so it is only for a draft whose tensors all come from one subgraph.
+    """
     ops = draft.operators()
     used = dict.fromkeys([*draft.inputs, *(value for op in ops for value in op.operands), *draft.outputs])
     used |= dict.fromkeys(value for op in ops for value in op.intermediates)
@@ -53,8 +57,7 @@ def close_draft(draft: Draft) -> tuple[Subgraph, dict[Value, int]]:
     number: dict[Value, int] = {}
     copies: dict[tuple[int, str], list[int]] = defaultdict(list)
     for value in sorted(used, key=lambda value: (value.tensor.index < 0, value.tensor.index)):
-        # A constant was copied for each reader; copies that came out alike are one tensor again.
-        siblings = copies[value.tensor.index, value.name] if value.is_constant else []
+        siblings = copies[value.tensor.index, value.name] if merges_copies and value.is_constant else []
         number[value] = next((i for i in siblings if _alike(tensors[i], value.tensor)), len(tensors))
         if number[value] == len(tensors):
             siblings.append(len(tensors))
