@@ -1,4 +1,4 @@
-"""Two models as one graph, so that one compiled call runs both and compares them.
+"""Join two models into one graph, so that one compiled call runs both and compares them.
 
 Beside the two, the graph holds each layer of the second model alone: its operator, with its own weights
 and its own rounding of the result, on the values that the first model has at its inputs. Those inputs are

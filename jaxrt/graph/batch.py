@@ -1,4 +1,4 @@
-"""Records on their way to the device."""
+"""A batch of consecutive records, stacked into one array for each input."""
 
 from dataclasses import dataclass
 

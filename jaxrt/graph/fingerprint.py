@@ -1,4 +1,4 @@
-"""A digest of what a graph computes."""
+"""Hash a graph's operators and weights, to tell whether ranges were measured on it."""
 
 import hashlib
 

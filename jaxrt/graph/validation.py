@@ -1,4 +1,4 @@
-"""What must hold of a graph before anything else may trust it."""
+"""Check that a graph is well formed before anything else uses it."""
 
 from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter

@@ -1,4 +1,4 @@
-"""What statistics find, and the one way to merge it: for batches, workers, checkpoints, shards and files."""
+"""Hold and merge the results of statistics, for batches, workers, checkpoints, shards and files."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

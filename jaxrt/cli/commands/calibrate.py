@@ -1,4 +1,4 @@
-"""`jaxrt calibrate`"""
+"""Measure the range of every tensor over a data set: `jaxrt calibrate`."""
 
 import re
 from functools import partial

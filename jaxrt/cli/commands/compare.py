@@ -1,4 +1,4 @@
-"""`jaxrt compare`"""
+"""Compare two models on the same records: `jaxrt compare`."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""jaxrt embed"""
+"""Put measured ranges into a model: `jaxrt embed`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""jaxrt merge"""
+"""Join files of ranges into one: `jaxrt merge`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""jaxrt mix"""
+"""Quantize to uint8 with some layers in int16: `jaxrt mix`."""
 
 from dataclasses import asdict
 from pathlib import Path

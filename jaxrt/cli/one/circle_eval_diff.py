@@ -1,4 +1,4 @@
-"""jaxrt circle-eval-diff"""
+"""Stand in for ONE's circle-eval-diff: compare the outputs of two models."""
 
 import math
 

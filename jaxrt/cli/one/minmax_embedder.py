@@ -1,4 +1,4 @@
-"""jaxrt minmax-embedder"""
+"""Stand in for ONE's minmax-embedder: put the ranges of a min/max file into a model."""
 
 from ...errors import JaxrtError, ModelError
 from ...io.files import check_output

@@ -1,4 +1,4 @@
-"""jaxrt record-minmax"""
+"""Stand in for ONE's record-minmax: measure ranges and put them into a model."""
 
 import click
 

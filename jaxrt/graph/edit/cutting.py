@@ -1,4 +1,4 @@
-"""The part of a graph between some tensors and others, as a graph of its own."""
+"""Cut out the part of a graph between given input and output tensors, as a graph of its own."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The metadata that refers to operators and tensors by position, and so goes stale when they change."""
+"""Update or drop the metadata that refers to operators and tensors by position, after an edit."""
 
 import struct
 from collections.abc import Mapping, Sequence
