@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import DataError, quoted
 from ..io.file_kinds import NPY_MAGIC
 from ..io.reading import naming_mixups
-from ..io.text import excerpt, read_text
+from ..io.text import excerpt, text_of
 from .formats.numpy_files import parse_npy
 from .inputs import located
 from .records import Records
@@ -80,7 +80,7 @@ def _read(path: Path, name: str) -> np.ndarray:
         if file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC):
             return parse_npy(file.read())
         with naming_mixups(path, "labels"):
-            return _numbers(read_text(file))
+            return _numbers(text_of(file))
 
 
 def _numbers(text: str | None) -> np.ndarray:
@@ -105,7 +105,8 @@ def _numbers(text: str | None) -> np.ndarray:
         body, rows = body * len(rows[0]), [[cell] for cell in rows[0]]
     has_plain = any(row[column].isdigit() for row in rows if column < len(row))
     for (number, line), row in zip(body, rows, strict=True):
-        cell = row[column] if column < len(row) <= width else ""
+        is_label = column < len(row) <= width and row[0].casefold() != "total"  # a spreadsheet's sum
+        cell = row[column] if is_label else ""
         if not _NUMBER.fullmatch(cell) or (has_plain and re.fullmatch(r"[1-9]\d*\.000", cell)):  # a thousand?
             raise DataError(f"they have {excerpt(line)} on line {number}. {_ADVICE}")
     return np.array([float(row[column]) for row in rows])
