@@ -131,5 +131,5 @@ def _settle_ranges(draft: Draft, settings: Settings) -> dict[str, Range]:
         if type.dtype.itemsize > 1:
             bounds = np.clip(bounds * _HEADROOM, -_LARGEST, _LARGEST)
             low, high = within_sight(bounds[0], bounds[1], visible[16][value])
-        value.set_range((low, high))
+        value.set_range((float(low), float(high)))
     return narrow

@@ -1,4 +1,4 @@
-"""The rewrites between a user's float model and its integer one, which the latter notes so they can be redone.
+"""The rewrites between a float model and its integer one, which the latter notes so they can be redone.
 
 A tensor's name stands for its values. So the rewritten float model is what an integer one is compared with.
 """
@@ -76,7 +76,7 @@ def rescale(draft: Draft, plan: Plan) -> tuple[set[Op | Value], dict[Op, np.ndar
     starts = [(named[first], s) for s in plan.scalings if (first := next(iter(s.offsets))) in named]
     found = [(regions.around(start, wide), scaling) for start, scaling in starts]
     found = [(r, s) for r, s in found if {value.name: at for value, at in r.offsets.items()} == s.offsets]
-    divisors = {}
+    divisors: dict[Op, np.ndarray] = {}
     for region, scaling in found:
         if region.is_free and region.depth == len(scaling.factors):
             ranges = {value: scaling.ranges.get(value.name) for value in region.offsets}
@@ -120,7 +120,7 @@ def _note_of(graph: Graph) -> tuple[str, Plan] | None:
 
 
 def rewritten_like(original: Graph, quantized: Graph, entry: int) -> Graph:
-    """`original`, computing the same in the tensors that `quantized` has. Itself, if there is nothing to do."""
+    """`original`, computing the same in the tensors that `quantized` has. Itself, if it does already."""
     note = _note_of(quantized)
     if note is None or _note_of(original) or _is_wholly_integer(original):
         return original

@@ -16,7 +16,7 @@ _SHRINKS = np.linspace(1, 0.4, 13)
 
 
 def round_layer(op: Op, precision: Precision, moments: Moments, divisors: np.ndarray | None) -> np.ndarray:
-    """`moments` were measured before the input was divided by `divisors`. Returns the filter, not yet rounded."""
+    """`moments` were measured before the input was divided by `divisors`. Returns the unrounded filter."""
     values, mean, covariance = op.sources[1].tensor.data, moments.mean, moments.covariance
     if divisors is not None:
         by_term = divisors[:, None] if op.kind == "DEPTHWISE_CONV_2D" else np.resize(divisors, mean.shape)

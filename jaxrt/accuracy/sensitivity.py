@@ -76,7 +76,10 @@ def noise_gains(
             squares(probes, constants, [x[row] for x in batch.inputs], keys[row])
             for row in range(batch.count)
         ]
-    return {value: np.mean([each[place] for each in found], 0, np.float64) for value, place in places.items()}
+    return {
+        value: np.array([each[place] for each in found], np.float64).mean(0)
+        for value, place in places.items()
+    }
 
 
 def _weights(y: Any, top: float | None) -> Any:

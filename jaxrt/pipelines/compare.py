@@ -30,6 +30,7 @@ from ..errors import DataError, JaxrtError, ModelError, quoted, warn
 from ..graph import Tensor
 from ..graph.batch import Batch
 from ..quantization.simulated import Fence
+from ..runtime.executable import Executable
 from ..runtime.model import Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, RunOptions, output_runner
@@ -130,15 +131,14 @@ def _prepared(first: Model, second: Model, with_layers: bool) -> tuple[Compariso
     for side, model in zip(_SIDES, (first, second), strict=True):
         with _naming(side):
             executable_of(model).program  # noqa: B018 (so that errors name this model's own operators)
-    sides = [first, second]
-    for side in (
-        (0, 1) if with_layers else ()
-    ):  # an integer model's layers are those of its rewritten float one
-        own, entry = sides[side].graph, executable_of(sides[side]).entry
-        if (graph := rewritten_like(own, sides[1 - side].graph, entry)) is not own:
-            sides[side] = Model(graph, subgraph=entry)
-            break
-    comparison = Comparison(executable_of(sides[0]), executable_of(sides[1]), with_layers)
+    sides = []
+    for model, other in ((first, second), (second, first)):
+        entry = executable_of(model).entry
+        # An integer model's layers are those of its rewritten float one.
+        sides.append(
+            Executable(rewritten_like(model.graph, other.graph, entry) if with_layers else model.graph, entry)
+        )
+    comparison = Comparison(sides[0], sides[1], with_layers)
     known = cache_of(second)[key] = weakref.ref(first), comparison, Model(comparison.joint.graph)
     return known[1:]
 

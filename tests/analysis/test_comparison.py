@@ -297,3 +297,10 @@ def test_each_model_has_its_own_state_where_that_is_a_constant():
     )
     report = jaxrt.compare(model, model, ones)
     assert report.outputs[0].mae == 0
+
+
+@pytest.mark.parametrize("outputs_only", [False, True])
+def test_a_model_is_compared_with_its_current_weights(outputs_only):
+    shifted = classifier().with_params({"logits/bias": BIASES[-1] + 3})
+    for pair in ((classifier(), shifted), (shifted, classifier())):
+        assert jaxrt.compare(*pair, RECORDS, outputs_only=outputs_only).outputs[0].mae == approx(3)

@@ -182,7 +182,7 @@ def _restore_gate(op: Op, original: Value, factors: np.ndarray) -> None:
             ("/gate/sixfold", operator("ADD", fused_activation_function="RELU6"), 3, 6),
             ("/gate", operator("MUL"), 1 / 6, 1),
         ):
-            operands = [gate, new_constant(f"{stem}{suffix}/constant", np.float32([term]))]
+            operands = [gate, new_constant(f"{stem}{suffix}/constant", np.array([term], np.float32))]
             gate = computed(original.copy(name=stem + suffix), made, operands)
             gate.set_range((0, top))
         op.become(operator("MUL"), [scaled, gate])

@@ -35,7 +35,8 @@ class Units:
         self.total_work = max(sum(self.work.values()), 1)
         # An embedding table would double in size.
         cheap = {op for op in ops if not (self.work[op] or op in fixed or _reads_table(op))}
-        for start in (*floats(draft.inputs), *ops, *floats(draft.outputs)):
+        starts: list[Op | Value] = [*floats(draft.inputs), *ops, *floats(draft.outputs)]
+        for start in starts:
             if start not in self.of and start not in fixed:
                 members = [start]
                 for member in members if start in cheap else ():
@@ -49,7 +50,7 @@ class Units:
         return sum(self.work.get(op, 0) for op in members if isinstance(op, Op)) / self.total_work
 
     def moves(self) -> list[Unit]:
-        """A tensor gains only if its writer and its readers all widen, so units move with their neighbours."""
+        """A tensor gains only if its writer and its readers all widen, so neighbours move together."""
         moves = []
         for unit in dict.fromkeys(self.of.values()):
             near = [other for member in self.of if member in unit for other in _neighbours(member)]

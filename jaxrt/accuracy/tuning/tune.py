@@ -98,7 +98,7 @@ def fitted_graph(
     tuning: Tuning,
     unrounded: Mapping[str, np.ndarray],
 ) -> Graph | None:
-    """`start`, fitted to its float graph. The rounding of the `unrounded` filters starts from those values."""
+    """`start`, fitted to its float graph. The `unrounded` filters start from those values."""
     twin, device = (
         TwinGraph(start, entry, _rounded_inputs(start.subgraphs[entry])),
         find_devices(tuning.settings.device)[0],

@@ -38,7 +38,7 @@ _FLAGS = [
 def command(input_model: str, output_model: str, save_intermediate: str | None, **flags: Any) -> None:
     """Choose the int16 layers of a uint8 model."""
     from ...accuracy.mixed.layers import write_config
-    from ...circle import read_graph
+    from ...circle import read_graph, write_graph
     from ...graph.edit.metadata import with_profile_tables
     from ...pipelines.mix import ampq_by_pattern, ampq_by_search
     from ...runtime.model import Model
@@ -64,6 +64,6 @@ def command(input_model: str, output_model: str, save_intermediate: str | None, 
         quantized, config = found.model, found.config
         click.echo(found)
     with together():
-        quantized.save(output_model)
+        write_graph(quantized.graph, output_model, tflite=False)
         if save_intermediate:
             write_config(config, os.path.join(save_intermediate, CONFIG_NAME))

@@ -45,4 +45,4 @@ def command(input: str, output: str, **flags: Any) -> None:
     check_output(output, [input, flags["config"]])
     with failing_with(1):
         graph = read_graph(input)
-    write_graph(quantizer_step(graph, modes[0], flags), output)
+    write_graph(quantizer_step(graph, modes[0], flags), output, tflite=False)

@@ -27,8 +27,8 @@ class Ini:
         self.path = path
         self._parser = configparser.ConfigParser(inline_comment_prefixes=("#", ";"))
         self._parser.optionxform = str  # type: ignore[assignment, method-assign]
-        with self._reading(), open(os.path.expanduser(path), "rb") as file:
-            if (text := read_text(file)) is None:
+        with self._reading():
+            if (text := read_text(os.path.expanduser(path))) is None:
                 raise DataError("it is binary, expected text")
             self._parser.read_file(io.StringIO(text, newline=None), "the file")
         self.defaults = set(self._parser.defaults())  # keys that every section has, wanted or not

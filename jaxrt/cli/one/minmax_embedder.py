@@ -30,4 +30,4 @@ def command(min_percentile: float, max_percentile: float, o: str, circle: str, m
         except ModelError as error:
             raise ModelError(f"Input circle is invalid: {error}") from error
         estimator = Estimator(min_percentile=min_percentile, max_percentile=max_percentile)
-        write_graph(embed_graph(graph, Ranges.load(minmax), estimator, like_embedder=True), o)
+        write_graph(embed_graph(graph, Ranges.load(minmax), estimator, like_embedder=True), o, tflite=False)

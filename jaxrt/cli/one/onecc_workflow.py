@@ -17,9 +17,8 @@ _TYPE_NAMES: dict[type, str] = {dict: "an object", list: "a list of names", str:
 
 def workflow_steps(path: str) -> list[Step]:
     try:
-        with open(path, "rb") as file:
-            if (text := read_text(file)) is None:
-                raise DataError("it is binary, expected text")
+        if (text := read_text(path)) is None:
+            raise DataError("it is binary, expected text")
         content = json.loads(text)
     except (OSError, ValueError, RecursionError, DataError) as error:
         problem = explain(path, "a JSON workflow") or getattr(error, "strerror", None) or error
