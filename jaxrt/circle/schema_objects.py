@@ -97,7 +97,7 @@ def model_table(graph: Graph, dialect: Dialect) -> tuple[Any, list[BufferData]]:
     model = _table(
         "Model",
         version=graph.version if dialect is CIRCLE else TFLITE_VERSION,
-        operatorCodes=[_operator_code(code) for code in numbering.codes],
+        operatorCodes=[_operator_code(code, dialect) for code in numbering.codes],
         subgraphs=subgraphs,
         description=_optional_text(graph.description),
         buffers=buffers,
@@ -113,14 +113,16 @@ def code_number(kind: str) -> int:
     return known[kind] if kind in known else int(kind.removeprefix("BUILTIN_"))
 
 
-def _operator_code(code: OperatorCode) -> Any:
+def _operator_code(code: OperatorCode, dialect: Dialect) -> Any:
     number = code_number(code.kind)
+    # TICO writes version 1 of BROADCAST_TO, which LiteRT refuses to load.
+    is_too_old = dialect is not CIRCLE and (code.kind, code.version) == ("BROADCAST_TO", 1)
     return _table(
         "OperatorCode",
         deprecatedBuiltinCode=min(number, EXTENDED_CODE),
         builtinCode=number,
         customCode=_optional_text(code.custom_code),
-        version=code.version,
+        version=2 if is_too_old else code.version,
     )
 
 
