@@ -7,8 +7,10 @@ from ..errors import quoted
 from ..graph import Graph, Subgraph, Tensor
 from ..graph.kinds import REARRANGING
 
-_PROBABILITIES = ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")
+_PROBABILITIES, _CHOICES = ("SOFTMAX", "LOG_SOFTMAX"), ("ARG_MAX", "ARG_MIN")
+_PROBABILITY_STEP = 1 / 256
 _GOOD_DECIBELS, _GOOD_AGREEMENT, _GOOD_PROBABILITY_DECIBELS = 35, 0.95, 20
+_GOOD_SHARE = 0.99  # of equal whole numbers, which have no decibels to vouch for them
 _LEAST_COSINE = 0.8
 # Logits that share an offset keep a high cosine when their order is lost. So do near ties, which do no harm.
 _LEAST_AGREEMENT, _TIED_COSINE, _FEWEST_RECORDS = 0.25, 0.995, 8
@@ -16,13 +18,14 @@ _LEAST_AGREEMENT, _TIED_COSINE, _FEWEST_RECORDS = 0.25, 0.995, 8
 
 @dataclass(frozen=True)
 class Score:
-    """One output. `agreement` is None unless it looks like a classifier's."""
+    """One output of real numbers. `agreement` is None unless it looks like a classifier's."""
 
     name: str
     cosine: float | None
     decibels: float | None
     agreement: float | None
     is_probability: bool
+    is_faint: bool  # a few values, or scores that are all but zero: their cosine proves nothing
     records: int
 
     @property
@@ -34,9 +37,8 @@ class Score:
 
     @property
     def has_collapsed(self) -> bool:
-        cosine = 1 if self.cosine is None else self.cosine
-        has_classes = self.agreement is not None and self.records >= _FEWEST_RECORDS
-        agreement = self.agreement if has_classes and self.agreement is not None else 1
+        cosine = 1 if self.cosine is None or self.is_faint else self.cosine
+        agreement = self.agreement if self.agreement is not None and self.records >= _FEWEST_RECORDS else 1
         return cosine < _LEAST_COSINE or (agreement < _LEAST_AGREEMENT and cosine < _TIED_COSINE)
 
     def __str__(self) -> str:
@@ -46,8 +48,29 @@ class Score:
 
 
 @dataclass(frozen=True)
+class WholeScore:
+    """One output of whole numbers or booleans. `equal` is the share of its `values` that are right."""
+
+    name: str
+    equal: float
+    values: int
+    is_class: bool  # other numbers, such as the indices of sorted scores, may differ and do no harm
+
+    @property
+    def is_good(self) -> bool:
+        return self.equal >= _GOOD_SHARE
+
+    @property
+    def has_collapsed(self) -> bool:
+        return self.is_class and self.values >= _FEWEST_RECORDS and self.equal < _LEAST_AGREEMENT
+
+    def __str__(self) -> str:
+        return f"output {quoted(self.name)}: {'top-1 ' * self.is_class}agreement {self.equal:.1%}"
+
+
+@dataclass(frozen=True)
 class Verdict:
-    scores: tuple[Score, ...]
+    scores: tuple[Score | WholeScore, ...]
     error: float  # over all outputs, relative to their size
 
     @classmethod
@@ -62,17 +85,21 @@ class Verdict:
         return all(score.is_good for score in self.scores)
 
 
-def _score(subgraph: Subgraph, tensor: Tensor, metrics: OutputMetrics) -> Score:
-    kind, summary = _last_computation(subgraph, tensor), metrics.summary()
+def _score(subgraph: Subgraph, tensor: Tensor, metrics: OutputMetrics) -> Score | WholeScore:
+    kind, summary, values = _last_computation(subgraph, tensor), metrics.summary(), int(metrics.sums.values)
+    if values and (unequal := metrics.mean("unequal")) is not None:
+        return WholeScore(tensor.name, 1 - unequal * metrics.records / values, values, kind in _CHOICES)
     is_vector = sum(size > 1 for size in tensor.shape) <= 1
     has_classes = is_vector and kind in (*_PROBABILITIES, "FULLY_CONNECTED", "CONV_2D")
-    cosine = summary.cosine or (0.0 if metrics.sums.signal else None)
+    # This ratio is the size of a typical error, however few of the values have one.
+    is_within_a_step = kind == "LOGISTIC" and (summary.mse or 0) <= _PROBABILITY_STEP * (summary.mae or 0)
     return Score(
         tensor.name,
-        cosine if tensor.dtype.kind not in "iub" or tensor.is_quantized else None,
-        snr(metrics.sums) if kind != "ARG_MAX" else None,
+        summary.cosine or (0.0 if metrics.sums.signal else None),
+        snr(metrics.sums),
         summary.top1_agreement if has_classes else None,
         is_vector and kind in _PROBABILITIES,
+        is_within_a_step or values < _FEWEST_RECORDS,
         metrics.records,
     )
 
@@ -80,7 +107,7 @@ def _score(subgraph: Subgraph, tensor: Tensor, metrics: OutputMetrics) -> Score:
 def _last_computation(subgraph: Subgraph, tensor: Tensor) -> str:
     while tensor.defined_by is not None:
         op = subgraph.operators[tensor.defined_by]
-        if op.kind not in (*REARRANGING, "QUANTIZE", "DEQUANTIZE"):
+        if op.kind not in (*REARRANGING, "QUANTIZE", "DEQUANTIZE", "CAST"):
             return op.kind
         tensor = subgraph.tensors[op.inputs[0]]
     return ""
