@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..errors import ModelError
+from ..errors import ModelError, UnsupportedError
 from ..graph import Graph, Metadata
 from ..graph.edit.draft import Draft, Op, Range, Value
 from ..graph.edit.opening import close_drafts, open_drafts
@@ -20,6 +20,9 @@ from ..graph.names import unique_names
 from ..optimizer.building import TRANSPOSED
 from ..optimizer.passes import optimize_graph
 from ..quantization.preparation import open_float_drafts, quantized_activation
+from ..quantization.schemes import TARGETS
+from ..quantization.settings import choice
+from .equalization import equalized
 from .scaling.noise import FACTOR_STEPS
 from .scaling.regions import Regions, Wide
 
@@ -41,6 +44,7 @@ class Plan:
     wide_operators: frozenset[str] = frozenset()
     wide_ends: frozenset[str] = frozenset()
     scalings: tuple[Scaling, ...] = ()
+    is_equalized: bool = False  # before it was optimized
 
     @classmethod
     def of(cls, wide: Wide, scalings: tuple[Scaling, ...] = ()) -> "Plan":
@@ -95,11 +99,32 @@ def with_note(graph: Graph, target: str, plan: Plan) -> Graph:
         return base64.b64encode(np.rint(factors * FACTOR_STEPS).astype(np.uint8)).decode()
 
     note: dict[str, object] = {"version": VERSION, "target": target}
+    if plan.is_equalized:
+        note["equalized"] = True
     if plan.scalings:
         note["wide_operators"], note["wide_ends"] = sorted(plan.wide_operators), sorted(plan.wide_ends)
         note["scalings"] = [{"offsets": s.offsets, "factors": packed(s.factors)} for s in plan.scalings]
     entry = Metadata(NOTE, np.frombuffer(json.dumps(note, separators=(",", ":")).encode(), np.uint8))
     return replace(graph, metadata=(*(other for other in graph.metadata if other.name != NOTE), entry))
+
+
+def noting_equalization(graph: Graph, target: str) -> Graph:
+    _, plan = _note_of(graph) or (target, Plan())
+    return with_note(graph, target, replace(plan, is_equalized=True))
+
+
+def with_output_names(quantized: Graph, original: Graph) -> Graph:
+    """Applications find an output by its name, which a conversion that they did not ask for must keep."""
+    renamed = {}
+    for s, (after, before) in enumerate(zip(quantized.subgraphs, original.subgraphs, strict=True)):
+        for output, old in zip(after.output_tensors, before.output_tensors, strict=True):
+            if output.name != old.name and old.defined_by is not None:
+                for tensor in (
+                    t for t in after.tensors if t.name == old.name and t.index not in after.outputs
+                ):
+                    renamed[s, tensor.index] = replace(tensor, name=f"{old.name}/{tensor.type}")
+                renamed[s, output.index] = replace(output, name=old.name)
+    return quantized.with_tensors(renamed)
 
 
 def _note_of(graph: Graph) -> tuple[str, Plan] | None:
@@ -113,8 +138,9 @@ def _note_of(graph: Graph) -> tuple[str, Plan] | None:
                 raise ValueError("it is of a later version; upgrade jaxrt")
             scalings = [Scaling(dict(s["offsets"]), unpacked(s["factors"])) for s in note.get("scalings", ())]
             wide = (frozenset(note.get(key, ())) for key in ("wide_operators", "wide_ends"))
-            return str(note["target"]), Plan(next(wide), next(wide), tuple(s for s in scalings if s.offsets))
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            plan = Plan(next(wide), next(wide), tuple(s for s in scalings if s.offsets), "equalized" in note)
+            return choice(note["target"], TARGETS, "target"), plan
+        except (ValueError, KeyError, TypeError, RecursionError, UnsupportedError) as error:
             raise ModelError(f"the model's metadata '{NOTE}' cannot be read: {error}") from error
     return None
 
@@ -124,7 +150,7 @@ def rewritten_like(original: Graph, quantized: Graph, entry: int) -> Graph:
     note = _note_of(quantized)
     if note is None or _note_of(original) or _is_wholly_integer(original):
         return original
-    graph = optimized(original, note[0])
+    graph = optimized(equalized(original) if note[1].is_equalized else original, note[0])
     drafts = open_drafts(graph)
     rescale(drafts[entry], note[1])
     return close_drafts(graph, drafts)

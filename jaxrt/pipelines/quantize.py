@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ..accuracy.equalization import equalized
+from ..accuracy.rewrites import noting_equalization, with_output_names
 from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
 from ..circle.sources import Source
 from ..data.options import DataOptions
@@ -170,6 +171,8 @@ def _quantize(
             result, trial = quantize_well(
                 model, source, types, calibration, keeps_ranges, tuning, scales_steps=tune_steps is None
             )
+            result = result if types.output_types else with_output_names(result, graph)
+            result = noting_equalization(result, types.default.target) if equalize else result
         elif tune:  # it starts both with and without equalization, and keeps the best
             floats = {UNTUNED: graph} | ({"equalized": source} if equalize else {})
             starts = {name: to_integers(start, entry, types, calibration) for name, start in floats.items()}

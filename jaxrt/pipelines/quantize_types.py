@@ -67,10 +67,10 @@ def choose_types(
         boundary_types(output_type, "output"),
     )
     if scheme is not None or not is_plain:
-        target = target or named.target
+        target = "tflite" if named.type is TensorType.INT8 else target or named.target
         sixteen = "w16a16" if target == "circle" else "w8a16"
         default, wide = precisions(scheme or (sixteen if named.type is TensorType.INT16 else "w8a8"), target)
-        default = replace(default, per_channel=named.per_channel)
+        default = replace(default, per_channel=Precision.named(str(default.type), granularity).per_channel)
         if target == "tflite":
             layers = {name: wide if p.type is TensorType.INT16 else p for name, p in layers.items()}
         if dtype is not None and named.type is TensorType.UINT8 and target == "tflite":

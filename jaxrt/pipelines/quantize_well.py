@@ -11,6 +11,7 @@ from ..accuracy.rewrites import layers_after, optimized
 from ..accuracy.search import Contest, first_plan, search
 from ..accuracy.tuning.sample import pick_records
 from ..accuracy.tuning.tune import Tuning
+from ..errors import warn
 from ..graph import Graph
 from ..graph.edit.opening import close_drafts, open_drafts
 from ..quantization.hazards import warn_of_outliers
@@ -25,6 +26,7 @@ from .quantize_check import MOST_JUDGED, Trial, affordable
 from .quantize_plainly import Calibration
 
 _HELD_ASIDE = 5  # one record in so many
+_STRAY, _FEWEST_USUAL = 4, 10  # a factor; records
 _MOST_FITTED, _MOST_TUNED = 256, 1024
 _TUNING_WORK, _WORK_PER_WEIGHT = 2e12, 150  # multiply-adds over all steps; what updating one weight costs
 
@@ -61,13 +63,16 @@ def quantize_well(
     ranges, running = calibration.measure(graph, entry), RunOptions(**calibration.running)
     order = np.random.default_rng(tuning.seed).permutation(ranges.records)
     order = ranges.records[::-1] if running.carry_state else order
+    strays = _stray_records(ranges, graph, entry)
+    order = order[~np.isin(order, strays)]
     aside = min(len(order) // _HELD_ASIDE, affordable(model, MOST_JUDGED))
     fitted = order[aside:][: affordable(model, _MOST_TUNED if tuning.steps else _MOST_FITTED)]
     judged = np.sort(order[:aside] if aside else order)
     fit_on, judge_on = pick_records(
         calibration.data, sorted(fitted) if running.carry_state else fitted.tolist(), judged.tolist()
     )
-    recipe = recipe_for(with_ranges(graph, _without_records(ranges, order[:aside])))
+    unused = order[:aside] if keeps_ranges else np.union1d(order[:aside], strays)
+    recipe = recipe_for(with_ranges(graph, _without_records(ranges, unused)))
     if not judge_on:
         return recipe.integer_graph(first_plan(recipe)), None
 
@@ -91,6 +96,28 @@ def _without_ranges(graph: Graph) -> Graph:
     drafts = open_drafts(graph)
     clear_tables(drafts)
     return close_drafts(graph, drafts)
+
+
+def _stray_records(ranges: Ranges, graph: Graph, entry: int) -> np.ndarray:
+    """The rare ones whose inputs dwarf all others'. Their errors would outweigh the rest of a mean."""
+    inputs = [
+        position
+        for position, c in enumerate(ranges.columns)
+        if (c.subgraph, c.kind) == (entry, "input")
+        and graph.subgraphs[entry].input_tensors[c.index].type.is_float
+    ]
+    if len(ranges.records) <= _FEWEST_USUAL:
+        return ranges.records[:0]
+    peaks = np.nan_to_num(np.fmax(-ranges.minima[:, inputs], ranges.maxima[:, inputs]), posinf=0)
+    usual = np.sort(peaks, axis=0)[-1 - max(1, len(peaks) // 100)]
+    strays = ranges.records[((peaks / _STRAY > usual) & (usual > 0)).any(axis=1)]
+    if len(strays):
+        others = f" and {len(strays) - 1} more" * (len(strays) > 1)
+        warn(
+            f"record {strays[0]}{others}: an input is over {_STRAY} times as large as in the others, "
+            "so the model is neither fitted nor judged there. Check the data."
+        )
+    return strays
 
 
 def _without_records(ranges: Ranges, numbers: np.ndarray) -> Ranges:
