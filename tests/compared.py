@@ -41,7 +41,8 @@ def ranges():
 
 @cache
 def quantized(**options):
-    return jaxrt.quantize(classifier(), ranges(), **({"dtype": "int8", "max_percentile": 80} | options))
+    options = {"dtype": "int8", "max_percentile": 80} | options
+    return jaxrt.quantize(classifier(), ranges(), effort="none", **options)
 
 
 def tensor_named(model, name):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from accuracy.tuned_nets import POOL, Net, error, real_outputs
-from quantization.nets import ints, named, random
+from quantization.nets import PLAIN, ints, named, random
 
 import jaxrt
 from jaxrt.accuracy.equalization import equalized
@@ -47,7 +47,7 @@ def test_quantizing_by_layer_gains():
     model = net.model(net.layer("CONV_2D", "b", lopsided(net), random(3, 1, 1, 4) / SPREAD, (1, 4, 4, 3)))
     result, x = jaxrt.Model(equalized(model.graph)), random(8, 4, 4, 2)
     np.testing.assert_allclose(ranges(result, "a_w", 0), ranges(result, "b_w", 3), rtol=1e-5)
-    plain, even = (quantize(model, x, granularity="layer", equalize=flag) for flag in (False, True))
+    plain, even = (quantize(model, x, granularity="layer", equalize=flag, **PLAIN) for flag in (False, True))
     assert error(even, model, x) < 0.03 and error(plain, model, x) > 0.3
 
 

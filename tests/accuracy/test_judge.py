@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from accuracy.tuned_nets import Net, correlated, dense, error, real_outputs
-from quantization.nets import ints
+from quantization.nets import PLAIN, ints
 
 import jaxrt
 from jaxrt.accuracy.judge import Judge
@@ -23,7 +23,7 @@ def judge_of(model, records, **options):
 def test_an_integer_model_gets_the_metrics_of_its_real_outputs(ends, monkeypatch):
     monkeypatch.setattr("jaxrt.accuracy.judge._VALUES_AT_ONCE", 18)  # three records, of a batch of four
     model, records = dense(), correlated(10, 12)
-    quantized = jaxrt.quantize(model, records, max_percentile=30, input_type=ends, output_type=ends)
+    quantized = jaxrt.quantize(model, records, max_percentile=30, input_type=ends, output_type=ends, **PLAIN)
     judge = judge_of(model, records, batch_size=4)
     (found,), (first_six,) = judge.measure(quantized), judge.measure(quantized, limit=6)
     a, b = (real_outputs(side, records).astype(float) for side in (model, quantized))

@@ -4,7 +4,7 @@ import warnings
 import numpy as np
 import pytest
 from accuracy.tuned_nets import Net, branching, correlated, dense, error, file_of
-from quantization.nets import ints, named, random, real, table
+from quantization.nets import PLAIN, ints, named, random, real, table
 
 import jaxrt
 from jaxrt.accuracy.tuning import sample, tune
@@ -15,7 +15,7 @@ from jaxrt.pipelines.quantize import quantize
 from jaxrt.pipelines.records import open_records
 
 RECORDS, UNSEEN = correlated(100, 12), correlated(32, 12, seed=1)
-INT4 = {"weights_only": "int4", "tune": True}
+INT4 = {"weights_only": "int4", "tune": True, "force": True}
 
 
 def errors_in(text):
@@ -91,7 +91,7 @@ LAYERS = {"layers": [{"name": "left", "dtype": "int16"}, {"name": "right", "dtyp
 def test_ranges_that_clip_are_learned(how):
     model, records, unseen = branching(), correlated(100, 4, 4, 2), correlated(32, 4, 4, 2, seed=1)
     records, unseen = records.clip(-2, 4), unseen.clip(-2, 4)
-    how = how | {"min_percentile": 40, "max_percentile": 60}
+    how = how | {"min_percentile": 40, "max_percentile": 60} | PLAIN
     untuned, tuned = (
         quantize(model, records, **how),
         quantize(model, records, **how, tune=True, tune_steps=300),
@@ -127,7 +127,7 @@ def test_attention_with_a_mask_and_whole_numbers(how, capsys):
     records = [(generator.integers(0, 9, 4), np.float32([[0, 0, 0, lowest * (n % 2)]])) for n in range(80)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jaxrt.JaxrtWarning)
-        quantize(attention(), records, **how, tune=True, tune_steps=300, progress=True)
+        quantize(attention(), records, **how, **PLAIN, tune=True, tune_steps=300, progress=True)
     found = errors_in(capsys.readouterr().err)
     assert found["fitted"] < 0.9 * found["untuned"]
 
@@ -149,7 +149,7 @@ def test_a_transposed_convolution_has_its_bias_corrected():
         net.then("TRANSPOSE_CONV", "y", operands, (1, 4, 4, 2), "TransposeConvOptions", **window)
     )
     records = np.float32([0.01, 1, 1]) * (1 + 0.05 * random(20, 2, 2, 3))
-    how = {"granularity": "layer", "output_type": "float32"}
+    how = {"granularity": "layer", "output_type": "float32"} | PLAIN
     untuned = quantize(model, records, **how)
     assert error(quantize(model, records, **how, tune=True, tune_steps=0), model, records) < error(
         untuned, model, records
@@ -221,10 +221,10 @@ def test_a_round_of_minibatches_has_every_record():
         (None, {"tune": True}, "tuning runs the model on records"),
         (None, INT4, "tuning runs the model on records"),
         (None, {"equalize": True}, "equalization changes the ranges"),
-        (RECORDS, {"seed": 1}, "apply only to tuning"),
-        (RECORDS, {"tune_steps": 5}, "apply only to tuning"),
+        (RECORDS, {"seed": 1, "effort": "none"}, "a seed applies only to tuning"),
+        (RECORDS, {"tune_steps": 5}, "steps applies only to tuning"),
         (RECORDS, {"weights_only": "int4"}, "takes no data"),
-        (RECORDS, INT4 | {"method": "mse"}, "no ranges are chosen"),
+        (RECORDS, INT4 | {"method": "mse"}, "chooses no ranges"),
         (RECORDS, INT4 | {"tune_steps": -1}, "steps must be a whole number"),
         (RECORDS, INT4 | {"seed": 1.5}, "seed must be a whole number"),
         (RECORDS, INT4 | {"carry_state": True}, "cannot carry state"),

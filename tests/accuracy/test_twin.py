@@ -40,7 +40,7 @@ def recorded():
 def quantized(way):
     if way == "int4":
         return jaxrt.quantize(branching(), weights_only="int4")
-    return jaxrt.quantize(recorded(), **FLOAT_ENDS, **WAYS[way])
+    return jaxrt.quantize(recorded(), effort="none", **FLOAT_ENDS, **WAYS[way])
 
 
 def shaken(twin, size=0.05):

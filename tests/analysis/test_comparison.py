@@ -99,7 +99,9 @@ def test_the_first_model_may_be_the_integer_one():
 @pytest.mark.parametrize("factor", [40, 0.05])
 def test_a_spoiled_range_ranks_first(factor):
     # The RESHAPE hands its range back to the layer before it, which does the rounding.
-    spoiled = jaxrt.quantize(with_table(jaxrt.embed(classifier(), ranges()), "reshaped", max=factor))
+    spoiled = jaxrt.quantize(
+        with_table(jaxrt.embed(classifier(), ranges()), "reshaped", max=factor), effort="none"
+    )
     worst, runner_up, *_ = jaxrt.compare(classifier(), spoiled, RECORDS).layers
     assert worst.name == "middle" and worst.snr_alone < runner_up.snr_alone - 10
     assert (worst.clipped > 0.2) == (factor < 1)

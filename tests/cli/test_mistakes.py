@@ -43,6 +43,7 @@ def inside(prepared, monkeypatch):
         ("embed m.circle all.h5 -o out --method mse --min-percentile 5", 2, "but the method is mse"),
         ("quantize recorded.circle -o out --method mse", 1, "from data or saved ranges"),
         ("quantize m.circle --ranges all.h5 --limit 2 -o out", 1, "only to calibration data"),
+        ("quantize recorded.circle --dtype uint8 --effort none -o out.tflite", 1, "LiteRT has no kernels"),
         ("embed m.circle shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
         ("quantize m.circle --ranges shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
         ("embed m.circle all.h5 -o out --max-percentile 0.99", 2, "percentiles run to 100: use 99"),
@@ -61,7 +62,7 @@ def test_refusals(line, status, message, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("quantize recorded.circle --dtype uint8 -o w.tflite", "LiteRT has no kernels"),
+        ("quantize recorded.circle --dtype uint8 -o w.tflite", None),
         ("calibrate m.circle --data x.npy -o w.h5 --min-percentile 5", "without --output-model"),
         ("quantize m.circle --ranges all.h5 --dtype int8 -o w.tflite", None),
     ],

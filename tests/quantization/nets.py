@@ -8,6 +8,7 @@ from jaxrt.graph import Quantization
 from jaxrt.ops.quantized.values import real_values
 
 FLOAT_ENDS = {"input_type": "float32", "output_type": "float32"}
+PLAIN = {"effort": "none", "force": True}  # ONE's or TFLite's own bits, and no trial run
 WINDOW = {"padding": "SAME", "stride_w": 1, "stride_h": 1}
 
 

@@ -18,7 +18,7 @@ STORED = Path(__file__).parents[2].parent / "shared/data/quantized"
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chain().save("recorded.circle")
-    quantized(chain()).save("uint8.circle")
+    quantized(chain(), effort="none").save("uint8.circle")
     conv_net().save("model.circle")
     with h5py.File("data.h5", "w") as file:
         for index, record in enumerate(random(3, 1, 6, 6, 2)):
@@ -48,7 +48,7 @@ def test_one_quantize_equals_quantize_and_keeps_a_log(capsys):
     stages = sorted(path.name for path in Path().glob("model.*.circle"))
     assert stages == [f"model.{s}.circle" for s in ("fake_quant", "minmax_recorded", "weights_fake_quant")]
 
-    ours = run("quantize model.circle --data data.h5 --config q.json -o out.circle")
+    ours = run("quantize model.circle --data data.h5 --config q.json --effort none -o out.circle")
     assert np.array_equal(named(ours, "filter").data, named(theirs, "filter").data)
     assert table(ours, "y") == pytest.approx(table(theirs, "y"))
 
@@ -205,7 +205,7 @@ def test_failures_write_no_model(line, status, message, capsys):
 @pytest.mark.skipif(not STORED.is_dir(), reason="needs ONE's stored results")
 @pytest.mark.parametrize("case", ["Extra_Attention", "Extra_UNet"])
 def test_our_fake_quantized_model_gives_ones_outputs(case):
-    model = jaxrt.quantize(STORED / case / "uint8_channel.recorded.circle", fake=True)
+    model = jaxrt.quantize(STORED / case / "uint8_channel.recorded.circle", effort="none", fake=True)
     expected = np.load(STORED / case / "uint8_channel.fake_quant.npz")["r0_o0"]
     with h5py.File(STORED / case / "inputs.h5") as file:
         found = model(file["value/0/0"][()])[0]

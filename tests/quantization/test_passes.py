@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,13 +14,13 @@ from quantization.nets import (
     chain,
     ints,
     named,
-    quantized,
     random,
     real,
     single,
     steps,
     table,
 )
+from quantization.nets import quantized as by_default
 
 import jaxrt
 from jaxrt.graph import Metadata, Quantization, Signature, TensorType
@@ -27,6 +28,7 @@ from jaxrt.quantization.passes import round_weights
 from jaxrt.quantization.settings import Precision, Settings
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
+quantized = partial(by_default, effort="none")
 
 
 def int16(*names, **more):
@@ -93,7 +95,7 @@ def test_a_conversion_keeps_a_fixed_scale_through_a_reshape():
 
 
 def test_float_layers_stay_exact():
-    model = quantized(chain(), config={"layers": [{"names": ["b", "c"], "dtype": "float32"}]}, **FLOAT_ENDS)
+    model = by_default(chain(), config={"layers": [{"names": ["b", "c"], "dtype": "float32"}]}, **FLOAT_ENDS)
     assert steps(model)[2:] == [
         "DEQUANTIZE a_Dequantize float32",
         "FULLY_CONNECTED b float32",
@@ -103,7 +105,7 @@ def test_float_layers_stay_exact():
 
 
 def test_the_alternate_that_fits_is_taken():
-    model = quantized(chain(), config=int16("gone", alternate={"1": ["a", "lost"], "2": ["c"]}))
+    model = by_default(chain(), config=int16("gone", alternate={"1": ["a", "lost"], "2": ["c"]}))
     assert [str(named(model, name).type) for name in "abc"] == ["uint8", "uint8", "int16"]
 
 
@@ -146,7 +148,7 @@ def test_types_for_each_input_and_output():
     net = Recorded()
     y = net.op("GATHER", [net.source("x", -1, 3), net.input((1,), np.int64)], out=net.ranged("y", 0, 1))
     best = net.op("ARG_MAX", [y, np.int32(1)], out=net.tensor((1,), np.int64))
-    model = quantized(net.model(y, best), input_type=["int16", "int64"], output_type="float32")
+    model = by_default(net.model(y, best), input_type=["int16", "int64"], output_type="float32")
     assert [str(t.type) for t in model.inputs + model.outputs] == ["int16", "int64", "float32", "int64"]
     assert table(model, "x") == ("int16", single(3 / 32767), 0)
     assert table(model, "x_Quantize") == table(model, "y") == ("uint8", single(4 / 255), 64)
@@ -228,7 +230,7 @@ def test_signatures_follow_the_new_outputs_in_every_subgraph():
     second = chain().graph.subgraphs[0]
     ends = (("in", second.inputs[0]),), (("out", second.outputs[0]),)
     model = chain(others=[second], signatures=(Signature("one", 0, *ends), Signature("two", 1, *ends)))
-    graph = quantized(model, **FLOAT_ENDS).graph
+    graph = by_default(model, **FLOAT_ENDS).graph
     assert len(graph.signatures) == 2
     for signature, subgraph in zip(graph.signatures, graph.subgraphs, strict=True):
         assert signature.inputs + signature.outputs == (("in", *subgraph.inputs), ("out", *subgraph.outputs))
@@ -244,7 +246,7 @@ def test_metadata_is_renumbered_dropped_or_kept():
         Metadata("ONE_execution_plan_table", words(0)),
         Metadata("notes", words(7)),
     )
-    found = quantized(chain(metadata=metadata), input_type="float32").graph.metadata
+    found = by_default(chain(metadata=metadata), input_type="float32").graph.metadata
     assert {entry.name: entry.raw.view("<u4").tolist() for entry in found} == {
         "ONE_op_table": [4, 0, 1, 10, 1, 1, 10, 2, 2, 11, 12, 3, 1, 13],
         "notes": [7],
@@ -305,7 +307,7 @@ def test_what_ends_a_loop_stays_float():
     net.op("WHILE", inputs, "WhileOptions", out=outputs, cond_subgraph_index=1, body_subgraph_index=2)
     model = net.model(*outputs, others=[condition.subgraph(goes_on), body.subgraph(*results)])
     with pytest.warns(jaxrt.JaxrtWarning, match="float32: WHILE, LESS, ADD$"):
-        model = quantized(model)
+        model = by_default(model)
     assert steps(model, 1) == ["LESS goes_on bool"]
     assert steps(model, 2) == [
         "ADD next_i float32",

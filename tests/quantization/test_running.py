@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from builder import Builder, litert
-from quantization.nets import FLOAT_ENDS, WINDOW, Recorded, conv_net, ints, named, random, steps, table
+from quantization.nets import FLOAT_ENDS, PLAIN, WINDOW, Recorded, conv_net, ints, named, random, steps, table
 
 import jaxrt
 
@@ -98,7 +98,7 @@ def test_ranges_are_measured_with_the_rounded_weights():
     model = net.model(
         net.op("FULLY_CONNECTED", [net.input((1, 2)), weights], out=net.tensor((1, 1), name="y"))
     )
-    result = jaxrt.quantize(model, iter(np.float32([[[0, 1]], [[0, 255]]])), **EXTREMES)
+    result = jaxrt.quantize(model, iter(np.float32([[[0, 1]], [[0, 255]]])), **EXTREMES, **PLAIN)
     assert table(result, "y") == ("uint8", 1, 0)
 
 
@@ -106,7 +106,15 @@ def test_saved_ranges_stand_in_for_data_and_must_fit(broad, tmp_path):
     model, _, ranges, _ = broad
     ranges.save(tmp_path / "minmax.h5")
     sources = [(model, ranges), (model, tmp_path / "minmax.h5"), (jaxrt.embed(model, ranges), None)]
-    assert len({jaxrt.circle.serialize_graph(jaxrt.quantize(*source).graph) for source in sources}) == 1
+    assert (
+        len(
+            {
+                jaxrt.circle.serialize_graph(jaxrt.quantize(*source, method="percentile").graph)
+                for source in sources
+            }
+        )
+        == 1
+    )
     retrained = model.with_params({name: 2 * value for name, value in model.params.items()})
     with pytest.raises(jaxrt.DataError, match="model"):
         jaxrt.quantize(retrained, ranges)
@@ -116,7 +124,7 @@ def test_a_record_that_sets_a_range_is_named():
     data = random(20, 6, 6, 2)
     data[13] *= 100
     with pytest.warns(jaxrt.JaxrtWarning, match="a few records set a range: '.*' spans .* for record 13"):
-        result = jaxrt.quantize(conv_net(), data)
+        result = jaxrt.quantize(conv_net(), data, **PLAIN)
     assert result.inputs[0].signature == (-1, 6, 6, 2)
     assert named(result, "conv_bias").data.tolist() == [0, 0, 0]
 

@@ -130,7 +130,7 @@ def test_a_loader_may_reuse_its_batch():
 @pytest.mark.slow
 def test_a_twin_takes_a_refilled_input(model):
     kept = np.arange(20, dtype="f")[:, None, None] * ONES
-    twin = jaxrt.Twin(jaxrt.quantize(model, kept))
+    twin = jaxrt.Twin(jaxrt.quantize(model, kept, effort="none", force=True))
     found = [twin(buffer)[0] for buffer in refilled((1, SIZE), 20)]
     np.testing.assert_array_equal(found, [twin(record)[0] for record in kept])
 

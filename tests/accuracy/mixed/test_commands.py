@@ -45,7 +45,7 @@ def test_quantize_with_the_json_gives_the_same_file(capsys):
     run(f"mix {common} --cosine 0.999 --granularity layer --judge-output 0 -o out.circle")
     assert capsys.readouterr().out.startswith("1 of 5 layers (20.0%) are int16; cosine 0.999")
     assert promoted(json.loads(Path("out.mpq.json").read_text())) == ["c"]
-    run(f"quantize {common} --config out.mpq.json -o again.circle")
+    run(f"quantize {common} --effort none --config out.mpq.json -o again.circle")
     assert Path("again.circle").read_bytes() == Path("out.circle").read_bytes()
 
 

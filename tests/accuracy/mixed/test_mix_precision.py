@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from builder import Builder
 from chains import RECORDS, WIDTH, chain, dense, promoted
-from quantization.nets import random
+from quantization.nets import PLAIN, random
 
 import jaxrt
 from jaxrt.accuracy.judge import Judge
@@ -38,12 +38,12 @@ def test_the_one_sensitive_layer_is_promoted_alone(model):
     written = serialize_graph(found.model.graph)
     cosine, mae = figures(model, jaxrt.load(written), RECORDS)
     assert cosine >= 0.999 and (found.cosine, found.mae) == pytest.approx((cosine, mae), rel=1e-5)
-    assert written == serialize_graph(jaxrt.quantize(model, RECORDS, config=found.config).graph)
+    assert written == serialize_graph(jaxrt.quantize(model, RECORDS, config=found.config, **PLAIN).graph)
 
 
 def test_a_budget_out_of_reach_says_what_can_be_reached(model, ranges):
     everything = {"layers": [{"names": list("abcde"), "dtype": "int16"}]}
-    reachable = figures(model, jaxrt.quantize(model, ranges, config=everything), RECORDS)[0]
+    reachable = figures(model, jaxrt.quantize(model, ranges, config=everything, **PLAIN), RECORDS)[0]
     with pytest.raises(jaxrt.JaxrtError, match=r"out of reach.*int16 too") as error:
         jaxrt.mix_precision(model, ranges, validation=RECORDS, cosine=1)
     assert float(str(error.value).split("reaches ")[1].split()[0]) == pytest.approx(reachable, abs=2e-6)
@@ -82,7 +82,7 @@ def test_ranges_may_be_given_as_their_file(model, ranges, tmp_path):
     ranges.save(tmp_path / "minmax.h5")
     found = jaxrt.mix_precision(model, tmp_path / "minmax.h5", validation=RECORDS, cosine=0.999)
     assert promoted(found.config) == ["c"]
-    expected = jaxrt.quantize(model, ranges, config=found.config)
+    expected = jaxrt.quantize(model, ranges, config=found.config, **PLAIN)
     assert serialize_graph(found.model.graph) == serialize_graph(expected.graph)
     with pytest.raises(jaxrt.JaxrtError, match="give validation data"):
         jaxrt.mix_precision(model, str(tmp_path / "minmax.h5"), cosine=0.999)

@@ -58,7 +58,7 @@ def prepared(recorded, granularity="channel", ends="uint8"):
     def real(some):
         config = config_for([choice.name for choice in some], settings.default)
         return jaxrt.quantize(
-            recorded, config=config, granularity=granularity, input_type=ends, output_type=ends
+            recorded, effort="none", config=config, granularity=granularity, input_type=ends, output_type=ends
         )
 
     return planner, choices, real
