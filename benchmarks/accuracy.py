@@ -1,4 +1,4 @@
-"""Top-1 accuracy of quantized models, run in exact integers.
+"""Top-1 accuracy of models quantized at effort "none", run in exact integers.
 
 usage: python benchmarks/accuracy.py ZOO [--seed N] [--models NAME ...] [--only-tuned]
 
@@ -19,7 +19,7 @@ import jaxrt
 from jaxrt.circle import serialize_graph
 
 MODELS = ("resnet8", "kws")
-FLOAT_ENDS = {"input_type": "float32", "output_type": "float32"}
+PLAIN = {"effort": "none", "input_type": "float32", "output_type": "float32"}
 COLUMNS = {
     "uint8, layer": {"dtype": "uint8", "granularity": "layer"},
     "uint8, channel": {"dtype": "uint8"},
@@ -29,7 +29,7 @@ COLUMNS = {
 # The options, the points of top-1 that the tuned model may lose, and its least agreement with float.
 TUNED = {
     "int4 weights only": ({"weights_only": "int4"}, 2.34, 0),
-    "uint8, layer": (FLOAT_ENDS | COLUMNS["uint8, layer"], 1, 97),
+    "uint8, layer": (PLAIN | COLUMNS["uint8, layer"], 1, 97),
 }
 
 
@@ -69,7 +69,7 @@ def untuned_row(folder: Path) -> tuple[list[str], bool]:
     calibration, x, y = split(folder)
     model = jaxrt.load(folder / "model.circle")
     models = {"float": model}
-    models |= {name: jaxrt.quantize(model, calibration, **FLOAT_ENDS, **how) for name, how in COLUMNS.items()}
+    models |= {name: jaxrt.quantize(model, calibration, **PLAIN, **how) for name, how in COLUMNS.items()}
     models["int4"] = jaxrt.quantize(model, weights_only="int4")
     results = {name: outputs(candidate, x) for name, candidate in models.items()}
     top1 = {name: 100 * np.mean(scores.argmax(-1) == y) for name, scores in results.items()}

@@ -45,7 +45,7 @@ def histograms(folder: Path, count: int) -> Work:
 def comparison(folder: Path, count: int) -> Work:
     """Layer by layer against the uint8 model, which runs in exact integers."""
     model = model_of(folder)
-    quantized = jaxrt.quantize(model, folder / "inputs.h5")
+    quantized = jaxrt.quantize(model, folder / "inputs.h5", effort="none", force=True)
     return partial(jaxrt.compare, model, quantized, zoo.arrays(folder, count))
 
 

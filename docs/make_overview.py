@@ -18,7 +18,7 @@ DIGITS = DOCS.parent / "examples/digits"
 def main() -> None:
     model, images = jaxrt.load(DIGITS / "model.circle"), np.load(DIGITS / "images.npy")
     ranges = jaxrt.calibrate(model, images, histograms=True)
-    quantized = jaxrt.quantize(model, ranges)
+    quantized = jaxrt.quantize(model, ranges, effort="none")  # the percentiles that the plots show
 
     figure = Figure(figsize=(10, 4.9), layout="constrained")
     upper, lower = figure.subfigures(2, height_ratios=(3, 1.6))
