@@ -68,7 +68,7 @@ def test_an_untrained_twin_gives_the_same_file(way):
 
 def test_a_recorded_model_is_quantized_and_keeps_its_float_weights():
     twin = Twin(chain())
-    assert file_of(twin.to_model()) == file_of(jaxrt.quantize(chain()))
+    assert file_of(twin.to_model()) == file_of(jaxrt.quantize(chain(), effort="none"))
     np.testing.assert_allclose(twin.params["weights"]["a_w"], real(chain(), "a_w"), atol=2e-4)
 
 

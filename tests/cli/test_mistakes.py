@@ -43,7 +43,7 @@ def inside(prepared, monkeypatch):
         ("embed m.circle all.h5 -o out --method mse --min-percentile 5", 2, "but the method is mse"),
         ("quantize recorded.circle -o out --method mse", 1, "from data or saved ranges"),
         ("quantize m.circle --ranges all.h5 --limit 2 -o out", 1, "only to calibration data"),
-        ("quantize recorded.circle --dtype uint8 --effort none -o out.tflite", 1, "LiteRT has no kernels"),
+        ("quantize recorded.circle --dtype uint8 --effort none -o out.tflite", 1, "LiteRT has no kernel for"),
         ("embed m.circle shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
         ("quantize m.circle --ranges shard.h5 -o out", 1, "only 4 of the data set's 8 records"),
         ("embed m.circle all.h5 -o out --max-percentile 0.99", 2, "percentiles run to 100: use 99"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from builder import Builder, litert
-from quantization.nets import FLOAT_ENDS, ints, named, quantized, random, steps, table
+from quantization.nets import FLOAT_ENDS, PLAIN, ints, named, quantized, random, steps, table
 
 import jaxrt
 from jaxrt.cli.main import main
@@ -87,7 +87,7 @@ def test_the_float_part_joins_the_integer_part_without_a_conversion():
 def test_the_result_follows_the_original(build, dtype):
     model = build()
     types = [str(tensor.type) for tensor in model.outputs]
-    result = quantized(model, data=DATA, dtype=dtype, **FLOAT_ENDS, **EXTREMES)
+    result = quantized(model, data=DATA, dtype=dtype, **FLOAT_ENDS)
     assert_kept(result, model)
     assert [str(tensor.type) for tensor in result.outputs] == types
     for record in DATA[:, None]:
@@ -120,7 +120,7 @@ def test_integer_and_float_layers_in_turn():
     for name in "abcde":
         y = dense(net, y, random(4, 4, seed=ord(name)) / 2, name)
     model, config = net.model(y), {"layers": [{"names": ["a", "c", "e"], "dtype": "float32"}]}
-    partly = quantized(model, data=DATA, dtype="int8", config=config, **FLOAT_ENDS, **EXTREMES)
+    partly = quantized(model, data=DATA, dtype="int8", config=config, **FLOAT_ENDS, **EXTREMES, **PLAIN)
     result = quantized(partly, data=DATA, **FLOAT_ENDS, **EXTREMES)
     assert [step.split()[0] for step in steps(result)] == ["QUANTIZE", *["FULLY_CONNECTED"] * 5, "DEQUANTIZE"]
     np.testing.assert_allclose(*(litert(m.graph, DATA[:1])[0] for m in (result, model)), atol=0.1)

@@ -105,7 +105,7 @@ def test_float_layers_stay_exact():
 
 
 def test_the_alternate_that_fits_is_taken():
-    model = by_default(chain(), config=int16("gone", alternate={"1": ["a", "lost"], "2": ["c"]}))
+    model = quantized(chain(), config=int16("gone", alternate={"1": ["a", "lost"], "2": ["c"]}))
     assert [str(named(model, name).type) for name in "abc"] == ["uint8", "uint8", "int16"]
 
 
@@ -117,7 +117,7 @@ def test_the_alternate_that_fits_is_taken():
         ({"config": int16("a", alternate={"1": ["b"]})}, "2 of the configuration's alternates"),
         ({"config": {"layers": [{"name": "a"}]}}, 'needs a "dtype"'),
         ({"config": {"layers": [{"names": "a", "dtype": "int16"}]}}, "list of strings"),
-        ({"config": int16("a"), "dtype": "int8"}, "int8 mixes only with float32"),
+        ({"config": int16("a"), "dtype": "int8", "effort": "none"}, "int8 mixes only with float32"),
         ({"dtype": "int16", "granularity": "layer"}, "Layer-wise quantization only supports uint8"),
         ({"dtype": "int32"}, "Unsupported output type"),
         ({"input_type": "uint8,uint8"}, "Invalid number of input dtype"),
@@ -148,7 +148,7 @@ def test_types_for_each_input_and_output():
     net = Recorded()
     y = net.op("GATHER", [net.source("x", -1, 3), net.input((1,), np.int64)], out=net.ranged("y", 0, 1))
     best = net.op("ARG_MAX", [y, np.int32(1)], out=net.tensor((1,), np.int64))
-    model = by_default(net.model(y, best), input_type=["int16", "int64"], output_type="float32")
+    model = quantized(net.model(y, best), input_type=["int16", "int64"], output_type="float32")
     assert [str(t.type) for t in model.inputs + model.outputs] == ["int16", "int64", "float32", "int64"]
     assert table(model, "x") == ("int16", single(3 / 32767), 0)
     assert table(model, "x_Quantize") == table(model, "y") == ("uint8", single(4 / 255), 64)
@@ -312,6 +312,6 @@ def test_what_ends_a_loop_stays_float():
     assert steps(model, 2) == [
         "ADD next_i float32",
         "QUANTIZE x_Quantize uint8",
-        "ADD next_x uint8",
-        "DEQUANTIZE next_x_Dequantize float32",
+        "ADD next_x/uint8 uint8",
+        "DEQUANTIZE next_x float32",
     ]

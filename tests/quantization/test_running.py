@@ -59,7 +59,7 @@ def test_exact_and_fake_models_follow_the_float_one(broad, dtype, share):
 def test_int8_follows_the_specification_and_equals_litert(broad):
     model, data, ranges, expected = broad
     with pytest.warns(jaxrt.JaxrtWarning, match="read and write float32: NEG$"):
-        result = jaxrt.quantize(model, ranges, dtype="int8", **FLOAT_ENDS, **EXTREMES)
+        result = jaxrt.quantize(model, ranges, effort="none", dtype="int8", **FLOAT_ENDS, **EXTREMES)
     tensors = result.graph.tensors
     for op in result.graph.operators:
         operands = [tensors[i] for i in op.inputs + op.outputs if i >= 0 and tensors[i].is_quantized]
@@ -181,5 +181,5 @@ def test_a_histogram_method_looks_past_a_rare_value():
     model = net.model(net.op("ABS", [net.input((1, 1000), name="x")]))
     data = np.tile(np.linspace(0, 1, 1000, dtype=np.float32), (2, 1))
     data[:, -1] = 100
-    result = jaxrt.quantize(model, data, method="value_percentile", max_percentile=99)
+    result = jaxrt.quantize(model, data, method="value_percentile", max_percentile=99, **PLAIN)
     assert table(result, "x")[1] == pytest.approx(0.99 / 255, rel=0.1)
