@@ -149,7 +149,9 @@ def _lower_gradient(model, record):
 def family(test):
     """Give the test a `Draw` as `draw`, once with x64 off and once with it on."""
 
-    @pytest.mark.parametrize("wide", [False, True], ids=["32-bit", "64-bit"])
+    @pytest.mark.parametrize(
+        "wide", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["32-bit", "64-bit"]
+    )
     @with_rng(1)
     def run(wide, rng):
         test(Draw(rng.spawn(2)[wide], wide))

@@ -53,6 +53,7 @@ def test_a_wide_layer_after_a_relu_does_not_overshoot(capsys):
     assert found["fitted"] < 0.9 * found["bias-corrected"] < 0.9 * found["untuned"]
 
 
+@pytest.mark.slow
 def test_bias_correction_removes_the_mean_error():
     model, records = dense((12, 6)), RECORDS + 3
     nearest, tuned = quantize(model, weights_only="int4"), quantize(model, records, **INT4, tune_steps=0)

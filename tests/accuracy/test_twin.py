@@ -95,6 +95,7 @@ def test_ties_hold_after_training(way):
         assert (abs(real(after, f"{layer}_b") - wanted) <= 0.51 * scales[2] + 1e-7).all()
 
 
+@pytest.mark.slow
 def test_optax_trains_it_and_the_integer_model_gains():
     model, x = dense(), correlated(64, 12)
     start = jaxrt.quantize(model, weights_only="int4")

@@ -139,6 +139,7 @@ def test_an_attack_on_resnet8_finds_every_record():
     assert not (stored.argmax(1) == labels).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda twin: pickle.loads(pickle.dumps(twin))])
 def test_a_twin_that_has_run_can_be_copied(duplicate):
     twin, x = shaken(Twin(jaxrt.quantize(chain(), **FLOAT_ENDS))), random(1, 4)
@@ -158,6 +159,7 @@ def test_params_refuse_edits():
         twin.params["weights"]["a_w"] = np.zeros((4, 4))
 
 
+@pytest.mark.slow
 def test_a_leaf_edited_in_place_runs_as_it_saves():
     twin, x = jax.tree.map(np.array, Twin(quantized("int8"))), IMAGES[:1]
     before = np.array(twin(x)[0])

@@ -70,6 +70,7 @@ def report():
     return Report(MARKUP, MARKUP, 9, (output,), tuple(layers), (MARKUP,), (), (MARKUP,))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_a_reader_can_sort_filter_and_choose_and_names_stay_text(tmp_path):
     page = tmp_path / "report.html"

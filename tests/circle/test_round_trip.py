@@ -35,6 +35,7 @@ def dense(**graph_fields):
     return b.graph(b.op("FULLY_CONNECTED", [x, WEIGHTS, None], "FullyConnectedOptions"), **graph_fields)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference models")
 def test_every_reference_model_survives_field_by_field():
     paths = sorted(SHARED.rglob("model.circle"))

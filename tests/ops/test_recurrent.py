@@ -162,6 +162,7 @@ def test_stored_weights_are_no_part_of_an_lstms_state():
     assert [value.shape for value in state.values()] == [(1, 3), (1, 3)]
 
 
+@pytest.mark.slow
 @random_layers
 def test_bidirectional_lstm(net):
     for aux_use, merge in (("weighted", net.flip()), (net.pick(None, "backward input"), net.flip())):

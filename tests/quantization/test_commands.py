@@ -68,7 +68,13 @@ INT16 = {"default_quantization_dtype": "int16"}
         ),
         ("model.circle --weights-only int4", None, {"weights_only": "int4"}, ""),
         ("recorded.circle --config q.json --fake", None, {"config": INT16, "fake": True}, ""),
-        ("model.circle --data odd.npy --max-percentile 100", "odd.npy", {"max_percentile": 100}, "warning: "),
+        pytest.param(
+            "model.circle --data odd.npy --max-percentile 100",
+            "odd.npy",
+            {"max_percentile": 100},
+            "warning: ",
+            marks=pytest.mark.slow,
+        ),
         ("model.circle", None, {}, "error: "),
         (
             "model.circle --weights-only int4 --config q.json",

@@ -81,9 +81,11 @@ def test_the_float_part_joins_the_integer_part_without_a_conversion():
     assert_kept(result, model)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize(
+    "dtype", ["int8", *(pytest.param(t, marks=pytest.mark.slow) for t in ("uint8", "int16"))]
+)
 @pytest.mark.parametrize("build", [sandwich, tangle])
-@pytest.mark.filterwarnings("ignore:these operators cannot be integer")
+@pytest.mark.filterwarnings("ignore:these operators cannot be integer", "ignore:a few records set a range")
 def test_the_result_follows_the_original(build, dtype):
     model = build()
     types = [str(tensor.type) for tensor in model.outputs]
@@ -114,6 +116,7 @@ def test_integer_ends_beside_a_seam():
     assert all(map(np.array_equal, found, litert(result.graph, record)))
 
 
+@pytest.mark.slow
 def test_integer_and_float_layers_in_turn():
     net = Builder()
     y = net.input((1, 4))

@@ -145,7 +145,7 @@ def attention(level):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrt.JaxrtWarning")
-@pytest.mark.parametrize("level", [-10000, np.finfo(np.float32).min])
+@pytest.mark.parametrize("level", [pytest.param(-10000, marks=pytest.mark.slow), np.finfo(np.float32).min])
 def test_masks_hide_their_positions_and_leave_the_scores_precise(level):
     model = attention(level)
     x, keep = random(4, 8) / 2, np.int32([[0, 0, 1, 1, 1, 1, 1, 1]] * 4)

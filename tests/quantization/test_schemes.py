@@ -61,8 +61,14 @@ def test_tflite_models_run_in_litert_with_any_operators_wide(net, scheme):
         assert net.decibels(in_litert(graph, *net.inputs)) > DECIBELS[scheme]
 
 
-@pytest.mark.parametrize(("scheme", "target"), CASES)
-@pytest.mark.parametrize("net", ["mobile", "encoder"])
+@pytest.mark.parametrize(
+    ("net", "scheme", "target"),
+    [
+        pytest.param(net, *case, marks=[pytest.mark.slow] * (number % 2))  # the nets take turns
+        for start, net in enumerate(["encoder", "mobile"])
+        for number, case in enumerate(CASES, start)
+    ],
+)
 def test_jaxrt_runs_every_scheme(net, scheme, target):
     net = NETS[net]()
     graph = net.quantized(scheme, target, some(net.names, 3))

@@ -41,6 +41,7 @@ def test_the_one_sensitive_layer_is_promoted_alone(model):
     assert written == serialize_graph(jaxrt.quantize(model, RECORDS, config=found.config, **PLAIN).graph)
 
 
+@pytest.mark.slow
 def test_a_budget_out_of_reach_says_what_can_be_reached(model, ranges):
     everything = {"layers": [{"names": list("abcde"), "dtype": "int16"}]}
     reachable = figures(model, jaxrt.quantize(model, ranges, config=everything, **PLAIN), RECORDS)[0]
@@ -65,6 +66,7 @@ def test_the_integer_model_has_the_last_word(model, ranges, monkeypatch):
     assert promoted(found.config) == ["c"] and figures(model, found.model, RECORDS[::2])[0] >= 0.999
 
 
+@pytest.mark.slow
 def test_many_records_are_ranked_by_the_first_32(model, ranges, monkeypatch):
     measure, counts = Judge.measure, set()
 
@@ -88,6 +90,7 @@ def test_ranges_may_be_given_as_their_file(model, ranges, tmp_path):
         jaxrt.mix_precision(model, str(tmp_path / "minmax.h5"), cosine=0.999)
 
 
+@pytest.mark.slow
 def test_layers_of_one_name_go_together():
     model = chain(["a", "", "", "d"])
     with pytest.warns(jaxrt.JaxrtWarning, match="2 layers share their names"):
