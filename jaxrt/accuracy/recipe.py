@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..graph import Graph, TensorType
+from ..graph import Graph, TensorType, Usage
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
 from ..graph.edit.opening import close_drafts, open_drafts
 from ..quantization.passes import check_boundaries, quantize_graph
@@ -86,6 +86,8 @@ class Recipe:
             narrow = {name: r for each in drafts for name, r in _settle_ranges(each, settings).items()}
             settings = replace(settings, narrow_ranges=narrow)
         graph = quantize_graph(close_drafts(self.graph, drafts), settings, self.entry)
+        if not self.settings.output_types:
+            graph = _with_output_names(graph, self.graph)
         return with_note(graph, self.wide.target, plan) if self.is_rewritten or plan.scalings else graph
 
     def _settings_for(self, draft: Draft, wide: set[Op | Value]) -> Settings:
@@ -107,6 +109,19 @@ class Recipe:
             input_types=settings.input_types or ends(draft.inputs, inputs),
             output_types=settings.output_types or ends(list(draft.outputs), outputs),
         )
+
+
+def _with_output_names(graph: Graph, original: Graph) -> Graph:
+    """A conversion that nobody asked for must not rename an output."""
+    changed = {}
+    for s, (subgraph, before) in enumerate(zip(graph.subgraphs, original.subgraphs, strict=True)):
+        for output, old in zip(subgraph.output_tensors, before.output_tensors, strict=True):
+            if output.name != old.name and old.usage is Usage.OUTPUT:
+                holders = [tensor for tensor in subgraph.tensors if tensor.name == old.name]
+                if not any(tensor.index in subgraph.outputs for tensor in holders):
+                    changed |= {(s, t.index): replace(t, name=f"{t.name}/inner") for t in holders}
+                    changed[s, output.index] = replace(output, name=old.name)
+    return graph.with_tensors(changed) if changed else graph
 
 
 def within_sight(low: np.ndarray, high: np.ndarray, visible: Range) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,7 @@ from .rewrites import Plan, Scaling
 from .scaling.noise import Bounds, NoiseModel
 from .scaling.regions import Region
 from .scaling.widening import Planner, Units, at_risk, squeezed_top
-from .sensitivity import noise_gains
+from .sensitivity import Importance, noise_gains
 from .survey import Survey, survey
 from .tuning.tune import Tuning, fitted_graph
 from .verdict import Verdict
@@ -46,6 +46,7 @@ class Contest:
     graph: Graph = field(init=False)
     verdict: Verdict | None = None
     messages: list[warnings.WarningMessage] = field(default_factory=list)
+    powers: list[float] = field(default_factory=list)  # of each float output, in one record
 
     def enter(self, name: str, make: Callable[[], Graph | None]) -> bool:
         """Whether the graph that `make` gives is now the best."""
@@ -53,7 +54,9 @@ class Contest:
             graph = make()
         if graph is None:
             return False
-        verdict = Verdict.of(self.original, self.entry, self.judge.measure(Model(graph, subgraph=self.entry)))
+        outputs = self.judge.measure(Model(graph, subgraph=self.entry))
+        self.powers = [float(output.sums.signal) / max(output.records, 1) for output in outputs]
+        verdict = Verdict.of(self.original, self.entry, outputs)
         wins = self.verdict is None or verdict.error < self.verdict.error
         if self.progress and not (self.verdict is None and verdict.is_good):
             print(f"{name}: error {verdict.error:.2%}{'' if wins else ', so left out'}", file=sys.stderr)
@@ -85,9 +88,10 @@ def search(
         device = find_devices(settings.device)[0]
         sample = records[0].split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
         widths = {v: x.shape[-1] for v, x in measured.extremes.items() if channels(v) in (-1, x.shape[-1])}
+        outputs = list(map(Importance, contest.powers, tops))
         try:
             with jax.default_device(device):
-                gains = noise_gains(executable_of(model), widths, tops, sample, device.platform, random)
+                gains = noise_gains(executable_of(model), widths, outputs, sample, device.platform, random)
         except (NeedsValues, JaxrtError):  # the model has no gradient, so its first plan stands
             pass
         else:

@@ -41,10 +41,24 @@ class _Probing(Hook):
         return _probed(value, extras[place]) if is_probed else value, None
 
 
+@dataclass(frozen=True)
+class Importance:
+    """What makes an output's error relative."""
+
+    power: float  # a record's sum of squares, on average
+    top: float | None = None  # if given, only values count that are within about this much of zero
+
+    def weights(self, y: Any) -> Any:
+        if self.top is None:
+            return self.power**-0.5 if self.power else 0.0
+        nearness = jnp.exp(-jnp.abs(y) / self.top)
+        return nearness / (self.top * jnp.sqrt(jnp.square(nearness).sum() + 1))
+
+
 def noise_gains(
     executable: Executable,
     widths: dict[Value, int],
-    tops: Sequence[float | None],
+    outputs: Sequence[Importance],
     batch: Batch,
     platform: str,
     random: np.random.Generator,
@@ -52,19 +66,19 @@ def noise_gains(
     """By channel, the outputs' ratio of noise to signal when each value has independent noise of power 1.
 
     One backward pass from random signs estimates that for all tensors at once (Hutchinson, 1989). `widths`
-    has each tensor's number of channels. An output with a `top` counts only near that, its greatest value.
+    has each tensor's number of channels.
     """
     network = Network.of(executable, platform)
     places = {value: (executable.entry, value.tensor.index) for value in widths}
 
     def projection(probes: Any, constants: Any, record: Any, key: Any) -> Any:
-        outputs = evaluate(network.program, _Probing(), Arguments(constants, probes), record, {}).outputs
+        results = evaluate(network.program, _Probing(), Arguments(constants, probes), record, {}).outputs
         total = jnp.float32(0)
-        for position, y in zip(network.outputs, outputs, strict=True):
+        for position, y in zip(network.outputs, results, strict=True):
             y = jnp.where(ordinary(y), y, 0)
-            weights = _weights(jax.lax.stop_gradient(y), tops[position])
+            weights = outputs[position].weights(jax.lax.stop_gradient(y))
             signs = jax.random.rademacher(jax.random.fold_in(key, position), y.shape, np.float32)
-            total += (signs * weights * y).sum() / len(outputs) ** 0.5
+            total += (signs * weights * y).sum() / len(results) ** 0.5
         return total
 
     squares = jax.jit(jax.grad(projection), compiler_options=training_options(platform))
@@ -80,12 +94,3 @@ def noise_gains(
         value: np.array([each[place] for each in found], np.float64).mean(0)
         for value, place in places.items()
     }
-
-
-def _weights(y: Any, top: float | None) -> Any:
-    """They make the error relative to the output's size."""
-    if top is None:
-        size = jnp.sqrt(jnp.square(y).sum())
-        return jnp.where(size > 0, 1 / size, 0)
-    nearness = jnp.exp(-jnp.abs(y) / top)
-    return nearness / (top * jnp.sqrt(jnp.square(nearness).sum() + 1))

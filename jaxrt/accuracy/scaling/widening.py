@@ -17,6 +17,7 @@ Unit = frozenset[Op | Value]
 
 WIDE_SHARE = 0.099  # of the multiply-adds; a scheme promises that 90% have its widths
 _FRAGILE = kinds("RSQRT SQRT DIV POW LOG RMS_NORM")  # what they read spans orders of magnitude
+_LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
 _FEWEST_STEPS = 16
 _FEWEST_FACTOR_STEPS = 8
 # A change must remove so much of the noise that remains...
@@ -33,8 +34,12 @@ class Units:
         ops = [op for op in draft.operators() if floats(op.operands)]
         self.work = {op: multiply_adds(op) for op in ops}
         self.total_work = max(sum(self.work.values()), 1)
-        # An embedding table would double in size.
-        cheap = {op for op in ops if not (self.work[op] or op in fixed or _reads_table(op))}
+        # Each embedding table's share of the constants, since it would double in size.
+        sizes = {op: sum(value.tensor.size for _, value in float_constants(op)) for op in ops}
+        self.tables: dict[Op | Value, float] = {
+            op: size / sum(sizes.values()) for op, size in sizes.items() if size and op.kind in _LOOKUPS
+        }
+        cheap = {op for op in ops if not (self.work[op] or op in fixed or op in self.tables)}
         starts: list[Op | Value] = [*floats(draft.inputs), *ops, *floats(draft.outputs)]
         for start in starts:
             if start not in self.of and start not in fixed:
@@ -54,14 +59,10 @@ class Units:
         moves = []
         for unit in dict.fromkeys(self.of.values()):
             near = [other for member in self.of if member in unit for other in _neighbours(member)]
-            cheap = [op for op in near if isinstance(op, Op) and not self.work.get(op)]
+            cheap = [op for op in near if isinstance(op, Op) and not (self.work.get(op) or op in self.tables)]
             moves += [unit, unit | self.joined(cheap), unit | self.joined(near)]
             moves += [unit | self.joined([other]) for other in near]
         return list(dict.fromkeys(moves))
-
-
-def _reads_table(op: Op) -> bool:
-    return op.kind in ("GATHER", "EMBEDDING_LOOKUP") and any(float_constants(op))
 
 
 def _tensors(member: Op | Value) -> list[Value]:
@@ -183,5 +184,6 @@ class Planner:
         parts = self._regions([value for region in regions for value in region.offsets], after)
         ends = sum(isinstance(member, Value) for member in new)
         working = sum(isinstance(member, Op) and member.kind not in COPYING for member in new)
-        price = self._floor * (_OPERATOR_PRICE * max(working, 1) + share) + _END_PRICE * ends
+        growth = sum(self._units.tables.get(member, 0) for member in new)
+        price = self._floor * (_OPERATOR_PRICE * max(working, 1) + share + growth) + _END_PRICE * ends
         return (self._cost(regions, wide) - self._cost(parts, after) - price) / (share + 1e-4)
