@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 _BLOCK = 64
-_DAMPING = 0.02  # of each term's variance: few records make the terms look more alike than they are
+_DAMPING = 0.002  # of each term's variance: few records make the terms look more alike than they are
 
 
 class Grid(NamedTuple):

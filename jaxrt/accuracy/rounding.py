@@ -12,7 +12,9 @@ from .layers import as_matrices, from_matrices, layer_input
 from .survey import Moments
 
 _FEW_STEPS = 32  # with fewer, it pays to clip a row's largest weights
-_SHRINKS = np.linspace(1, 0.4, 13)
+# Factors for a row's scale. With few terms, one of many fine grids happens to fit the weights much better.
+_SHRINKS, _STRETCHES = np.linspace(1, 0.4, 13), np.linspace(1, 1.12, 32)
+_SEARCH_WORK = 1e9  # the multiply-adds that rounding a layer on every grid may take
 
 
 def round_layer(op: Op, precision: Precision, moments: Moments, divisors: np.ndarray | None) -> np.ndarray:
@@ -23,9 +25,7 @@ def round_layer(op: Op, precision: Precision, moments: Moments, divisors: np.nda
         by_term = np.broadcast_to(by_term, mean.shape).astype(np.float32)
         mean, covariance = mean / by_term, covariance / by_term[:, None] / by_term[:, :, None]
     step = activation_table(layer_input(op).range or (0, 0), precision.type).scale[0]
-    grid, weights = filter_grid(op, precision, values, step), as_matrices(op, values)
-    if grid.high - grid.low < _FEW_STEPS:
-        grid = _clipped_grid(op, precision, step, np.diagonal(covariance, axis1=1, axis2=2))
+    grid, weights = _best_grid(op, precision, step, covariance, moments.count), as_matrices(op, values)
     rows = _by_row(op, grid)
     moved = round_with_feedback(weights, covariance, rows, moments.count)
     rounded = nearest(moved, rows)
@@ -44,14 +44,24 @@ def _by_row(op: Op, grid: FilterGrid) -> Grid:
     return Grid(*(np.resize(column, shape) for column in columns))
 
 
-def _clipped_grid(op: Op, precision: Precision, step: float, variances: np.ndarray) -> FilterGrid:
-    """For each row, the grid on which rounding to the nearest step disturbs its output least."""
+def _best_grid(op: Op, precision: Precision, step: float, covariance: np.ndarray, count: int) -> FilterGrid:
+    """For each row, the grid on which rounding disturbs its output least. `step` is the input's."""
     values = op.sources[1].tensor.data
-    grids = [filter_grid(op, precision, values * np.float32(shrink), step) for shrink in _SHRINKS]
-    weights = as_matrices(op, values)
-    errors = [
-        np.square(nearest(weights, _by_row(op, grid)) - weights) @ variances[..., None] for grid in grids
-    ]
+    weights, whole = as_matrices(op, values), filter_grid(op, precision, values, step)
+    is_coarse = whole.high - whole.low < _FEW_STEPS
+    factors = _SHRINKS if is_coarse else _STRETCHES
+    is_small = len(factors) * weights.size * weights.shape[2] <= _SEARCH_WORK
+    if not (is_small or is_coarse):
+        return whole
+    grids = [filter_grid(op, precision, values * np.float32(factor), step) for factor in factors]
+    if is_small:
+        rows = Grid(*np.concatenate([_by_row(op, grid) for grid in grids], axis=2))
+        copies = np.tile(weights, (1, len(grids), 1))
+        misses = nearest(round_with_feedback(copies, covariance, rows, count), rows) - copies
+        errors = np.split((misses @ covariance * misses).sum(axis=2), len(grids), axis=1)
+    else:  # by rounding to the nearest step, as if the terms were independent
+        variances = np.diagonal(covariance, axis1=1, axis2=2)[..., None]
+        errors = [np.square(nearest(weights, _by_row(op, grid)) - weights) @ variances for grid in grids]
     best = np.reshape(errors, (len(grids), grids[0].scale.size, -1)).sum(axis=2).argmin(axis=0)
     best = best.reshape(1, *grids[0].scale.shape)
     scale, zero_point = (np.take_along_axis(np.array([g[i] for g in grids]), best, 0)[0] for i in (0, 1))

@@ -117,7 +117,7 @@ def search(
         )
 
 
-def _channel_ranges(measured: Survey, gains: Mapping[Value, np.ndarray], units: Units) -> Bounds:
+def _channel_ranges(measured: Survey, gains: Mapping[Value, np.ndarray], units: Units, target: str) -> Bounds:
     """Without what no reader sees, and without attention masks, which the quantizer narrows."""
     visible, masked, bounds = visible_bounds(units.draft), before_softmax(units.draft.subgraph), {}
     for value, weights in gains.items():
@@ -128,6 +128,9 @@ def _channel_ranges(measured: Survey, gains: Mapping[Value, np.ndarray], units: 
         low, high = channel_bounds(minima, maxima, max(1, value.tensor.size // len(weights)), weights)
         low, high = within_sight(low, high, visible[value])
         bounds[value] = np.minimum(low, 0), np.maximum(high, 0)
+    for op in units.work if target == "tflite" else ():  # there an average keeps its input's grid
+        if op.kind == "AVERAGE_POOL_2D" and all(value in bounds for value in op.operands):
+            bounds[op.outputs[0]] = bounds[op.sources[0]]
     return bounds
 
 
@@ -136,7 +139,7 @@ def _planned(
 ) -> Plan:
     default = recipe.settings.default
     narrow, broad = (int(np.ptp(FILTER_LIMITS[each.weights])) for each in (default, recipe.wide))
-    bounds = _channel_ranges(measured, gains, units)
+    bounds = _channel_ranges(measured, gains, units, default.target)
     noise = NoiseModel(
         bounds, measured.moments, dict(gains), (narrow, broad), default.per_channel, not recipe.keeps_ranges
     )
