@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..graph import Graph, TensorType, Usage
+from ..graph import Graph, TensorType
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
 from ..graph.edit.opening import close_drafts, open_drafts
 from ..quantization.passes import check_boundaries, quantize_graph
@@ -42,12 +42,17 @@ class Recipe:
     def units(self) -> tuple[Units, set[Op | Value]]:
         """What may be widened, on a fresh draft; and what is wide or float whatever we choose."""
         draft, settings = open_drafts(self.graph)[self.entry], self.settings
-        fixed, wide = set[Op | Value](), set[Op | Value]()
+        fixed, wide, usual = set[Op | Value](), set[Op | Value](), settings.default.type.dtype.itemsize
         for op in draft.operators():
-            if not is_integer_already(op) and precision_of(op, settings).type.dtype.itemsize > 1:
+            if not is_integer_already(op) and precision_of(op, settings).type.dtype.itemsize > usual:
                 wide.add(op)
             is_named = any(value.name in settings.layers for value in op.outputs)
-            if is_named or is_integer_already(op) or not has_kernel(op, self.wide, self.wide.target):
+            if (
+                usual > 1
+                or is_named
+                or is_integer_already(op)
+                or not has_kernel(op, self.wide, self.wide.target)
+            ):
                 fixed.add(op)
         sides = zip(
             (draft.inputs, draft.outputs),
@@ -56,8 +61,8 @@ class Recipe:
             strict=True,
         )
         for ends, types, given in sides:
-            wide.update(end for end, type in zip(ends, types, strict=True) if type.dtype.itemsize > 1)
-            fixed.update(ends if given else ())
+            wide.update(end for end, type in zip(ends, types, strict=True) if type.dtype.itemsize > usual)
+            fixed.update(ends if given or usual > 1 else ())
         return Units(draft, fixed | wide), wide
 
     def float_graph(self, plan: Plan) -> Graph:
@@ -86,13 +91,12 @@ class Recipe:
             narrow = {name: r for each in drafts for name, r in _settle_ranges(each, settings).items()}
             settings = replace(settings, narrow_ranges=narrow)
         graph = quantize_graph(close_drafts(self.graph, drafts), settings, self.entry)
-        if not self.settings.output_types:
-            graph = _with_output_names(graph, self.graph)
         return with_note(graph, self.wide.target, plan) if self.is_rewritten or plan.scalings else graph
 
     def _settings_for(self, draft: Draft, wide: set[Op | Value]) -> Settings:
         settings = self.settings
-        layers = {op.outputs[0].name: self.wide for op in draft.operators() if op in wide and op.outputs}
+        narrow = [op for op in draft.operators() if precision_of(op, settings).type.dtype.itemsize == 1]
+        layers = {op.outputs[0].name: self.wide for op in narrow if op in wide and op.outputs}
         for op in draft.originals:  # a scaled tensor has a new name, and its old one may now be a MUL's
             for name in (value.name for value in op.outputs):
                 if asked := settings.layers.get(name) or settings.layers.get(name.removesuffix(SCALED)):
@@ -111,19 +115,6 @@ class Recipe:
         )
 
 
-def _with_output_names(graph: Graph, original: Graph) -> Graph:
-    """A conversion that nobody asked for must not rename an output."""
-    changed = {}
-    for s, (subgraph, before) in enumerate(zip(graph.subgraphs, original.subgraphs, strict=True)):
-        for output, old in zip(subgraph.output_tensors, before.output_tensors, strict=True):
-            if output.name != old.name and old.usage is Usage.OUTPUT:
-                holders = [tensor for tensor in subgraph.tensors if tensor.name == old.name]
-                if not any(tensor.index in subgraph.outputs for tensor in holders):
-                    changed |= {(s, t.index): replace(t, name=f"{t.name}/inner") for t in holders}
-                    changed[s, output.index] = replace(output, name=old.name)
-    return graph.with_tensors(changed) if changed else graph
-
-
 def within_sight(low: np.ndarray, high: np.ndarray, visible: Range) -> tuple[np.ndarray, np.ndarray]:
     """The part of a range that its readers can see, and a step more, since a grid shifts to hold zero."""
     inner = np.clip(low, *visible), np.clip(high, *visible)
@@ -137,7 +128,9 @@ def _settle_ranges(draft: Draft, settings: Settings) -> dict[str, Range]:
     """Give each tensor the range for its width. Returns the 8-bit ranges, for conversions."""
     narrow, visible = {}, {bits: visible_bounds(draft, bits) for bits in (8, 16)}
     inputs = dict(zip(draft.inputs, settings.input_types, strict=False))
-    for value in (value for value in floats(draft.activations()) if value.range):
+    for value in (
+        value for value in floats(draft.activations()) if value.range and np.isfinite(value.range).all()
+    ):
         bounds = np.array(value.range)
         low, high = within_sight(bounds[0], bounds[1], visible[8][value])
         narrow[value.name] = float(low), float(high)

@@ -16,15 +16,17 @@ from ..graph.batch import Batch
 from ..graph.edit.draft import Value
 from ..graph.kinds import MASK_LEVEL
 from ..ops.core.registry import NeedsValues
+from ..quantization.scales import INT16
 from ..quantization.schemes import FILTER_LIMITS
 from ..quantization.visible import visible_bounds
 from ..ranges.tails import channel_bounds
 from ..runtime.model import Model, executable_of
+from ..runtime.runner import RunOptions
 from .judge import Judge
 from .layers import channels
 from .recipe import Recipe, within_sight
 from .rewrites import Plan, Scaling
-from .scaling.noise import Bounds, NoiseModel
+from .scaling.noise import WIDE_STEPS, Bounds, NoiseModel, Steps
 from .scaling.regions import Region
 from .scaling.widening import Planner, Units, at_risk, squeezed_top
 from .sensitivity import Importance, noise_gains
@@ -84,22 +86,12 @@ def search(
     settings, random = contest.judge.settings, np.random.default_rng(seed)
     model = Model(recipe.graph, subgraph=recipe.entry)
     measured = survey(model, units.draft, records[0], settings, random)
-    if recipe.settings.default.type.dtype.itemsize == 1:
-        device = find_devices(settings.device)[0]
-        sample = records[0].split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
-        widths = {v: x.shape[-1] for v, x in measured.extremes.items() if channels(v) in (-1, x.shape[-1])}
+    if recipe.settings.default.weights.dtype.itemsize == 1:
         outputs = list(map(Importance, contest.powers, tops))
-        try:
-            with jax.default_device(device):
-                gains = noise_gains(executable_of(model), widths, outputs, sample, device.platform, random)
-        except (NeedsValues, JaxrtError):  # the model has no gradient, so its first plan stands
-            pass
-        else:
-            better = _planned(recipe, units, plan, measured, gains)
-            if contest.enter(
-                "with channels scaled and operators widened", lambda: recipe.integer_graph(better)
-            ):
-                plan = better
+        gains = _gains(model, units, measured, outputs, records[0], settings, random)
+        better = _planned(recipe, units, plan, measured, gains)
+        if contest.enter("with channels scaled and operators widened", lambda: recipe.integer_graph(better)):
+            plan = better
     del model
 
     moments = {op.origin: found for op, found in measured.moments.items() if op.origin is not None}
@@ -115,6 +107,31 @@ def search(
             "with learned rounding",
             lambda: fitted_graph(source, start, recipe.entry, records, tuning, unrounded),
         )
+
+
+def _gains(
+    model: Model,
+    units: Units,
+    measured: Survey,
+    outputs: list[Importance],
+    records: Batch,
+    settings: RunOptions,
+    random: np.random.Generator,
+) -> dict[Value, np.ndarray]:
+    device = find_devices(settings.device)[0]
+    sample = records.split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
+    widths = {v: x.shape[-1] for v, x in measured.extremes.items() if channels(v) in (-1, x.shape[-1])}
+    try:
+        with jax.default_device(device):
+            gains = noise_gains(executable_of(model), widths, outputs, sample, device.platform, random)
+    except (NeedsValues, JaxrtError):  # the model has no gradient
+        gains = {value: np.zeros(width) for value, width in widths.items()}
+    for value in (value for value, found in gains.items() if not found.any()):
+        # No gradient reaches it, so each channel's error counts relative to a third of its own peak.
+        peaks = abs(measured.extremes[value]).max(axis=(0, 1)).astype(np.float64)
+        if peaks.any():
+            gains[value] = 9 / len(peaks) / np.maximum(peaks, peaks.max() / 255) ** 2
+    return gains
 
 
 def _channel_ranges(measured: Survey, gains: Mapping[Value, np.ndarray], units: Units, target: str) -> Bounds:
@@ -139,10 +156,9 @@ def _planned(
 ) -> Plan:
     default = recipe.settings.default
     narrow, broad = (int(np.ptp(FILTER_LIMITS[each.weights])) for each in (default, recipe.wide))
+    steps = Steps(WIDE_STEPS if default.type is INT16 else 255, narrow, broad, default.per_channel)
     bounds = _channel_ranges(measured, gains, units, default.target)
-    noise = NoiseModel(
-        bounds, measured.moments, dict(gains), (narrow, broad), default.per_channel, not recipe.keeps_ranges
-    )
+    noise = NoiseModel(bounds, measured.moments, dict(gains), steps, may_scale=not recipe.keeps_ranges)
     wide, found = Planner(units, noise).plan(start.wide_in(units.draft))
 
     def scaling(region: Region, factors: np.ndarray) -> Scaling:

@@ -35,8 +35,8 @@ def check_litert_can_run(graph: Graph) -> None:
                 raise UnsupportedError(
                     f"LiteRT has no kernel for {op.label} {lack}, which writes "
                     f"{quoted(subgraph.tensors[op.outputs[0]].name)}. Save this model as .circle, or "
-                    "quantize the float model for TFLite: give an output whose name ends in .tflite "
-                    '(in Python, target="tflite").'
+                    "quantize the float model for TFLite: to a .tflite output with no --dtype, or with "
+                    '--dtype int8 (in Python, target="tflite").'
                 )
 
 

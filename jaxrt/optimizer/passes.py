@@ -67,7 +67,6 @@ FAMILIES: dict[str, tuple[Rule, ...]] = {
     "broadcasts": (
         broadcasts.neutral_mask_to_broadcast,
         broadcasts.remove_broadcast,
-        broadcasts.raise_broadcast_version,
         broadcasts.move_broadcast_past_elementwise,
     ),
     "activations": (
@@ -123,7 +122,6 @@ _ONLY_FOR = {
     "fuse_instance_norm": "circle",
     "fuse_rms_norm": "circle",
     "spell_out_norm": "tflite",
-    "raise_broadcast_version": "tflite",
 }
 
 # The rules that join in at each later stage. Those before have then run out, so that a pattern is found

@@ -71,7 +71,8 @@ def quantize_well(
     fit_on, judge_on = pick_records(
         calibration.data, sorted(fitted) if running.carry_state else fitted.tolist(), judged.tolist()
     )
-    unused = order[:aside] if keeps_ranges else np.union1d(order[:aside], strays)
+    # A method of the user's leaves no margin for records that it has not seen, so it sees all.
+    unused = order[:0] if keeps_ranges else np.union1d(order[:aside], strays)
     recipe = recipe_for(with_ranges(graph, _without_records(ranges, unused)))
     if not judge_on:
         return recipe.integer_graph(first_plan(recipe)), None
@@ -83,7 +84,9 @@ def quantize_well(
     for message in contest.messages:
         warnings.warn(message.message, stacklevel=2)
     assert contest.verdict is not None
-    return contest.graph, Trial(contest.verdict, judge_on, running, is_held_aside=aside > 0)
+    return contest.graph, Trial(
+        contest.verdict, judge_on, running, is_held_aside=aside > 0 and not keeps_ranges
+    )
 
 
 def _outline(graph: Graph) -> object:

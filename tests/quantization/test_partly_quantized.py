@@ -89,7 +89,7 @@ def test_the_float_part_joins_the_integer_part_without_a_conversion():
 def test_the_result_follows_the_original(build, dtype):
     model = build()
     types = [str(tensor.type) for tensor in model.outputs]
-    result = quantized(model, data=DATA, dtype=dtype, **FLOAT_ENDS)
+    result = quantized(model, data=DATA, dtype=dtype, **FLOAT_ENDS, **EXTREMES)
     assert_kept(result, model)
     assert [str(tensor.type) for tensor in result.outputs] == types
     for record in DATA[:, None]:

@@ -16,7 +16,7 @@ Bounds = dict[Value, tuple[np.ndarray, np.ndarray]]
 """The 8-bit range that each channel would have alone."""
 
 FACTOR_STEPS = 255  # a factor is a whole number of these parts of 1
-_WIDE_STEPS = 2**14  # on each side of zero, after the headroom
+WIDE_STEPS = 2**14  # on each side of zero, after the headroom
 _EXACT = COPYING | {"MAX_POOL_2D", "PAD"}
 _UNIT_GRID = ("SOFTMAX", "LOGISTIC")
 _SAMPLED_ROWS = 64
@@ -43,14 +43,15 @@ class Estimate:
 
 @dataclass(frozen=True)
 class _Grid:
-    """Values that share one 8-bit grid, by channel."""
+    """Values that share one grid, by channel."""
 
     low: np.ndarray
     high: np.ndarray
     gains: np.ndarray
+    steps: int
 
     def noise(self, factors: np.ndarray) -> float:
-        step = ((self.high / factors).max(initial=0) - (self.low / factors).min(initial=0)) / 255
+        step = ((self.high / factors).max(initial=0) - (self.low / factors).min(initial=0)) / self.steps
         return float(step**2 / 12 * (self.gains @ factors**2))
 
     @property
@@ -75,23 +76,29 @@ class _Filter:
         return [np.sqrt(np.sqrt(self.variances) / np.maximum(peaks, peaks.max() / FACTOR_STEPS + 1e-30))]
 
 
-class NoiseModel:
-    """Rounding errors count as small and independent, so their powers add up.
+@dataclass(frozen=True)
+class Steps:
+    """How many steps a grid has."""
 
-    `weight_steps` gives the number of steps in a filter's grid, for 8-bit and for wide operators.
-    """
+    activations: int
+    filters: int
+    wide_filters: int
+    per_channel: bool  # whether each row of a filter has its own grid, as in a wide layer it always has
+
+
+class NoiseModel:
+    """Rounding errors count as small and independent, so their powers add up."""
 
     def __init__(
         self,
         bounds: Bounds,
         moments: dict[Op, Moments],
         gains: dict[Value, np.ndarray],
-        weight_steps: tuple[int, int],
-        per_channel: bool,
+        steps: Steps,
         may_scale: bool,
     ) -> None:
         self.regions, self._bounds, self._moments, self._gains = Regions(), bounds, moments, gains
-        self._weight_steps, self._per_channel, self._may_scale = weight_steps, per_channel, may_scale
+        self._steps, self._may_scale = steps, may_scale
         self._filter: Callable[[Op, bool], _Filter] = cache(self._new_filter)
         self._estimates: dict[object, Estimate] = {}
 
@@ -107,7 +114,7 @@ class NoiseModel:
         fixed = restoring = 0.0
         for value in (value for value in region.offsets if value in self._gains):
             writer, (low, high) = value.producer, self._bounds[value]
-            wide_noise = (max(high.max(), -low.min()) / _WIDE_STEPS) ** 2 / 12 * self._gains[value].sum()
+            wide_noise = (max(high.max(), -low.min()) / WIDE_STEPS) ** 2 / 12 * self._gains[value].sum()
             if (writer or value) in wide:
                 fixed += 0 if writer and writer.kind in _EXACT else wide_noise
                 is_rounded = not all(reads_wide(op, value, wide) for op in value.readers)
@@ -116,12 +123,12 @@ class NoiseModel:
                 restoring += wide_noise * any(reads_wide(op, value, wide) for op in value.readers)
             if is_rounded:
                 high = np.ones_like(high) if writer and writer.kind in _UNIT_GRID else high
-                terms.append((value, _Grid(low, high, self._gains[value])))
-            if writer in self._moments and writer not in wide and not self._per_channel:
+                terms.append((value, _Grid(low, high, self._gains[value], self._steps.activations)))
+            if writer in self._moments and writer not in wide and not self._steps.per_channel:
                 terms.append((value, self._rows_of_one_grid(writer)))
             for op in (op for op in value.readers if op in self._moments):
                 filter = self._filter(op, op in wide)
-                if op.kind == "DEPTHWISE_CONV_2D" and (self._per_channel or op in wide):
+                if op.kind == "DEPTHWISE_CONV_2D" and (self._steps.per_channel or op in wide):
                     fixed += float(filter.gains @ (filter.peaks[0] ** 2 * filter.variances))
                 elif op in wide and not self.regions.is_scaled_in_place(value, wide):
                     fixed += filter.noise(np.ones(channels(value)))
@@ -147,8 +154,12 @@ class NoiseModel:
 
     def _new_filter(self, op: Op, is_wide: bool) -> _Filter:
         weights, variances = as_matrices(op, op.sources[1].tensor.data), self._input_variances(op)
-        gains = self._gains[op.outputs[0]] * (2 / self._weight_steps[is_wide]) ** 2 / 12
-        has_rows = self._per_channel or is_wide
+        gains = (
+            self._gains[op.outputs[0]]
+            * (2 / (self._steps.wide_filters if is_wide else self._steps.filters)) ** 2
+            / 12
+        )
+        has_rows = self._steps.per_channel or is_wide
         if op.kind == "DEPTHWISE_CONV_2D":
             peaks, gains = abs(weights).max(axis=(1, 2))[None], gains.reshape(len(variances), -1).sum(axis=1)
             return (
@@ -169,8 +180,8 @@ class NoiseModel:
         """Where a filter has one scale, its output's factors even out its rows too."""
         weights, variances = as_matrices(op, op.sources[1].tensor.data), self._input_variances(op)
         power = np.repeat(variances, weights.shape[1]) if op.kind == "DEPTHWISE_CONV_2D" else variances.sum()
-        gains = self._gains[op.outputs[0]] * power * (255 / self._weight_steps[False]) ** 2
-        return _Grid(weights.min(axis=2).ravel(), weights.max(axis=2).ravel(), gains)
+        gains = self._gains[op.outputs[0]] * power
+        return _Grid(weights.min(axis=2).ravel(), weights.max(axis=2).ravel(), gains, self._steps.filters)
 
 
 def _best_factors(region: Region, terms: list[tuple[Value, _Grid | _Filter]]) -> tuple[np.ndarray, float]:

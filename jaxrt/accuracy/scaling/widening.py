@@ -120,8 +120,8 @@ def _crushes_an_input(op: Op) -> bool:
 
 def _has_uneven_factors(op: Op) -> bool:
     for _, factors in float_constants(op) if op.kind == "MUL" else ():
-        sizes = abs(factors.tensor.data[factors.tensor.data != 0])
-        if sizes.size and 255 * np.median(sizes) < _FEWEST_FACTOR_STEPS * sizes.max():
+        sizes = abs(factors.tensor.data[np.isfinite(factors.tensor.data) & (factors.tensor.data != 0)])
+        if sizes.size and np.median(sizes / sizes.max()) < _FEWEST_FACTOR_STEPS / 255:
             return True
     return False
 

@@ -52,11 +52,3 @@ def move_broadcast_past_elementwise(op: Op, draft: Draft) -> bool:
     return _become_broadcast(
         op, emit(derived(y, "/narrow", broadcast_extents(inputs), y.range), op.operator, inputs)
     )
-
-
-@rule("BROADCAST_TO")
-def raise_broadcast_version(op: Op, draft: Draft) -> bool:
-    """TICO writes version 1, which LiteRT refuses to load."""
-    is_old = op.operator.version < _FIRST_VERSION
-    op.operator = replace(op.operator, version=max(op.operator.version, _FIRST_VERSION))
-    return is_old

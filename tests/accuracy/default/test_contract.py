@@ -40,13 +40,7 @@ def assert_is_scheme(model, scheme):
         slow("w8a16", "tflite", "records"),
     ],
 )
-def test_the_model_is_of_the_scheme(scheme, target, source, request):
-    if (scheme, target) == ("w8a16", "circle"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the filters get 16 bits"))
-    if (scheme, source) == ("w8a16", "records"):
-        request.applymarker(
-            pytest.mark.xfail(strict=True, reason="no channel is scaled for the 8-bit filters")
-        )
+def test_the_model_is_of_the_scheme(scheme, target, source):
     case = two_layers() if source == "records" else mobile()
     model = case.quantized(source, scheme=scheme, target=target)
     assert_is_scheme(model, scheme)

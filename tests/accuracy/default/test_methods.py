@@ -8,7 +8,7 @@ from optimized import window
 from jaxrt.accuracy.error_feedback import Grid, nearest, round_with_feedback
 from jaxrt.accuracy.layers import as_matrices, from_matrices
 from jaxrt.accuracy.rounding import round_layer
-from jaxrt.accuracy.sensitivity import noise_gains
+from jaxrt.accuracy.sensitivity import Importance, noise_gains
 from jaxrt.accuracy.survey import Moments, survey
 from jaxrt.graph.batch import Batch
 from jaxrt.graph.edit.opening import close_drafts, open_drafts
@@ -138,9 +138,10 @@ def test_noise_gains_are_the_jacobians_squares():
     values = {value.name: value for value in open_drafts(case.graph)[0].activations()}
     widths = {value: value.tensor.shape[-1] for value in values.values()}
     batch = Batch(0, 400, (np.array([record] * 400),))
-    gains = noise_gains(executable_of(case.model), widths, [None], batch, "cpu", np.random.default_rng(0))
-
     is_on, signal = record @ first.T > 0, np.square(case.expected[0][0]).sum()
+    outputs = [Importance(float(signal))]
+    gains = noise_gains(executable_of(case.model), widths, outputs, batch, "cpu", np.random.default_rng(0))
+
     exact = {
         "y": np.full(5, 2),
         "hidden": is_on.sum(0) * np.square(second).sum(0),  # a zero is not rounded

@@ -149,9 +149,7 @@ def classes():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("build", [branching, looping, partly_quantized, classes])
-def test_the_search_works_before(build, request):
-    if build is not branching:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="without a gradient, no channel is scaled"))
+def test_the_search_works_before(build):
     case = build()
     model = quietly(case.model, case.records, target="tflite")
     (found,), (expected,) = outputs(model, case.unseen, "tflite"), case.expected

@@ -89,7 +89,9 @@ def test_a_collapsed_model_is_written_only_by_force(tmp_path, monkeypatch, capsy
     assert command(case, "--method percentile") == 1
     printed = capsys.readouterr()
     assert not printed.out and not Path("out.tflite").exists()
-    assert re.search(r"collapsed.*8 records held aside.*at fault are '.*--scheme w8a16.*--force", printed.err)
+    assert re.search(
+        r"collapsed.*8 calibration records.*at fault are '.*--scheme w8a16.*--force", printed.err
+    )
     assert command(case, "--effort none --force") == 0
     assert float(re.search(r"cosine ([-\d.]+)", capsys.readouterr().out)[1]) < 0.8
     assert Path("out.tflite").exists()
