@@ -1,6 +1,7 @@
 """Imports go one way. import-linter orders the folders, but sees neither converters/ nor circles in one."""
 
 import ast
+import tomllib
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -54,3 +55,9 @@ def circle_in(imports):
 
 def test_no_modules_import_each_other():
     assert not circle_in(IMPORTS)
+
+
+def test_every_package_is_installed():
+    """An editable install would hide one that is missing from the list."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {module_name(path.with_name("__init__.py")) for path in FILES.values()}
