@@ -46,12 +46,13 @@ def _compiled(code: _Code) -> Callable[..., Any]:
 
 def _key(value: Any) -> Hashable:
     """Equal for code that computes the same. Numbers within a branch or a loop are part of it."""
-    if isinstance(value, ClosedJaxpr):
-        return _key(value.jaxpr), *(np.asarray(constant).tobytes() for constant in value.consts)
     if isinstance(value, tuple | list):
         return tuple(map(_key, value))
-    if not isinstance(value, Jaxpr):
+    if not isinstance(value, Jaxpr | ClosedJaxpr):
         return value
+    constants: tuple[bytes, ...] = ()
+    if isinstance(value, ClosedJaxpr):  # in jax 0.12 the two classes are one
+        value, constants = value.jaxpr, tuple(np.asarray(constant).tobytes() for constant in value.consts)
     order: dict[Var, int] = {}
 
     def named(*atoms: Any) -> Hashable:
@@ -70,4 +71,4 @@ def _key(value: Any) -> Hashable:
 
     inputs = named(*value.constvars, *value.invars)
     steps = tuple((e.primitive, options(e), named(*e.invars), named(*e.outvars)) for e in value.eqns)
-    return inputs, steps, named(*value.outvars)
+    return constants, inputs, steps, named(*value.outvars)
