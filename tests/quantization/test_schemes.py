@@ -148,7 +148,7 @@ def test_only_what_litert_runs_is_saved_as_tflite(scheme, target, tmp_path):
             net.decibels(in_litert(jaxrt.load(tmp_path / "q.tflite").graph, *net.inputs)) > DECIBELS[scheme]
         )
     else:
-        with pytest.raises(jaxrt.UnsupportedError, match=r"no kernel for CONV_2D .*ends in \.tflite"):
+        with pytest.raises(jaxrt.UnsupportedError, match=r"no kernel for CONV_2D .*to a \.tflite output"):
             model.save(tmp_path / "q.tflite")
         assert not list(tmp_path.iterdir())
 
