@@ -72,7 +72,7 @@ def command(
     """Find the fewest layers of MODEL that must be int16 to meet an error budget, and quantize it so.
 
     The budget is --cosine or --qerror-ratio, and the integer model is run to check it. The JSON file is
-    for `jaxrt quantize --config`, and for ONE's --quant_config.
+    for `jaxrt quantize --effort none --config`, and for ONE's --quant_config.
 
     \b
         jaxrt mix model.circle --data inputs.h5 --cosine 0.99 -o mixed.circle
