@@ -76,7 +76,8 @@ def search(
     recipe: Recipe, contest: Contest, records: Sequence[Batch], seed: int, tuning: Tuning | None
 ) -> None:
     """`records` are those to fit on, by shape. With `tuning`, the rounding is learned as well."""
-    plan, (units, _) = first_plan(recipe), recipe.units()
+    units, wide = recipe.units()
+    plan = Plan.of(at_risk(units, wide))
     contest.enter("plain", lambda: recipe.integer_graph(plan))
     assert contest.verdict is not None
     tops = [squeezed_top(output) for output in units.draft.outputs]

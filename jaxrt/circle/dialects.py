@@ -33,3 +33,4 @@ TFLITE_VERSION = 3
 DATA_FORMAT_SLOT = 5  # of a Circle subgraph; deprecated, so the bindings leave it out
 EXTERNAL_BUFFER_SLOT = 10  # of a TFLite tensor, where Circle has the compression type
 EXTENDED_CODE = 127  # in the one-byte operator code: look at the four-byte one
+TARGETS = ("circle", "tflite")  # the two, as users name them

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
+from ..circle.dialects import TARGETS
 from ..errors import JaxrtError, quoted
 from ..graph import Graph
 from ..graph.edit.draft import Draft
@@ -25,8 +26,6 @@ from .rules import (
     weights,
 )
 from .shapes import doubtful_shapes_hidden
-
-TARGETS = ("circle", "tflite")
 
 FAMILIES: dict[str, tuple[Rule, ...]] = {
     "constants": (

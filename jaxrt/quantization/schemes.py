@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..circle.dialects import TARGETS
 from ..errors import UnsupportedError
 from ..graph import Quantization, TensorType
 from ..graph.edit.draft import Op, Value
@@ -17,7 +18,6 @@ from .settings import Precision, choice
 from .weights import channel_axis, finite_values
 
 SCHEMES = ("w8a8", "w8a16", "w4a8", "w16a16")
-TARGETS = ("circle", "tflite")
 _DEFAULTS = {
     "circle": {
         "w8a8": Precision(UINT8),
