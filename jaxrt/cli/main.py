@@ -30,6 +30,7 @@ NATIVE = (
     "quantize",
     "mix",
     "compare",
+    "evaluate",
     "convert",
     "shims",
 )
