@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, quoted
+from ..graph.batch import Batch
 from ..io.file_kinds import NPY_MAGIC
 from ..io.reading import naming_mixups
 from ..io.text import excerpt, text_of
@@ -33,6 +34,46 @@ _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _WORD = re.compile(r"(?i)(?<![\w#/])(?!(?:nan|inf|na|n/a|null|none)\b)[^\W\d]")
 _LABEL_HEADING = re.compile(r"(?i)(?:label|class|target|category|y)(?:e?s)?(?:[ _-]?(?:id|idx|index|true))?")
 _KEY_HEADING = re.compile(r"(?i)index|idx|(?:.*[ _])?id|(?:file|image|img|path|sample|record).*")
+
+
+class Labels:
+    """The labels of opened records, under the records' own numbers. See `labels_for`."""
+
+    def __init__(self, values: np.ndarray, records: Records) -> None:
+        self._values, self._records = values, records
+
+    def of(self, batch: Batch) -> np.ndarray:
+        """int64 [batch.count], or [batch.count, tokens], where a negative label marks a token to ignore."""
+        check_count(self._values, batch.start + batch.count, may_exceed=True)
+        return self._values[batch.start : batch.start + batch.count]
+
+    def check_all_used(self, count: int) -> None:
+        """After a pass over `count` records: a label too many may have shifted them all."""
+        if self._records.source.count is None and count != self._records.limit:
+            check_count(self._values, count)
+
+
+def labels_for(records: Records, labels: Any = None) -> Labels | None:
+    """The records' labels: the user's `labels`, or else those that the data carries, or else None.
+
+    Open the records with the user's options as they are (limit and all), and call this before reading any:
+
+        records = open_records(data, model, data_options)
+        truth = labels_for(records, labels)
+        for batch in records.batches(size_for):
+            expected = truth.of(batch)  # it uses batch.start and batch.count alone
+        truth.check_all_used(count)
+
+    A loader's labels come with its records, so ask for a batch's only once it has been read. For several
+    passes, read `records.replayable()`: `truth` holds for those too. Records that are opened again, as for
+    another model, need a call of their own, since a loader may shuffle.
+    """
+    if labels is None:
+        return None
+    values = read_labels(labels)
+    if records.source.count is not None:
+        check_count(values, records.source.count, limit=records.limit)
+    return Labels(values, records)
 
 
 def read_labels(labels: Any) -> np.ndarray:
