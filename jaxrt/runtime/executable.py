@@ -3,16 +3,14 @@
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from ..errors import DataError, quoted
 from ..graph import Graph, Subgraph, Tensor, Usage
 from ..graph.edit.cutting import cut_graph
-from ..graph.names import Place, unique_names
+from ..graph.names import Place, find_tensor, unique_names
 from ..ops.core.registry import KERNELS, Kernel
 from .evaluator import Evaluator
 from .frame import Arguments, Hook
@@ -120,29 +118,8 @@ class Executable:
     def _kept(self, key: Any, make: Callable[[], Kept]) -> Kept:
         return self.cache[key] if key in self.cache else self.cache.setdefault(key, make())
 
-    def tensor_named(self, name: str) -> Tensor:
-        """One of the subgraph that the model runs, by its unique name."""
-        if not isinstance(name, str):
-            raise DataError(f"expected the name of a tensor, not {type(name).__name__}")
-        if name in self._tensors:
-            return self._tensors[name]
-        alike = [unique for unique, tensor in self._tensors.items() if tensor.name == name]
-        if not alike and (inner := [s for (s, _), other in self.names.items() if other == name]):
-            raise DataError(
-                f"tensor {quoted(name)} is in subgraph {inner[0]}, and the model runs subgraph {self.entry}. "
-                f"`jaxrt.load(..., subgraph={inner[0]})` gives that one as a model of its own."
-            )
-        near = (
-            alike
-            or get_close_matches(name, self._tensors)
-            or [n for n in self._tensors if name.lower() in n.lower()]
-        )
-        advice = f"did you mean {', '.join(map(quoted, near[:3]))}?" if near else "`model.graph` lists them."
-        raise DataError(f"the model has no tensor {quoted(name)}; {advice}")
-
-    @lazy
-    def _tensors(self) -> dict[str, Tensor]:
-        return {self.names[self.entry, tensor.index]: tensor for tensor in self.subgraph.tensors}
+    def tensor_named(self, name: str | int) -> Tensor:
+        return find_tensor(self.graph, self.entry, self.names, name)
 
     def constants(self, params: Mapping[str, Any]) -> dict[Slot, Any]:
         return {**self.program.frozen, **{place: params[name] for name, place in self.param_places.items()}}

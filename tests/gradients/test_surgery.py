@@ -81,7 +81,7 @@ def test_a_shape_from_before_a_patch_stays_static_under_jit():
         (lambda m: m.patch({"h": lambda h: None}, X), "'h' float32.* got object"),
         (lambda m: m.patch(X), "takes {tensor name"),
         (lambda m: m.cut(outputs="zzz"), "no tensor 'zzz'; `model.graph` lists"),
-        (lambda m: m.cut(outputs=3), "the name of a tensor, not int"),
+        (lambda m: m.cut(outputs=3.0), "a tensor's name or index, not float"),
         (lambda m: m.cut(outputs=[]), "at least one output"),
         (lambda m: m.cut(inputs=["h", "h"]), "'h' is an input of the cut twice"),
         (lambda m: m.cut(inputs="relu"), "also depend on 'h'; add"),
@@ -163,8 +163,7 @@ def test_a_second_signature_has_names_and_weights_of_its_own(tmp_path):
     part = residual().graph.subgraphs[0]
     signatures = tuple(Signature(key, s, (("x", 0),), (("y", 5),)) for s, key in enumerate(("one", "two")))
     model = jaxrt.Model(jaxrt.graph.Graph((part, part), signatures=signatures), signature="two")
-    with pytest.raises(jaxrt.DataError, match=r"no tensor 'h'; did you mean 'h#1.2'\?"):
-        model.patch({"h": 0}, X)
+    assert model.patch({"h": 1}, X)[0].tolist() == [2, 2]
     jax.tree.map(lambda w: -w, model).save(tmp_path / "m.circle")
     assert jaxrt.load(tmp_path / "m.circle", signature="one")(X)[0].tolist() == [6, -6]
     assert jaxrt.load(tmp_path / "m.circle", signature="two").cut(outputs="h#1.2")(X)[0].tolist() == [-2, 6]
