@@ -10,25 +10,26 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrt.circle import read_graph, write_graph
+from jaxrt.circle import write_graph
 from jaxrt.data.options import DataOptions
 from jaxrt.errors import DataError, UnsupportedError, quoted
 from jaxrt.io.file_kinds import explain
 from jaxrt.io.files import PathLike, check_output
+from jaxrt.pipelines.graphs import graph_of
 
 from .kinds import Kind, kind_of
 from .oidn import unet
 from .tza import read_archive, read_tza, write_archive, write_tza
 
 if TYPE_CHECKING:
-    from jaxrt.runtime.model import Model
+    from jaxrt.runtime.model import AnyModel
 
 
 def convert(
     source: Any,
     target: PathLike,
     *,
-    model: "Model | PathLike | None" = None,
+    model: "AnyModel | None" = None,
     data_options: DataOptions | None = None,
     table_only: bool = False,
     tza_version: int | None = None,
@@ -36,7 +37,7 @@ def convert(
 ) -> None:
     """Convert `source`, known by its contents, to the format that the suffix of `target` names.
 
-    - A Circle or TFLite model or an nnpackage: to .circle or .tflite, or its weights to .tza.
+    - A Circle or TFLite model, an nnpackage or a .pt2 file: to .circle or .tflite, or its weights to .tza.
     - Records in any form that `calibrate` takes: to ONE's input .h5, with `model` for shapes and types.
     - Ranges: to .h5 (`table_only` leaves out the per-run groups) or onert's .bin.
     - A TZA archive: to .npz or .tza; to .circle or .tflite as new weights for `model`, or without one as an
@@ -63,7 +64,7 @@ def convert(
 
 
 def _model_to_model(source: PathLike, target: PathLike) -> None:
-    write_graph(read_graph(source), target)
+    write_graph(graph_of(source), target)
 
 
 def _model_to_tza(source: PathLike, target: PathLike, tza_version: int = 2) -> None:

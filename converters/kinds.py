@@ -13,6 +13,7 @@ _BY_FORMAT: dict[str | None, Kind] = {"minmax": "ranges", "tza": "a TZA archive"
 _BY_SUFFIX: dict[str, Kind] = {
     ".circle": "a model",
     ".tflite": "a model",
+    ".pt2": "a model",
     ".zip": "a model",
     ".tza": "a TZA archive",
     ".npz": "arrays",
@@ -25,11 +26,11 @@ def kind_of(source: Any) -> Kind:
         return "records"
     try:
         found = file_kinds.kind_of(source)
-        if file_kinds.MODEL in found.serves_as:
+        if file_kinds.MODEL in found.serves_as or file_kinds.is_pt2(source):
             return "a model"
         if found.format == "folder":
             return "records"
-        if found.name and found.format in _BY_FORMAT:
+        if found.name and found.format in _BY_FORMAT and not found.is_foreign_model:
             return _BY_FORMAT[found.format]
         from jaxrt.ranges.formats.minmax_h5 import holds_ranges
 

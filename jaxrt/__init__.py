@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .pipelines.quantize import quantize as quantize
     from .ranges.ranges import Ranges as Ranges
     from .runtime.model import Model as Model
+    from .runtime.model import from_torch as from_torch
     from .runtime.model import load as load
 
 # Loaded on first use, so that importing jaxrt, and `jaxrt --help`, need no JAX.
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "optimize": "pipelines.optimize",
     "quantize": "pipelines.quantize",
     "custom_operator": "ops.core.registry",
+    "from_torch": "runtime.model",
     "load": "runtime.model",
     "mix_precision": "pipelines.mix",
     "set_limits": "limits",

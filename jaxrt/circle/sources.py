@@ -1,9 +1,9 @@
-"""Read a model from a file, a pipe, bytes or an nnpackage."""
+"""Read a model from a file, a pipe, bytes, an nnpackage or what TICO returns."""
 
 import io
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol, runtime_checkable
 
 from .. import limits
 from ..errors import JaxrtError, ModelError, quoted
@@ -14,7 +14,15 @@ from ..io.snapshots import snapshot
 from .packages import model_in_folder, model_in_zip
 from .reader import parse_graph
 
-Source = PathLike | bytes | bytearray | memoryview
+
+@runtime_checkable
+class CircleModel(Protocol):
+    """What `tico.convert` returns."""
+
+    circle_binary: bytes
+
+
+Source = PathLike | bytes | bytearray | memoryview | CircleModel
 _CHUNK_BYTES = 1 << 20
 
 
@@ -23,10 +31,13 @@ def read_graph(source: Source, *, expected: str = MODEL) -> Graph:
 
     `expected` is what the message about a file of another kind says was wanted.
     """
+    if isinstance(source, CircleModel):
+        source = source.circle_binary
     if isinstance(source, bytes | bytearray | memoryview):
         return _model_or_package(io.BytesIO(bytes(source)), expected)
     if not isinstance(source, str | os.PathLike):
-        raise ModelError(f"a model is a path or bytes, not {type(source).__name__}")
+        advice = ". `jaxrt.from_torch` converts a PyTorch module." if hasattr(source, "state_dict") else ""
+        raise ModelError(f"a model is a path or bytes, not {type(source).__name__}{advice}")
     path = Path(source)
     try:
         if not path.is_dir():

@@ -10,7 +10,7 @@ import stat
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, cast
 
 from .files import PathLike
 
@@ -31,23 +31,35 @@ _HEAD_BYTES = 1 << 16
 _UNPACK = "Unpack it first."
 
 File = BinaryIO | io.RawIOBase
+Format = Literal["flatbuffer", "minmax", "tza", "npy", "zip", "hdf5", "folder"]
 
 
 @dataclass(frozen=True)
 class Kind:
     name: str = ""  # as a message says it; empty if the contents do not tell
-    format: Literal["flatbuffer", "minmax", "tza", "npy", "zip", "hdf5", "folder"] | None = None
+    format: Format | None = None
     serves_as: tuple[str, ...] = ()
     advice: str = ""
     conversion: str = ""  # the advice where a model was expected
+    is_foreign_model: bool = False
 
 
-def _convert(tool: str) -> str:
-    return f"Convert it to Circle or TFLite first, with {tool}."
+def _foreign(name: str, conversion: str, format: Format | None = None) -> Kind:
+    return Kind(name, format, conversion=conversion, is_foreign_model=True)
 
 
-_FROM_TORCH, _FROM_KERAS = _convert("TICO or litert-torch"), _convert("tf.lite.TFLiteConverter")
-_FROM_TENSORFLOW = _convert("ONE's one-import-tf")
+_FROM_TORCH = "and give that to `jaxrt.from_torch`."
+_FROM_CHECKPOINT = f"Load it into its PyTorch module, {_FROM_TORCH}"
+_FROM_SOURCE = f"Find the PyTorch module that it was made from, {_FROM_TORCH}"
+_FROM_KERAS = "Convert it to TFLite with `tf.lite.TFLiteConverter.from_keras_model`."
+_FROM_ONNX = "to Circle with ONE's one-import-onnx, or to TFLite with onnx2tf."
+_NO_GRAPH = "It holds weights, but no graph."
+_PT2 = _foreign(
+    "a PyTorch exported program",
+    "Opening one can run code, so that is done only for a file named .pt2, and never by the stand-ins for "
+    "ONE's tools. If you trust it, `jaxrt convert NAME.pt2 NAME.circle` converts it.",
+    "zip",
+)
 
 # The first pattern that matches the start of the file names it.
 _BY_HEAD = {
@@ -66,20 +78,20 @@ _BY_HEAD = {
         "a web page", advice="Download the file itself (the raw link), not the page that shows it."
     ),
     # The version of the format, then the producer's name or the graph.
-    rb"\x08[\x03-\x14][\x12\x1a\x28\x3a]": Kind(
-        "an ONNX model", conversion=_convert("ONE's one-import-onnx")
-    ),
-    rb"....ORTM": Kind("an ONNX Runtime model", conversion="Convert the ONNX model that it came from."),
-    rb"....ET\d\d": Kind(
-        "an ExecuTorch program", conversion=_convert("TICO or litert-torch, from the PyTorch module")
-    ),
-    rb"\x80\x02\x8a\x0al\xfc\x9cF": Kind("a PyTorch file", conversion=_FROM_TORCH),
+    rb"\x08[\x03-\x14][\x12\x1a\x28\x3a]": _foreign("an ONNX model", f"Convert it {_FROM_ONNX}"),
+    rb"....ORTM": _foreign("an ONNX Runtime model", f"Convert the ONNX model that it came from {_FROM_ONNX}"),
+    rb"....ET\d\d": _foreign("an ExecuTorch program", _FROM_SOURCE),
+    rb"\x80\x02\x8a\x0al\xfc\x9cF": _foreign("a PyTorch file", _FROM_CHECKPOINT),
     rb"\x80[\x02\x03][c\]}(]|\x80[\x04\x05]\x95": Kind("a pickle", advice="jaxrt never opens those."),
-    rb'....\0\0\0\0\{\s*"': Kind("a safetensors file", advice="It holds weights, but no graph."),
-    rb"GGUF[\1-\7]\0\0\0": Kind("a GGUF file", advice="It holds weights, but no graph."),
-    rb"LITERTLM": Kind("a LiteRT-LM bundle", conversion="Extract its TFLite model first."),
-    rb"\x0a.{1,3}\x0a.{1,200}?\x12(\x0bPlaceholder|\x05Const)|\x08\x01\x12.{1,5}\x0a": Kind(
-        "a TensorFlow graph", conversion=_FROM_TENSORFLOW
+    rb'....\0\0\0\0\{\s*"': _foreign("a safetensors file", f"{_NO_GRAPH} {_FROM_CHECKPOINT}"),
+    rb"GGUF[\1-\7]\0\0\0": _foreign(
+        "a GGUF file", f"{_NO_GRAPH} Load it with transformers (`gguf_file=`), {_FROM_TORCH}"
+    ),
+    rb"LITERTLM": _foreign(
+        "a LiteRT-LM bundle", "Unpack its TFLite model with the litert-lm-builder package."
+    ),
+    rb"\x0a.{1,3}\x0a.{1,200}?\x12(\x0bPlaceholder|\x05Const)|\x08\x01\x12.{1,5}\x0a": _foreign(
+        "a TensorFlow graph", "Convert it to Circle with ONE's one-import-tf."
     ),
     rb"\x1f\x8b\x08": Kind("a gzip archive", advice=_UNPACK),
     rb"\xfd7zXZ\0|BZh\d1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf\x27\x1c": Kind("a compressed archive", advice=_UNPACK),
@@ -88,13 +100,16 @@ _BY_HEAD = {
 # Likewise for the name of any member of a zip archive.
 _BY_MEMBER = {
     rf"(.*/)?{MANIFEST}": Kind("an nnpackage", "zip", (MODEL,)),
-    r".*/(data\.pkl|archive_format)|serialized_exported_program\.json": Kind(
-        "a PyTorch file", "zip", conversion=_FROM_TORCH
-    ),
-    r"model\.weights\.h5": Kind("a Keras model", "zip", conversion=_FROM_KERAS),
+    # torch.export.load would link such a package's libraries into the process.
+    r"(.*/)?data/aotinductor/.*": _foreign("a compiled AOTInductor package", _FROM_SOURCE, "zip"),
+    r"[^/]*/models/model\.json|serialized_exported_program\.json": _PT2,  # the second up to PyTorch 2.7
+    r".*/constants\.pkl": _foreign("a TorchScript program", _FROM_SOURCE, "zip"),
+    r".*/(data\.pkl|archive_format)": _foreign("a PyTorch file", _FROM_CHECKPOINT, "zip"),
+    r"model\.weights\.h5": _foreign("a Keras model", _FROM_KERAS, "zip"),
     r".*\.npy": Kind("a NumPy .npz file", "zip", (RECORDS,)),
     r".*\.(tflite|circle)": Kind("a zip archive of models with no MANIFEST", "zip", advice=_UNPACK),
 }
+_HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _SWAPPABLE = {MODEL, RECORDS, RANGES}
 
 
@@ -124,10 +139,21 @@ def explain(source: PathLike | File | bytes, expected: str) -> str | None:
         return None
     if not kind.name or expected in kind.serves_as:
         return None
+    if kind.is_foreign_model and expected.startswith(MODEL):
+        return f"it is {kind.name}, not a Circle or TFLite model. {kind.conversion}"
     advice = (kind.conversion if expected.startswith(MODEL) else "") or kind.advice
     if not advice and expected in _SWAPPABLE and _SWAPPABLE.intersection(kind.serves_as):
         advice = "Are the arguments swapped?"
     return f"it is {kind.name}, not {expected}. {advice}".rstrip()
+
+
+def is_pt2(source: object) -> bool:
+    """Whether it is the path of a file that is both named and built as torch.export.save writes them."""
+    is_named = isinstance(source, str | os.PathLike) and os.fsdecode(source).lower().endswith(".pt2")
+    try:
+        return is_named and kind_of(cast(PathLike, source)) is _PT2
+    except (OSError, ValueError):  # whoever reads it next says so
+        return False
 
 
 def hdf5_start(file: File) -> int | None:
@@ -150,7 +176,7 @@ def _file_kind(file: File) -> Kind:
     if kind.format or hdf5_start(file) is None:
         return kind
     if re.search(rb"keras_version|model_weights", head):  # Not opened: the library can hang on damage.
-        return Kind("a Keras model", "hdf5", conversion=_FROM_KERAS)
+        return _foreign("a Keras model", _FROM_KERAS, "hdf5")
     return Kind("an HDF5 file", "hdf5", (RECORDS, RANGES))
 
 
@@ -170,6 +196,9 @@ def _folder_kind(folder: Path) -> Kind:
     if (folder / MANIFEST).is_file():
         return Kind("an nnpackage", "folder", (MODEL,))
     if (folder / "saved_model.pb").is_file():
-        return Kind("a TensorFlow SavedModel", "folder", conversion=_FROM_TENSORFLOW)
+        how = "Convert it to TFLite with `tf.lite.TFLiteConverter.from_saved_model`."
+        return _foreign("a TensorFlow SavedModel", how, "folder")
+    if (folder / "config.json").is_file() and any((folder / name).is_file() for name in _HUB_WEIGHTS):
+        return _foreign("a Hugging Face checkpoint", _FROM_CHECKPOINT, "folder")
     hint = f"Give the model file itself; an nnpackage would have {MANIFEST}."
     return Kind("a folder", "folder", (RECORDS,), "Give the file itself.", hint)

@@ -1,22 +1,27 @@
 """A Circle or TFLite model as a JAX function."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, cast, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..circle import read_graph, write_graph
+from ..circle.pytorch import Conversion, convert_module, convert_pt2
 from ..circle.sources import Source
-from ..errors import DataError, ModelError, UnsupportedError, quoted
+from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, quoted, warn
 from ..graph import Graph, Signature, Tensor, Usage
+from ..io.file_kinds import is_pt2
 from ..io.files import PathLike
 from ..ops.core.derivatives import before_derivative
 from ..ops.gradient_errors import TWIN_ADVICE
+from ..ops.quantized.via_float import is_real
+from .conversion_check import check_outputs
 from .display import model_html
 from .evaluator import numerics
 from .executable import Executable, on_device
+from .float_ends import with_float_ends
 from .frame import Arguments, Result, raise_faults, with_faults_as_nan
 from .inputs import detached, match_inputs
 from .params.checks import as_stored, check_leaf, refreshed, without_ranges
@@ -30,11 +35,43 @@ _UNTRAINABLE = (
 
 
 def load(source: Source, *, signature: str | None = None, subgraph: int | None = None) -> "Model":
-    """Open a Circle or TFLite file, its bytes, or an nnpackage (folder or zip).
+    """Open a Circle or TFLite file, its bytes, an nnpackage (folder or zip), or what `tico.convert` returns.
+
+    A file that `torch.export.save` wrote, and whose name ends in .pt2, is converted as by `from_torch`.
+    Opening one can run any code that it holds, so it must come from someone you trust.
 
     The model runs its first subgraph, unless a `signature` key or a `subgraph` index chooses another.
     """
-    return Model(read_graph(source), signature=signature, subgraph=subgraph)
+    graph = _from_pt2(cast(PathLike, source)).graph if is_pt2(source) else read_graph(source)
+    return Model(graph, signature=signature, subgraph=subgraph)
+
+
+def from_torch(module: Any, example_inputs: Any) -> "Model":
+    """Convert a `torch.nn.Module` with TICO, and check the result against it. Needs `jaxrt[torch]`.
+
+    `example_inputs` is a tensor or array, a tuple of them, or a dict of keyword arguments. Their shapes
+    become the model's. A float32 copy of the module is converted, in evaluation mode; yours stays as it is.
+
+        model = jaxrt.from_torch(net, torch.randn(1, 3, 224, 224))
+    """
+    return _checked(convert_module(module, example_inputs))
+
+
+def _from_pt2(path: PathLike) -> "Model":
+    try:
+        return _checked(convert_pt2(path))
+    except JaxrtError as error:
+        raise type(error)(f"{quoted(path)}: {error}") from error.__cause__
+
+
+def _checked(conversion: Conversion) -> "Model":
+    model = Model(conversion.graph)
+    if not conversion.inputs:
+        warn("the .pt2 file holds no example inputs, so its conversion is not checked")
+        return model
+    real, is_integer = model.float_io(), any(map(is_real, model.graph.tensors))
+    check_outputs(real, real.outputs, conversion, is_integer)
+    return model
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -129,6 +166,13 @@ class Model:
 
         ends = indices(inputs, executable.subgraph.inputs), indices(outputs, executable.subgraph.outputs)
         return self._derived(executable.cut(*ends))
+
+    def float_io(self) -> "Model":
+        """The same model with real values in and out: a QUANTIZE or DEQUANTIZE at each quantized end.
+
+        The ends keep their names and their order. Plain integers, such as token ids, stay as they are.
+        """
+        return edited(self, with_float_ends) if any(map(is_real, self.inputs + self.outputs)) else self
 
     def with_loop_bound(self, iterations: int) -> "Model":
         """A model whose gradients pass through WHILE loops that each run at most `iterations` times.
@@ -300,8 +344,30 @@ def host_params(model: Model) -> Mapping[str, Any]:
     return model._executable.stored_params() if model._params is None else model._weights()
 
 
-def as_model(model: "Model | Source") -> Model:
-    return model if isinstance(model, Model) else load(model)
+def edited(model: Model, edit: Callable[..., Graph], *settings: Any) -> Model:
+    """The model's weights in `edit(graph, entry, *settings)`, which must keep their unique names."""
+    source = model._executable
+
+    def make() -> Executable:
+        return source._derived(edit(source.graph, source.entry, *settings), source.entry, source.loop_bound)
+
+    return model._derived(source._kept((edit, *settings), make))
+
+
+@runtime_checkable
+class HasModel(Protocol):
+    """A `Twin`, which lies in a higher layer."""
+
+    def to_model(self) -> Model: ...
+
+
+AnyModel = Model | HasModel | Source
+
+
+def as_model(model: AnyModel) -> Model:
+    if isinstance(model, Model):
+        return model
+    return model.to_model() if isinstance(model, HasModel) else load(model)
 
 
 def _refuse_training() -> None:

@@ -58,6 +58,9 @@ WRONG_FILES = {
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n",
     "a web page": b"\xef\xbb\xbf\n\n<!DOCTYPE html>\n<html>",
     "a PyTorch file": zipped({"model/data.pkl": "", "model/version": "3"}),
+    "a PyTorch exported program": zipped({"m/models/model.json": "{}", "m/archive_format": "pt2"}),
+    "a compiled AOTInductor package": zipped({"m/models/model.json": "{}", "m/data/aotinductor/m/a.so": ""}),
+    "a TorchScript program": zipped({"m/data.pkl": "", "m/constants.pkl": ""}),
     "a pickle": pickle.dumps({"weights": [1.0]}),
     "a safetensors file": struct.pack("<Q", 20) + b'{"__metadata__":{}} ',
     "a Keras model": keras_hdf5(),
@@ -78,13 +81,38 @@ def test_a_file_of_another_kind_is_named(kind, capsys):
             read()
 
 
+@pytest.mark.parametrize(
+    ("kind", "tool"),
+    [
+        ("an ONNX model", "one-import-onnx"),
+        ("a Keras model", "from_keras_model"),
+        ("a PyTorch file", "jaxrt.from_torch"),
+        ("a safetensors file", "jaxrt.from_torch"),
+        ("a GGUF file", "gguf_file"),
+        ("a PyTorch exported program", "jaxrt convert"),
+    ],
+)
+def test_a_model_of_another_format_gets_its_converter(kind, tool, capsys):
+    Path("wrong").write_bytes(WRONG_FILES[kind])
+    for line in ("info wrong", "run wrong --data x.npy -o out.h5", "convert wrong out.circle"):
+        message = failure(line, capsys)
+        assert f"it is {kind}, not a Circle or TFLite model. " in message and tool in message
+
+
+def test_a_checkpoint_folder_is_named(capsys):
+    Path("hub").mkdir()
+    for name in ("config.json", "model.safetensors"):
+        Path("hub", name).touch()
+    assert "a Hugging Face checkpoint, not a Circle" in failure("info hub", capsys)
+
+
 def test_arguments_in_the_wrong_place(capsys):
     assert "not a model. Are the arguments swapped?" in failure("run x.npy --data m.circle -o out.h5", capsys)
     assert failure("info x.npy", capsys).endswith("it is a NumPy array, not a model or a file of ranges.\n")
     Path("saved").mkdir()
     assert "it is a folder, not a model" in failure("info saved", capsys)
     Path("saved/saved_model.pb").touch()
-    assert "SavedModel, not a model. Convert it" in failure("info saved", capsys)
+    assert "SavedModel, not a Circle or TFLite model. Convert it" in failure("info saved", capsys)
     assert file_kinds.explain("m.circle", file_kinds.RANGES).startswith("it is a Circle model, not ranges.")
     os.mkfifo("pipe")
     for path, expected in [
