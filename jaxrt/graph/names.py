@@ -69,23 +69,23 @@ def candidate_of(tensor: Tensor, subgraph: Subgraph, name: str) -> Candidate:
 def find_tensor(graph: Graph, entry: int, names: Mapping[Place, str], wanted: str | int) -> Tensor:
     """The tensor of subgraph `entry` that `find` takes `wanted` for. `names` are the graph's unique ones."""
     subgraph = graph.subgraphs[entry]
-    pool = list(subgraph.tensors)
+    tensors = subgraph.tensors
+    candidates = [candidate_of(tensor, subgraph, names[entry, tensor.index]) for tensor in tensors]
     if isinstance(wanted, str):
-        if exact := [tensor for tensor in pool if wanted in (names[entry, tensor.index], tensor.name)]:
-            pool = exact
-        elif inner := [s for (s, _), name in names.items() if name == wanted]:
+        if exact := [c for c, t in zip(candidates, tensors, strict=True) if wanted in (c.name, t.name)]:
+            if len(exact) > 1:
+                raise ambiguous(wanted, exact)
+            return tensors[candidates.index(exact[0])]
+        if inner := [s for (s, _), name in names.items() if name == wanted]:
             raise DataError(
                 f"tensor {quoted(wanted)} is in subgraph {inner[0]}, and the model runs subgraph {entry}. "
                 f"`jaxrt.load(..., subgraph={inner[0]})` gives that one as a model of its own."
             )
-        elif not _is_position(wanted):
-            # A layer's weights are named after it, and do not make its name ambiguous.
-            computed = [t for t in pool if t.raw is None and wanted in names[entry, t.index]]
-            pool = computed or pool
-        if len(exact) == 1:
-            return exact[0]
-    candidates = [candidate_of(tensor, subgraph, names[entry, tensor.index]) for tensor in pool]
-    return pool[find(wanted, candidates, "the model has no tensor", "`model.graph` lists them")]
+        # A layer's weights are named after it, and do not make its name ambiguous.
+        computed = tuple(t for t in tensors if t.raw is None and wanted in candidates[t.index].name)
+        tensors = computed if computed and not _is_position(wanted) else tensors
+    candidates = [candidates[tensor.index] for tensor in tensors]
+    return tensors[find(wanted, candidates, "the model has no tensor", "`model.graph` lists them")]
 
 
 def find(wanted: str | int, candidates: Sequence[Candidate], lacks: str, where_listed: str) -> int:
@@ -104,11 +104,16 @@ def find(wanted: str | int, candidates: Sequence[Candidate], lacks: str, where_l
         advice = did_you_mean(text, (candidate.name for candidate in candidates)) or f"{where_listed}."
         raise DataError(f"{lacks} {quoted(text)}; {advice}")
     if len(found) > 1:
-        lines = [f"  {_describe(candidates[i])}" for i in found[:_LISTED]]
-        lines += [f"  and {len(found) - _LISTED} more"] * (len(found) > _LISTED)
-        heading = f"several tensors match {quoted(text)}. Give more of the name, or the position:"
-        raise DataError("\n".join([heading, *lines]))
+        raise ambiguous(text, [candidates[i] for i in found])
     return found[0]
+
+
+def ambiguous(
+    text: str, found: Sequence[Candidate], advice: str = "Give more of the name, or the position"
+) -> DataError:
+    lines = [f"  {_describe(candidate)}" for candidate in found[:_LISTED]]
+    lines += [f"  and {len(found) - _LISTED} more"] * (len(found) > _LISTED)
+    return DataError("\n".join([f"several tensors match {quoted(text)}. {advice}:", *lines]))
 
 
 def did_you_mean(text: str, names: Iterable[str]) -> str:

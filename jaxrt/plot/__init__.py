@@ -50,6 +50,8 @@ def histogram(
 ) -> "Figure":
     """The values of the tensor `name`, where they are clipped, and what share of them is.
 
+    A unique part of the name will do, and so will an operator's position, as in "op 12".
+
     From ranges with histograms, it shows what each `method` would choose: a name ("percentile" by default),
     a dict of `embed`'s arguments, or a list of those. From a report, it shows what the second model stores.
     `log` counts on a logarithmic axis, on which outliers show.
@@ -59,8 +61,6 @@ def histogram(
     _need_matplotlib()
     from .values import draw_layer, draw_tensor
 
-    if not isinstance(name, str):
-        raise JaxrtError(f"expected a tensor's name, not {type(name).__name__}")
     if not isinstance(source, Report):
         return draw_tensor(as_ranges(source), name, "percentile" if method is None else method, log, ax)
     if method is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -13,10 +12,11 @@ from matplotlib.figure import Figure
 from ..analysis.layer_measures import recounted
 from ..analysis.report.records import Report
 from ..errors import DataError, quoted
+from ..graph.names import Candidate, find
 from ..io.markup import interval
 from ..ranges.estimators import Estimator
 from ..ranges.histograms import Histogram
-from ..ranges.ranges import Ranges
+from ..ranges.ranges import Ranges, column_named
 from ..ranges.thresholds import with_extremes
 from .canvas import BLUE, GREY, LITERAL, ORANGE, axes_for, finish, legible
 from .methods import method_of
@@ -36,9 +36,8 @@ class _Clip(NamedTuple):
 def draw_tensor(ranges: Ranges, name: str, given: Any, log: bool, ax: Axes | None) -> Figure:
     is_one = isinstance(given, str | Mapping) or not isinstance(given, Sequence)
     methods = [method_of(each) for each in ([given] if is_one else given)]
-    _check_name(name, [column.name or "" for column in ranges.columns], "these ranges have no tensor")
-    histogram = ranges.histogram(name)
-    own = _only(ranges, name, histogram)
+    column, histogram = column_named(ranges, name), ranges.histogram(name)
+    name, own = ranges.columns[column].name or name, _only(ranges, column, histogram)
     low, high = (float(side[0]) for side in Estimator("percentile", 0, 100).choose(own))
     if np.isnan([low, high]).any() or not histogram.counts.any():
         raise DataError(f"tensor {quoted(name)} has no finite value to draw")
@@ -54,8 +53,9 @@ def draw_tensor(ranges: Ranges, name: str, given: Any, log: bool, ax: Axes | Non
 
 
 def draw_layer(report: Report, name: str, log: bool, ax: Axes | None) -> Figure:
-    _check_name(name, [layer.name for layer in report.layers], "the report has no layer")
-    layer = next(layer for layer in report.layers if layer.name == name)
+    candidates = [Candidate(layer.name, layer.position) for layer in report.layers]
+    layer = report.layers[find(name, candidates, "the report has no layer", "`layers` lists what it has")]
+    name = layer.name
     if (bars := layer.histogram) is None:
         raise DataError(f"layer {quoted(name)} has no finite value to draw")
     margin = 0 if bars.low < bars.high else 0.01
@@ -64,15 +64,8 @@ def draw_layer(report: Report, name: str, log: bool, ax: Axes | None) -> Figure:
     return _draw(name, np.array(bars.counts), edges, clips, log, ax)
 
 
-def _check_name(name: str, names: list[str], complaint: str) -> None:
-    if name not in names:
-        close = [known for known in names if name and name in known] or get_close_matches(name, names, 1)
-        raise DataError(f"{complaint} {quoted(name)}." + (f" Is it {quoted(close[0])}?" if close else ""))
-
-
-def _only(ranges: Ranges, name: str, histogram: Histogram) -> Ranges:
+def _only(ranges: Ranges, i: int, histogram: Histogram) -> Ranges:
     """The ranges of this tensor alone, so that a method does not search those of all the others."""
-    i = [(column.name, column.model) for column in ranges.columns].index((name, 0))
     return replace(
         ranges,
         columns=(ranges.columns[i],),

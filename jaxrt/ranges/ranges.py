@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, quoted
+from ..graph.names import Candidate, find
 from ..io.files import PathLike, checkpoint_of
 from . import merging
 from .channels import Channels
@@ -37,8 +38,8 @@ class Ranges(RangeTable):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The minima and the maxima, in order, of the runs that have them.
 
-        Give a tensor's `name`, or the position of an `op` or an `input` in its `subgraph` (by default
-        the first). An operator's outputs count together unless `output` picks one.
+        Give a tensor's `name` or a unique part of it, or the position of an `op` or an `input` in its
+        `subgraph` (by default the first). An operator's outputs count together unless `output` picks one.
         """
         found = self._find(name, op, input, output, subgraph, model)
         minima = np.fmin.reduce(self.minima[:, found], axis=1)
@@ -74,20 +75,11 @@ class Ranges(RangeTable):
         if [name, op, input].count(None) != 2:
             raise DataError("give exactly one of a tensor's name, `op` and `input`")
         if name is not None:
-            wanted = f"tensor {quoted(name)}"
-            found = [
-                i
-                for i, column in enumerate(self.columns)
-                if (column.name, column.model) == (name, model) and subgraph in (None, column.subgraph)
-            ]
-            if len(found) > 1:
-                places = ", ".join(str(self.columns[i].entry) for i in found)
-                raise DataError(f"several tensors are named {quoted(name)} ({places}); ask by position")
-        else:
-            entry = Entry(model, subgraph or 0, "input" if op is None else "op", op or input or 0)
-            wanted = str(entry) if output is None else f"output {output} of {entry}"
-            found = [i for i, c in enumerate(self.columns) if c.entry == entry and output in (None, c.output)]
+            return [column_named(self, name, subgraph, model)]
+        entry = Entry(model, subgraph or 0, "input" if op is None else "op", op or input or 0)
+        found = [i for i, c in enumerate(self.columns) if c.entry == entry and output in (None, c.output)]
         if not found:
+            wanted = str(entry) if output is None else f"output {output} of {entry}"
             raise DataError(f"these ranges have no {wanted}; `columns` lists what they have")
         return found
 
@@ -140,6 +132,17 @@ class Ranges(RangeTable):
                 )
         labels = [f"part {i}" if isinstance(part, Ranges) else quoted(part) for i, part in enumerate(parts)]
         return merging.merge(loaded, labels, renumber, allow_missing, allow_repeats)
+
+
+def column_named(ranges: RangeTable, name: str, subgraph: int | None = None, model: int = 0) -> int:
+    """Its place among the `columns`. "op 12" is in `subgraph`, or else in the first that has ranges."""
+    pool = {i: c for i, c in enumerate(ranges.columns) if c.model == model and subgraph in (None, c.subgraph)}
+    first = min((column.subgraph for column in pool.values()), default=0)
+    candidates = [
+        Candidate(c.name or "", c.index if (c.kind, c.subgraph) == ("op", first) else None, c.output)
+        for c in pool.values()
+    ]
+    return [*pool][find(name, candidates, "these ranges have no tensor", "`columns` lists what they have")]
 
 
 def as_ranges(ranges: Ranges | PathLike) -> Ranges:

@@ -4,15 +4,15 @@ The program pauses at each of them, between two jitted stages. So no replacement
 value or function costs no compile, and a function sees what its closure holds at each call.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import DataError
-from ..graph import Tensor
+from ..errors import DataError, quoted
+from ..graph import Tensor, Usage
 from .inputs import as_array, converted
 from .program import Program, Slot, Step
 
@@ -25,6 +25,22 @@ def with_pauses(program: Program, slots: Collection[Slot]) -> Program:
         if step.observed:
             steps += (Step(None, None, (s,), (s,), pauses=True) for s in step.outputs if s in slots)
     return replace(program, bodies={**program.bodies, program.entry: replace(body, steps=tuple(steps))})
+
+
+def by_index(replacements: Any, tensor_named: Callable[[Any], Tensor]) -> dict[int, Any]:
+    """What `Model.patch` was given, by the index of each tensor."""
+    if not isinstance(replacements, Mapping):
+        raise DataError("`patch` takes {tensor name: value or function}, and then the model's inputs")
+    patches = {}
+    for name, patch in replacements.items():
+        tensor = tensor_named(name)
+        if tensor.usage not in (Usage.INPUT, Usage.OUTPUT) or not tensor.type.is_numeric:
+            advice = "`with_params` replaces weights, and `step` takes state"
+            raise DataError(f"tensor {quoted(tensor.name)} is no activation ({tensor.usage.value}); {advice}")
+        if tensor.index in patches:
+            raise DataError(f"tensor {quoted(tensor.name)} has two replacements; {name!r} means it too")
+        patches[tensor.index] = patch
+    return patches
 
 
 def replacement(patch: Any, computed: Any, tensor: Tensor) -> Any:

@@ -37,6 +37,16 @@ def test_every_reader_sees_a_replacement():
     assert model.patch({"relu": lambda r: r + 1, "x": lambda x: -x}, X)[0].tolist() == [-1, 55]
 
 
+def test_a_part_of_a_name_or_a_position_will_do():
+    model = residual()
+    assert model.patch({"squ": 1}, X)[0].tolist() == [3, -5]
+    assert [tensor.name for tensor in model.cut(outputs=["squ", 3, "op 0"]).outputs] == [
+        "square",
+        "relu",
+        "h",
+    ]
+
+
 def test_new_values_and_functions_compile_nothing_and_closures_are_never_stale(caplog):
     model, factor = residual(), np.float32(1)
 

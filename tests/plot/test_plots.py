@@ -149,12 +149,17 @@ def test_a_new_figure_shows_itself_and_is_unknown_to_pyplot():
 REPORT, RANGES = report_of({"conv1": 9}), ranges_of_values([[1, 2]], "conv1")
 
 
+@pytest.mark.parametrize("source", [REPORT, RANGES])
+def test_a_part_of_a_name_will_do_and_the_picture_shows_all_of_it(source):
+    assert plot.histogram(source, "nv1").axes[0].get_xlabel() == "conv1"
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: plot.histogram(RANGES, "conv_1"), "no tensor 'conv_1'. Is it 'conv1'?"),
-        (lambda: plot.histogram(REPORT, "fc"), "the report has no layer 'fc'.$"),
-        (lambda: plot.histogram(RANGES, 3), "expected a tensor's name, not int"),
+        (lambda: plot.histogram(RANGES, "conv_1"), "no tensor 'conv_1'; did you mean 'conv1'?"),
+        (lambda: plot.histogram(REPORT, "fc"), "the report has no layer 'fc'; `layers` lists"),
+        (lambda: plot.histogram(RANGES, 3), "no tensor with index 3.* or 'op 3'"),
         (lambda: plot.histogram(chain_ranges(2, 2), "t0"), "histograms=True"),
         (lambda: plot.histogram(REPORT, "conv1", method="mse"), "give `Ranges`"),
         (lambda: plot.histogram(RANGES, "conv1", method=["mse", "best"]), "no method 'best'"),

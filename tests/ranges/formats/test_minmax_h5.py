@@ -254,6 +254,8 @@ def test_series():
     ranges = ranges_for(mixed_graph())
     np.testing.assert_array_equal(ranges.series(op=1)[0], ranges.minima[:, 2:4].min(axis=1))
     np.testing.assert_array_equal(ranges.series(op=1, output=1), ranges.series("right"))
+    for wanted in ("igh", "op 1.1"):
+        np.testing.assert_array_equal(ranges.series(wanted), ranges.series("right"))
     np.testing.assert_array_equal(ranges.series(input=0)[1], ranges.maxima[:, 0])
     twins = replace(ranges, columns=tuple(replace(column, name="x") for column in ranges.columns))
     for call, message in [
