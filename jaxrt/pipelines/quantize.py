@@ -43,6 +43,7 @@ def quantize(
     input_type: str | Sequence[str] | None = None,
     output_type: str | Sequence[str] | None = None,
     config: PathLike | Mapping[str, Any] | Config | None = None,
+    layers: Mapping[str | int | range, str] | None = None,
     weights_only: str | None = None,
     tune: bool = False,
     tune_steps: int | None = None,
@@ -81,9 +82,13 @@ def quantize(
 
     `granularity` gives filters a scale by "channel" or by "layer". `input_type` and `output_type` are one
     type for all float inputs (outputs) or a list; by default, the activations' type, or int16 where 8 bits
-    would ruin one. `config` is ONE's JSON file of settings by layer, or its contents. `weights_only` is
-    "int4", "int8" or "int16", and needs no data. `fake` returns a float model that rounds as the integer one
-    does, and also takes a quantized `model`. `equalize` first evens out the filters of neighbouring layers.
+    would ruin one. `weights_only` is "int4", "int8", "int16" or "float16", and needs no data. `fake` returns
+    a float model that rounds as the integer one does, and also takes a quantized `model`. `equalize` first
+    evens out the filters of neighbouring layers.
+
+    `layers` gives some layers another type, as in `{"*norm*": "int16", "SOFTMAX": "float32"}`. A key is a
+    name or a unique part of one, a glob, an operator kind, or positions: `12`, `"10-20"` or a `range`. Where
+    two overlap, the later wins. `config` is a JSON file of such settings, in ONE's format, or its contents.
 
     A `method` and its settings, as in `embed`, choose the ranges in place of jaxrt; at effort "none" the
     default is "percentile". The other arguments are those of `calibrate`.
@@ -149,6 +154,8 @@ def _quantize(
         return Model(fake_quantize(graph), subgraph=entry), []
     types = choose_types(graph, entry, is_plain=effort == "none", **options)
     if isinstance(types, TensorType):
+        if types.is_float and (tune or fake or calibration.has_data):
+            raise JaxrtError("float16 weights take no data, and there is nothing to tune or to fake")
         if (calibration.has_data and not tune) or estimator != Estimator():
             raise JaxrtError("quantizing weights only takes no data, but to tune it, and chooses no ranges")
     elif equalize:

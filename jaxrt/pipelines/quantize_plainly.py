@@ -8,11 +8,10 @@ from ..data.options import DataOptions
 from ..errors import JaxrtError
 from ..graph import Graph, TensorType
 from ..io.file_kinds import kind_of
+from ..quantization.float16 import with_float16_weights
 from ..quantization.hazards import warn_of_outliers
 from ..quantization.passes import quantize_graph, quantize_weights, round_weights
-from ..quantization.settings import (
-    Settings,
-)
+from ..quantization.settings import Settings
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.formats.minmax_h5 import holds_ranges
@@ -70,7 +69,7 @@ class Calibration:
 def to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibration: Calibration) -> Graph:
     """Round the weights, calibrate, embed the ranges and quantize. A bare type is for weights only."""
     if isinstance(types, TensorType):
-        return quantize_weights(graph, types)
+        return with_float16_weights(graph) if types.is_float else quantize_weights(graph, types)
     ranges = calibration.data
     if calibration.has_records:
         graph = round_weights(graph, types)

@@ -1,6 +1,6 @@
 """Turn the arguments of `quantize` that name types into the quantizer's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from ..quantization.preparation import quantized_activation
 from ..quantization.schemes import TARGETS, precisions
 from ..quantization.settings import (
     DTYPES,
-    WEIGHT_DTYPES,
+    LAYER_DTYPES,
+    WEIGHTS_ONLY_DTYPES,
     Config,
     Precision,
+    Selections,
     Settings,
     boundary_types,
     choice,
@@ -37,6 +39,7 @@ def choose_types(
     input_type: str | Sequence[str] | None,
     output_type: str | Sequence[str] | None,
     config: Any,
+    layers: Any,
     weights_only: str | None,
     tf_style_maxpool: bool,
     save_min_max: bool,
@@ -49,10 +52,12 @@ def choose_types(
         scheme = choice(scheme, SCHEMES, "scheme")
         weights_only = _WEIGHTS_ONLY.get(scheme)
     if weights_only is not None:
-        others = config or input_type or output_type or dtype not in (None, "uint8")
+        others = config or layers or input_type or output_type or dtype not in (None, "uint8")
         if others or granularity not in (None, "channel"):
-            raise JaxrtError("quantizing weights only is by channel, and takes no config or other type")
-        return type_named(weights_only, WEIGHT_DTYPES, "weight type")
+            raise JaxrtError(
+                "quantizing weights only is by channel, and takes no config, layers or other type"
+            )
+        return type_named(weights_only, WEIGHTS_ONLY_DTYPES, "weight type")
 
     config = config if isinstance(config, Config) else read_config(config)
     if dtype is None and scheme is None:
@@ -62,7 +67,7 @@ def choose_types(
     granularity = config.granularity or "channel" if granularity is None else granularity
     named = default = Precision.named(usual if dtype is None else dtype, granularity)
     layers, inputs, outputs = (
-        config.layers_for(graph),
+        config.layers_for(graph, entry, _selections(layers, named.per_channel)),
         boundary_types(input_type, "input"),
         boundary_types(output_type, "output"),
     )
@@ -84,3 +89,12 @@ def choose_types(
     settings = Settings(default, layers, inputs, outputs, tf_style_maxpool, save_min_max, faithful=is_plain)
     check_boundaries(graph, settings, entry)  # before the long part
     return settings
+
+
+def _selections(layers: Any, per_channel: bool) -> Selections:
+    if layers is None:
+        return ()
+    if not isinstance(layers, Mapping):
+        raise JaxrtError('`layers` takes {selector: type}, such as {"SOFTMAX": "int16"}')
+    types = {selector: type_named(word, LAYER_DTYPES, "layer type") for selector, word in layers.items()}
+    return tuple((s, Precision(type, per_channel or type is TensorType.INT16)) for s, type in types.items())

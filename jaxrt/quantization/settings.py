@@ -10,16 +10,20 @@ from typing import Any
 
 from ..errors import DataError, UnsupportedError, printable, quoted
 from ..graph import Graph, TensorType
+from ..graph.names import did_you_mean
+from ..graph.selection import Layer, Selector, layers_of, select
 from ..io.file_kinds import explain
 from ..io.files import PathLike
 
 DTYPES = ("uint8", "int16", "int8")
 WEIGHT_DTYPES = ("int4", "int8", "int16")
+WEIGHTS_ONLY_DTYPES = (*WEIGHT_DTYPES, "float16")
+LAYER_DTYPES = (*DTYPES, "float32")
 GRANULARITIES = ("layer", "channel")
 BOUNDARY_TYPES = ("uint8", "int16", "int8", "float32", "int32", "int64", "bool")
 # ONE's circle-mpqsolver and its editor write "model_path", which nothing reads.
 _CONFIG_KEYS = ("layers", "default_quantization_dtype", "default_granularity", "model_path")
-_LAYER_KEYS = ("name", "names", "dtype", "granularity", "alternate")
+_LAYER_KEYS = ("name", "names", "select", "dtype", "granularity", "alternate")
 _MOST_CONFIG_BYTES = 32 << 20
 _CANNOT_BE_NAMED = ("IF", "WHILE", "CUSTOM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 
@@ -74,7 +78,7 @@ class Precision:
 @dataclass(frozen=True)
 class Settings:
     """
-    layers        by the name of an operator's output
+    layers        by the name of an operator's output. Of several that become one operator, the last counts
     input_types   one for all float inputs, or one for each input; likewise `output_types`
     as_one        keep ONE's result for an attention mask that ONE accepts, although it ruins the model
     faithful      give the bits of ONE's quantizer, or of plain int8, rather than the best such model
@@ -111,17 +115,41 @@ class Settings:
 
 
 Layers = tuple[tuple[str, Precision], ...]
+Selections = tuple[tuple[Selector, Precision], ...]
 
 
 @dataclass(frozen=True)
 class Config:
-    """`candidates` are the main list of layers and each `alternate` to it."""
+    """`candidates` are ONE's exact names: the main list of layers, and each `alternate` to it."""
 
     candidates: tuple[Layers, ...] = ((),)
     dtype: str | None = None
     granularity: str | None = None
+    selections: Selections = ()
 
-    def layers_for(self, graph: Graph) -> dict[str, Precision]:
+    def layers_for(self, graph: Graph, entry: int = 0, overrides: Selections = ()) -> dict[str, Precision]:
+        """By name, in rising precedence: what is selected, what is named, and then the `overrides`."""
+        named = self._named(graph)
+        if not self.selections and not overrides:
+            return named
+        layers = layers_of(graph)
+        writers = {name: [layer for layer in layers if name in layer.names] for name in named}
+        chosen = _last_of(
+            *_selected(layers, entry, self.selections).items(),
+            *((layer, precision) for name, precision in named.items() for layer in writers[name]),
+            *_selected(layers, entry, overrides).items(),
+        )
+        by_name = {name: precision for layer, precision in chosen.items() for name in layer.names}
+        running = graph.reachable(entry)
+        for layer in (layer for layer in layers if layer.subgraph in running and _takes_settings(layer)):
+            for name in (name for name in layer.names if by_name.get(name) != chosen.get(layer)):
+                raise DataError(
+                    f"operator {layer.position} of subgraph {layer.subgraph} shares the name {quoted(name)} "
+                    "with another, and layers of one name take one type. Select them all, by that name."
+                )
+        return by_name
+
+    def _named(self, graph: Graph) -> dict[str, Precision]:
         """The one candidate whose names the model has."""
         writers = {
             subgraph.tensors[index].name: op
@@ -132,10 +160,12 @@ class Config:
         missing = [[name for name, _ in layers if name not in writers] for layers in self.candidates]
         fitting = [layers for layers, names in zip(self.candidates, missing, strict=True) if not names]
         if not fitting:
+            near = did_you_mean(missing[0][0], writers)
             raise DataError(
                 f"No such layer named {quoted(missing[0][0])}"
                 + (", and no alternate fits the model either" if len(missing) > 1 else "")
-                + ". A layer has the name of its output tensor."
+                + (f"; {near}" if near else ".")
+                + ' A layer has the full name of its output tensor; "select" also takes parts and globs.'
             )
         if len(fitting) > 1:
             raise DataError(f"{len(fitting)} of the configuration's alternates fit the model; only one may")
@@ -146,6 +176,36 @@ class Config:
             if repeats[writers[name]] > 1:
                 raise DataError(f"Duplicate layer name {quoted(name)}: name each operator once")
         return dict(fitting[0])
+
+
+def _selected(layers: list[Layer], entry: int, selections: Selections) -> dict[Layer, Precision]:
+    groups = []
+    for selector, precision in selections:
+        found = select(layers, entry, selector)
+        if not (usable := list(filter(_takes_settings, found))):
+            raise DataError(f"{quoted(str(selector))} selects {found[0].op.label}, which takes no settings")
+        groups.append((selector, usable, precision))
+    chosen = _last_of(*((layer, precision) for _, found, precision in groups for layer in found))
+    for selector, found, precision in groups:
+        if all(chosen[layer] != precision for layer in found):
+            raise DataError(
+                f"{quoted(str(selector))} would change nothing, since later selectors take all its layers. "
+                "The last one wins, so put the wider ones first."
+            )
+    return chosen
+
+
+def _takes_settings(layer: Layer) -> bool:
+    return bool(layer.names) and layer.op.kind not in _CANNOT_BE_NAMED
+
+
+def _last_of(*pairs: tuple[Layer, Precision]) -> dict[Layer, Precision]:
+    """Each layer's last setting, in the order of those."""
+    chosen: dict[Layer, Precision] = {}
+    for layer, precision in pairs:
+        chosen.pop(layer, None)
+        chosen[layer] = precision
+    return chosen
 
 
 def read_config(source: PathLike | Mapping[str, Any] | None) -> Config:
@@ -197,13 +257,21 @@ def _config(root: Any) -> Config:
         raise DataError('the configuration should be an object whose "layers" is a list of objects')
     _check_keys(root, _CONFIG_KEYS, "the configuration")
     main: list[tuple[str, Precision]] = []
+    selections: list[tuple[Selector, Precision]] = []
     alternates = []
     for position, entry in enumerate(entries):
         _check_keys(entry, _LAYER_KEYS, f"layer {position} of the configuration")
-        if "dtype" not in entry or not {"name", "names"} & entry.keys():
-            raise DataError(f'layer {position} of the configuration needs a "dtype", and "name" or "names"')
+        if "dtype" not in entry or not {"name", "names", "select"} & entry.keys():
+            raise DataError(
+                f'layer {position} of the configuration needs a "dtype", and "name", "names" or "select"'
+            )
         granularity = entry.get("granularity", "channel")
-        precision = Precision.named(entry["dtype"], granularity, (*DTYPES, "float32"))
+        precision = Precision.named(entry["dtype"], granularity, LAYER_DTYPES)
+        if (selectors := entry.get("select", [])) == [] and not {"name", "names"} & entry.keys():
+            raise DataError(f"layer {position} of the configuration selects nothing")
+        selections += [
+            (each, precision) for each in (selectors if isinstance(selectors, list) else [selectors])
+        ]
         main += _layers([entry["name"]] if "name" in entry else [], precision)
         main += _layers(entry.get("names", []), precision)
         if not isinstance(others := entry.get("alternate", {}), Mapping):
@@ -214,6 +282,7 @@ def _config(root: Any) -> Config:
         (tuple(main), *alternates),
         None if dtype is None else choice(dtype, DTYPES, "output type"),
         None if granularity is None else choice(granularity, GRANULARITIES, "granularity"),
+        tuple(selections),
     )
 
 

@@ -1,14 +1,18 @@
 """A slip in a configuration is an error, and what it states is used."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 from builder import litert
-from quantization.nets import FLOAT_ENDS, chain, named, random
+from quantization.nets import FLOAT_ENDS, PLAIN, Recorded, chain, named, random
 
 import jaxrt
+from jaxrt.circle import serialize_graph
+from jaxrt.cli.commands.quantize import command
 from jaxrt.cli.main import main
+from jaxrt.graph import Graph
 
 LAYER = {"name": "b", "dtype": "int16"}
 
@@ -69,3 +73,88 @@ def test_a_tflite_file_gets_the_type_that_litert_runs():
     model, x = jaxrt.load("q.tflite"), abs(random(1, 4))
     assert str(named(model, "b").type) == "int8"
     assert litert(model.graph, x)[0].tolist() == model(x)[0].tolist()
+
+
+def types(model):
+    """Of each dense layer's filter."""
+    graph = model.graph
+    return [str(graph.tensors[op.inputs[1]].type) for op in graph.operators if op.kind == "FULLY_CONNECTED"]
+
+
+@pytest.mark.parametrize("effort", ["none", "fast"])
+def test_the_later_selector_wins_then_a_name_in_the_file_and_then_the_command_line(effort):
+    wide = {"select": "FULLY_CONNECTED", "dtype": "int16"}
+    entries = [{"name": "a", "dtype": "uint8"}, wide, {"select": [2], "dtype": "float32"}]
+    Path("q.json").write_text(json.dumps({"layers": entries}))
+    line = ["quantize", "m.circle", "--effort", effort, "--config", "q.json", "-o", "q.circle"]
+    assert main(line) == 0
+    assert types(jaxrt.load("q.circle")) == ["uint8", "int16", "float32"]
+    assert main([*line, "--layer", "0-1=float32", "--layer", "b = UINT8"]) == 0
+    assert types(jaxrt.load("q.circle")) == ["float32", "uint8", "float32"]
+
+
+def test_a_selector_gives_the_file_that_its_names_give():
+    by_name = jaxrt.quantize(chain(), config={"layers": [{"names": ["b", "c"], "dtype": "int16"}]}, **PLAIN)
+    selected = jaxrt.quantize(chain(), layers={range(1, 3): "int16"}, **PLAIN)
+    assert serialize_graph(selected.graph) == serialize_graph(by_name.graph)
+
+
+def dense_layers(*names):
+    net = Recorded()
+    y = net.source("x", -1, 3)
+    for name in names:
+        y = net.dense(y, name, -8, 8)
+    return net.model(y)
+
+
+def test_names_that_look_like_selectors_stay_names(capsys):
+    dense_layers("*", "k=v,0", "0").save("odd.circle")
+    assert (
+        main(["quantize", "odd.circle", "--layer", "k=v,0=int16", "--layer", "0=float32", "-o", "q.circle"])
+        == 0
+    )
+    assert types(jaxrt.load("q.circle")) == ["uint8", "int16", "float32"]
+    Path("q.json").write_text(json.dumps({"layers": [{"name": "?", "dtype": "int16"}]}))
+    stand_in = (
+        "circle-quantizer --quantize_with_minmax float32 uint8 channel --config q.json odd.circle q.circle"
+    )
+    assert main(stand_in.split()) == 255
+    assert "No such layer named '?'" in capsys.readouterr().err
+
+
+def test_positions_are_those_of_the_signature_that_runs():
+    both = Graph((dense_layers("p", "q").graph.subgraphs[0], chain().graph.subgraphs[0]))
+    result = jaxrt.quantize(jaxrt.Model(both, subgraph=1), layers={1: "int16"}, **PLAIN)
+    assert [str(named(result, name).type) for name in ("q_w", "b_w")] == ["uint8", "int16"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"layers": {"last": "float32", "*": "int16"}}, "'last' would change nothing.*wider ones first"),
+        ({"layers": {0: "int16"}}, "operator 1 of subgraph 0 shares the name 'same'"),
+        ({"layers": {"last": "float16"}}, "Unsupported layer type"),
+        ({"layers": ["last"]}, "takes {selector: type}"),
+        ({"layers": {"last": "int16"}, "scheme": "w8"}, "takes no config, layers"),
+        ({"config": {"layers": [{"name": "las", "dtype": "int16"}]}}, "named 'las'; did you mean 'last'"),
+        ({"config": {"layers": [{"select": None, "dtype": "int16"}]}}, "cannot select layers by a NoneType"),
+        ({"config": {"layers": [{"select": [], "dtype": "int16"}]}}, "selects nothing"),
+    ],
+)
+def test_bad_selections(options, message):
+    with pytest.raises(jaxrt.JaxrtError, match=message):
+        jaxrt.quantize(dense_layers("same", "same", "last"), **options)
+
+
+@pytest.mark.parametrize("texts", [["b"], ["=int16"], ["int16=b"], ["b=int16", "b=uint8"]])
+def test_a_malformed_layer_flag_is_a_usage_error(texts):
+    assert main(["quantize", "m.circle", "-o", "q.circle", *(f"--layer={text}" for text in texts)]) == 2
+
+
+def test_the_help_starts_with_five_options_and_loses_none(capsys):
+    assert main(["quantize", "--help"]) == 0
+    groups = capsys.readouterr().out.partition("\nOptions:\n")[2].split("\n\n")
+    flags = [re.findall(r"^  (?:-\w, )?(--[\w-]+)", group, re.MULTILINE) for group in groups]
+    assert flags[0] == ["--output", "--data", "--scheme", "--effort", "--layer"]
+    listed = {flag for group in flags for flag in group}
+    assert listed == {"--help", *(option.opts[-1] for option in command.params[1:])}

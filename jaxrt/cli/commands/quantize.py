@@ -9,17 +9,34 @@ from click.core import ParameterSource
 from ...data.options import DataOptions
 from ...errors import quoted
 from ...quantization.choices import EFFORTS, SCHEMES
-from ...quantization.settings import DTYPES, GRANULARITIES, WEIGHT_DTYPES
+from ...quantization.settings import DTYPES, GRANULARITIES, LAYER_DTYPES, WEIGHTS_ONLY_DTYPES
 from ...ranges.estimators import Estimator
 from ..options.data import reading_options
 from ..options.device import device_options, entry_options
 from ..options.estimator import estimator_options
+from ..options.headings import WithHeadings, heading
 from ..options.outputs import model_name
 
 _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Default: the scheme's."
 
 
-@click.command("quantize", short_help="Turn a float model into an integer one.")
+def _layer_types(
+    _context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    layers: dict[str, str] = {}
+    for text in texts:
+        selector, _, word = text.rpartition("=")  # a name may hold "=" too
+        if not selector or (type := word.strip().lower()) not in LAYER_DTYPES:
+            raise click.BadParameter(
+                f"got {quoted(text)}, expected LAYERS=TYPE, such as SOFTMAX=int16. "
+                f"The types are {', '.join(LAYER_DTYPES)}."
+            )
+        if layers.setdefault(selector, type) != type:
+            raise click.BadParameter(f"{quoted(selector)} is given two types")
+    return layers
+
+
+@click.command("quantize", cls=WithHeadings, short_help="Turn a float model into an integer one.")
 @click.argument("model")
 @click.option(
     "-o",
@@ -30,7 +47,6 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
     help="Circle, or TFLite if named .tflite.",
 )
 @click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
-@click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
 @click.option("--scheme", type=click.Choice(SCHEMES), help="Bits of weights and activations. Default: w8a8.")
 @click.option(
     "--effort",
@@ -38,23 +54,41 @@ _TYPES_HELP = "One type for all float {}s, such as float32, or a comma list. Def
     default="fast",
     help="Default: fast. best also learns the rounding; none gives ONE's or TFLite's own bits.",
 )
-@click.option("--force", is_flag=True, help="Write the model even if it has collapsed.")
+@click.option(
+    "--layer",
+    "layers",
+    multiple=True,
+    callback=_layer_types,
+    metavar="LAYERS=TYPE",
+    help="Another type for the layers of a name, glob, kind or positions: '*norm*=int16', SOFTMAX=float32, "
+    "0-9=int16. Repeatable; the last one wins.",
+)
+@heading("Types")
 @click.option("--dtype", type=click.Choice(DTYPES), help="The activations' type, in place of --scheme.")
+@click.option(
+    "--weights-only", type=click.Choice(WEIGHTS_ONLY_DTYPES), help="Leave all else float32. Needs no data."
+)
 @click.option("--granularity", type=click.Choice(GRANULARITIES), help="Of filters' scales. Default: channel.")
 @click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
 @click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
 @click.option("--config", metavar="FILE.json", help="Types by layer, in ONE's format.")
-@click.option("--weights-only", type=click.Choice(WEIGHT_DTYPES), help="Leave all else float. Needs no data.")
+@heading("Reading the data")
+@reading_options
+@heading("Choosing ranges")
+@click.option("--ranges", metavar="MINMAX.h5", help="Ranges measured on MODEL, in place of data.")
+@estimator_options
+@heading("Winning accuracy back")
 @click.option("--tune", is_flag=True, help="Fit rounding, biases and ranges to the float model, on --data.")
 @click.option(
     "--tune-steps", type=click.IntRange(0), metavar="N", help="Default: 2000, or fewer for a large model."
 )
 @click.option("--equalize", is_flag=True, help="First even out the channels' ranges between layers.")
+@heading("What is written")
+@click.option("--force", is_flag=True, help="Write the model even if it has collapsed.")
 @click.option("--fake", is_flag=True, help="Write a float model that rounds as the integer one does.")
 @click.option("--tf-style-maxpool", is_flag=True, help="Give a max pool's output the scale of its input.")
 @click.option("--save-min-max", is_flag=True, help="Keep the ranges in the quantized model.")
-@estimator_options
-@reading_options
+@heading("Running")
 @device_options
 @entry_options
 def command(output: str, estimator: Estimator, data_options: DataOptions, **options: Any) -> None:
