@@ -1,6 +1,7 @@
 """The one evaluation loop: run each step, and pass each new tensor through the hook."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from ..ops.core.registry import NeedsValues, Require
 from .control import calls, resources
 from .frame import Arguments, Frame, Hook, Result
 from .program import CONTROL_KINDS, Program, Slot, Step
+from .repeats import find_runs
+from .rolling import run_rolled
 
 Values = dict[Slot, Any]
 """What a subgraph has computed so far. A NumPy array is a value known while tracing."""
@@ -38,13 +41,22 @@ def evaluate(
 def run_subgraph(frame: Frame, subgraph: int, inputs: Sequence[Any]) -> tuple[Any, ...]:
     body = frame.program.bodies[subgraph]
     values = dict(zip(body.inputs, inputs, strict=True))
-    run_steps(frame, body.steps, values)
-    return tuple(read(frame, values, slot) for slot in body.outputs)
+    done = 0
+    for run in find_runs(frame.program, frame.hook, body.steps) if subgraph == frame.program.entry else ():
+        run_steps(frame, body.steps[done : run.start], values)
+        done = run.start
+        wanted = {slot for step in body.steps[run.end :] for slot in step.inputs}.union(body.outputs)
+        # The real shapes may differ between blocks. Step by step, a real fault also names its own operator.
+        with suppress(NeedsValues, JaxrtError, *MISFITS):
+            run_rolled(frame, values, body.steps, run, wanted, run_steps)
+            done = run.end
+    run_steps(frame, body.steps[done:], values)
+    return tuple(frame.read(values, slot) for slot in body.outputs)
 
 
 def run_steps(frame: Frame, steps: Sequence[Step], values: Values) -> None:
     for step in steps:
-        operands = [read(frame, values, slot) for slot in step.inputs]
+        operands = [frame.read(values, slot) for slot in step.inputs]
         results = _compute(frame, step, operands)
         for slot, value in zip(step.outputs, results, strict=False):
             if step.observed and slot[1] >= 0 and not isinstance(value, resources.Handle):
@@ -54,18 +66,6 @@ def run_steps(frame: Frame, steps: Sequence[Step], values: Values) -> None:
             values[slot] = value
         for position, value in zip(step.mutates, results[len(step.outputs) :], strict=True):
             _update(frame, values, step.inputs[position] if position < len(step.inputs) else None, value)
-
-
-def read(frame: Frame, values: Values, slot: Slot | None) -> Any:
-    program = frame.program
-    if slot is None:
-        return None
-    if slot in values:
-        return values[slot]
-    if slot in program.state_names:
-        name = program.state_names[slot]
-        return frame.state.get(name, program.fresh_state[name])
-    return program.inline[slot] if slot in program.inline else frame.arguments.constants[slot]
 
 
 def _update(frame: Frame, values: Values, slot: Slot | None, value: Any) -> None:

@@ -1,6 +1,6 @@
 """The state of one evaluation, the hook that sees every tensor, and the errors that kernels report."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
@@ -40,6 +40,16 @@ class Hook:
         """Return the value that later operators read, and a note (a pytree of arrays) or None."""
         return value, None
 
+    def treatment(self, place: Place) -> Hashable:
+        """Equal for places that `visit` cannot tell apart. Only then is a repeated block compiled once."""
+        return None if type(self) is Hook else place
+
+    def unstack(self, places: Sequence[Place], notes: Any) -> dict[Place, Any]:
+        """The note of each place, from one whose arrays have a row for each."""
+        leaves, tree = jax.tree.flatten(notes)
+        columns = [jnp.unstack(leaf) for leaf in leaves]
+        return {place: tree.unflatten([rows[n] for rows in columns]) for n, place in enumerate(places)}
+
     def merge(self, first: Any, second: Any) -> Any:
         """One note for two executions of a tensor, as in a loop."""
         return jax.tree.map(jnp.add, first, second)
@@ -73,6 +83,17 @@ class Frame:
     faults: dict[Check, Any] = field(default_factory=dict)
     # False while, under vmap, a record runs a branch that it does not take or an iteration past its last.
     is_active: Any = True
+
+    def read(self, values: Mapping[Slot, Any], slot: Slot | None) -> Any:
+        program = self.program
+        if slot is None:
+            return None
+        if slot in values:
+            return values[slot]
+        if slot in program.state_names:
+            name = program.state_names[slot]
+            return self.state.get(name, program.fresh_state[name])
+        return program.inline[slot] if slot in program.inline else self.arguments.constants[slot]
 
     def absorb(self, notes: Mapping[Place, Any], faults: Mapping[Check, Any]) -> None:
         for place, note in notes.items():

@@ -1,7 +1,7 @@
 """Lower a graph to a program: a list of steps, each an operator bound to its kernel."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -42,6 +42,7 @@ class Step:
     lays_out: bool = False  # only rearranges one weight, and takes a NumPy array as well
     folds: bool = False  # a later step wants the result on the host, so compute it while tracing
     pauses: bool = False  # with no node: the caller gets the tensor, outside any jit, and gives one back
+    form: Hashable = None  # if set, steps of equal form have the same function, and may be rolled into a loop
 
     @property
     def kind(self) -> str:

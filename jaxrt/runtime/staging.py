@@ -11,7 +11,7 @@ from ..errors import ModelError, UnsupportedError
 from ..graph.names import Place
 from .control import calls
 from .control.subgraphs import Run
-from .evaluation import Blocked, Values, read, run_steps
+from .evaluation import Blocked, Values, run_steps
 from .frame import Arguments, Frame, Hook, Result, raise_faults
 from .program import CONTROL_KINDS, Program, Slot, Step
 
@@ -74,7 +74,7 @@ class Staged:
                     position += 1
                 else:
                     position = self._advance(frame, subgraph, position, values, log)
-            return tuple(read(frame, values, slot) for slot in body.outputs)
+            return tuple(frame.read(values, slot) for slot in body.outputs)
 
         try:
             return frame.result(run(frame, self._program.entry, inputs)), log
@@ -96,7 +96,7 @@ class Staged:
         if stage is None:
             end = next((i for i in range(start, len(steps)) if self._runs_on_host(steps[i])), len(steps))
             stage = self._stages[subgraph, start] = Stage(subgraph, start, end)
-        static = tuple(_freeze(slot, _fetch(read(frame, values, slot), step)) for slot, step in stage.static)
+        static = tuple(_freeze(slot, _fetch(frame.read(values, slot), step)) for slot, step in stage.static)
         reads = {slot for step in steps[start : stage.end] for slot in step.inputs}
         reads.difference_update(slot for slot, _ in stage.static)
         live = {slot: value for slot, value in values.items() if slot in reads}
@@ -168,12 +168,12 @@ def _fetch(value: Any, step: Step) -> np.ndarray:
 def _run_on_host(frame: Frame, step: Step, values: Values, run: Run) -> None:
     assert step.node is not None
     if step.dynamic:
-        fetched = {slot: _fetch(read(frame, values, slot), step) for slot in step.inputs if slot}
+        fetched = {slot: _fetch(frame.read(values, slot), step) for slot in step.inputs if slot}
         run_steps(frame, [step], fetched)
         values.update({slot: fetched[slot] for slot in step.outputs})
         return
     try:
-        results = calls.run_on_host(frame, step.node, [read(frame, values, s) for s in step.inputs], run)
+        results = calls.run_on_host(frame, step.node, [frame.read(values, s) for s in step.inputs], run)
     except jax.errors.ConcretizationTypeError as error:
         raise UnsupportedError(
             f"{_describe(step)} has shapes that depend on values, which jit and vmap hide. "

@@ -15,6 +15,7 @@ from ...ops.core.binding import plain_call
 from ...ops.core.registry import Kernel
 from ..frame import Freedom
 from ..program import Program, Slot, Step
+from ..repeats import form_of
 from .transposes import cancel_transposes
 
 
@@ -30,6 +31,8 @@ def optimize(
         for step in body.steps:
             if (node := step.node) and step.function:
                 context = Context(node.graph, node.subgraph, node.position, inference, finite, step.folds)
+                # A gradient would sum zeros for every other block's weights, and a GPU wait at each branch.
+                step = replace(step, form=form_of(step)) if inference and platform == "cpu" else step
                 *layouts, step = _with_fast_kernel(step, context, platform, spare_slots)
                 steps += layouts
             steps.append(_computed_once(step) if step.kind in COMPUTED_ONCE.get(platform, ()) else step)

@@ -62,7 +62,7 @@ def _transposing(step: Step, base: Slot, axes: Axes) -> Step:
     def transpose(x: Any, *, require: Any) -> tuple[Any]:
         return (jnp.transpose(x, axes),)
 
-    return Step(step.node, transpose, (base,), step.outputs)
+    return Step(step.node, transpose, (base,), step.outputs, form=step.form and ("transpose", axes))
 
 
 def _before_transposing(
@@ -82,7 +82,8 @@ def _before_transposing(
             fits = paddings.shape == (len(axes), 2)
             return function(x, paddings[list(inverse)] if fits else paddings, *value, require=require)
 
-        return replace(computed, function=pad, inputs=(origins[step.inputs[0]][0], *step.inputs[1:])), axes
+        operands = (origins[step.inputs[0]][0], *step.inputs[1:])
+        return replace(computed, function=pad, inputs=operands, form=step.form and (step.form, axes)), axes
 
     def rearrange(constant: Any, *, require: Any) -> tuple[Any]:
         return (constant.reshape((1,) * (len(axes) - constant.ndim) + constant.shape).transpose(inverse),)
