@@ -59,12 +59,15 @@ def normalize(array: np.ndarray, tensor: Tensor, options: DataOptions) -> np.nda
     """`(value * scale - mean) / std`, in double precision so that the result is rounded only once."""
     if options.scale is None or array.dtype.kind in "cOSUMm" or array.dtype.names:
         return array
-    values = array.astype(np.float64)
-    values *= options.scale
+    values: np.ndarray = array.astype(np.float32 if options.preset else np.float64)
+    if options.preset:  # torchvision's steps, for its very bits
+        values /= np.float32(1 / options.scale)
+    else:
+        values *= options.scale
     if options.mean is not None:
-        values -= _per_channel("mean", options.mean, array.shape[1:], tensor, options)
+        values -= _per_channel("mean", options.mean, values, tensor, options)
     if options.std is not None:
-        values /= _per_channel("std", options.std, array.shape[1:], tensor, options)
+        values /= _per_channel("std", options.std, values, tensor, options)
     return values
 
 
@@ -73,9 +76,9 @@ def whole_limits(tensor: Tensor) -> tuple[int, int]:
 
 
 def _per_channel(
-    name: str, numbers: Any, shape: tuple[int, ...], tensor: Tensor, options: DataOptions
+    name: str, numbers: Any, like: np.ndarray, tensor: Tensor, options: DataOptions
 ) -> np.ndarray:
-    values = np.asarray(numbers, np.float64).reshape(-1)
+    values, shape = np.asarray(numbers, like.dtype).reshape(-1), like.shape[1:]
     if values.size == 1:
         return values
     axis = channel_axis(tensor, options.layout) if len(tensor.shape) in (3, 4) else -1

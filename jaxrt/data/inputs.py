@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import DataError, UnsupportedError, quoted, warn
 from ..graph import Graph, Tensor
 from ..graph.names import input_positions
+from .catalog import is_label_name
 from .conversion import normalize, to_type
 from .options import DataOptions
 from .shapes import record_shape
@@ -16,7 +17,7 @@ from .shapes import record_shape
 Record = tuple[np.ndarray, ...]
 """An array for each input, in its exact type and rank."""
 
-IMAGE_OPTIONS = ("resize", "crop", "interpolation", "bgr")
+IMAGE_OPTIONS = ("preset", "resize", "crop", "crop_pct", "interpolation", "bgr")
 _DEFAULTS = DataOptions()
 
 
@@ -32,7 +33,9 @@ class Inputs:
         skips_bad: bool = False,
     ) -> None:
         self.tensors = graph.subgraphs[entry].input_tensors
+        self.outputs = graph.subgraphs[entry].output_tensors
         self.options = options
+        self.stop = None if options.part else options.limit  # A reader need not look at records past it.
         self.working_directory = working_directory  # where a list's names start; "" for this process's own
         self.skips_bad = skips_bad  # then a fault of one record must wait until that record is read
         self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
@@ -74,7 +77,10 @@ class Inputs:
         return self.convert(stacked, tensor)[0, ...]
 
     def keys_in_order(self, keys: Collection[Any]) -> list[Any]:
-        """For each input, the key that holds it: by `bind`, by name, or by position (0 or arr_0)."""
+        """For each input, the key that holds it: by `bind`, by name, or by position (0 or arr_0).
+
+        A key such as `labels` or `y` feeds an input only by name, or if it is the only one.
+        """
         count = len(self.tensors)
         numbered = {f"{prefix}{i}": i for i in range(count) for prefix in ("", "arr_")}
         named = {key: self.bound[str(key)] for key in keys if str(key) in self.bound}
@@ -86,7 +92,9 @@ class Inputs:
                     named[key] = position
         if len(keys) == count == 1:
             return list(keys)
-        unused = [key for key in keys if key not in named]
+        unused = [key for key in keys if key not in named and not is_label_name(key)]
+        if count == len(unused) == 1 and not named:
+            return unused
         listed = ", ".join(quoted(str(key)) for key in keys) or "none"
         if sorted(named.values()) != list(range(count)):
             raise DataError(
@@ -101,7 +109,7 @@ class Inputs:
         """Refuse options that would have no effect on `what`: the ranges would hide that mistake."""
         for name in names:
             if getattr(self.options, name) != getattr(_DEFAULTS, name):
-                raise DataError(f"--{name} does not apply to {what}; leave it out")
+                raise DataError(f"--{name.replace('_', '-')} does not apply to {what}; leave it out")
 
     def warn_once(self, message: str, topic: str | None = None) -> None:
         if (topic or message) not in self._warned:

@@ -1,7 +1,7 @@
-"""Read the class label of each record from a file or a sequence."""
+"""Find the class label of each record: in the data itself, in a file, or in a sequence."""
 
 import os
-import re
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,47 +10,54 @@ import numpy as np
 
 from ..errors import DataError, quoted
 from ..graph.batch import Batch
-from ..io.file_kinds import NPY_MAGIC
+from ..io.file_kinds import NPY_MAGIC, kind_of
 from ..io.reading import naming_mixups
 from ..io.text import excerpt, text_of
-from .formats.numpy_files import parse_npy
+from .catalog import Catalog, label_array, label_rows
+from .class_names import class_numbers, folder_numbers, given_classes, sorted_classes
+from .file_names import FileIndex, FileLabel, has_record_suffix
+from .formats.hdf5_stacked import hdf5_arrays
+from .formats.items import Items
+from .formats.numpy_files import npz_arrays, parse_npy
 from .inputs import located
+from .label_tables import ADVICE, NUMBER, file_labels, numbers_in_order, require_ascending
 from .records import Records
-from .tables import (
-    DELIMITERS,
-    INDEX_HEADING,
-    MOST_HEADINGS,
-    header_text,
-    is_comment,
-    natural_order,
-    numbered_lines,
-    split_fields,
-    without_remark,
-)
-
-_ADVICE = "Give a .npy file, or a text file with one class number a line or a column named label."
-# As numpy.savetxt writes them too; a fraction is refused later.
-_NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
-_WORD = re.compile(r"(?i)(?<![\w#/])(?!(?:nan|inf|na|n/a|null|none)\b)[^\W\d]")
-_LABEL_HEADING = re.compile(r"(?i)(?:label|class|target|category|y)(?:e?s)?(?:[ _-]?(?:id|idx|index|true))?")
-_KEY_HEADING = re.compile(r"(?i)index|idx|(?:.*[ _])?id|(?:file|image|img|path|sample|record).*")
+from .selection import warn_if_sorted
 
 
 class Labels:
     """The labels of opened records, under the records' own numbers. See `labels_for`."""
 
-    def __init__(self, values: np.ndarray, records: Records) -> None:
-        self._values, self._records = values, records
+    def __init__(self, values: np.ndarray | Items, records: Records, catalog: Catalog) -> None:
+        self._values, self._records, self._catalog = values, records, catalog
+        self._classes = given_classes(records.options.classes) if isinstance(values, Items) else []
 
     def of(self, batch: Batch) -> np.ndarray:
         """int64 [batch.count], or [batch.count, tokens], where a negative label marks a token to ignore."""
-        check_count(self._values, batch.start + batch.count, may_exceed=True)
-        return self._values[batch.start : batch.start + batch.count]
+        numbers = np.arange(batch.start, batch.start + batch.count)
+        if self._catalog.chosen is not None:
+            numbers = self._catalog.chosen[numbers]
+        if isinstance(self._values, Items):
+            return self._streamed([self._values.labels[number] for number in numbers], numbers)
+        check_count(self._values, numbers[-1] + 1, may_exceed=True)
+        return self._values[numbers]
 
     def check_all_used(self, count: int) -> None:
         """After a pass over `count` records: a label too many may have shifted them all."""
-        if self._records.source.count is None and count != self._records.limit:
-            check_count(self._values, count)
+        items, values = self._catalog.items, self._values
+        if items and self._catalog.count is None and isinstance(values, np.ndarray) and len(values) != count:
+            total = items.count_up_to(len(values) + 1)
+            check_count(values, total, limit=self._records.options.limit, at_least=total > len(values))
+
+    def _streamed(self, labels: list[Any], numbers: np.ndarray) -> np.ndarray:
+        for number, label in zip(numbers, labels, strict=True):
+            if label is None or isinstance(label, DataError):
+                raise label or DataError(f"record {number} of the data has no label, but the first has one")
+        if isinstance(labels[0], str):
+            if not self._classes:  # Sorting them would need them all.
+                raise DataError("the data's labels are names: list all in order, as DataOptions(classes=...)")
+            return class_numbers(list(map(str, labels)), self._classes, self._records.outputs)
+        return _class_numbers(labels, "the data's labels", numbers)
 
 
 def labels_for(records: Records, labels: Any = None) -> Labels | None:
@@ -68,41 +75,52 @@ def labels_for(records: Records, labels: Any = None) -> Labels | None:
     passes, read `records.replayable()`: `truth` holds for those too. Records that are opened again, as for
     another model, need a call of their own, since a loader may shuffle.
     """
+    catalog = records.catalog()
+    if labels is None and catalog.items:
+        return Labels(catalog.items, records, catalog) if catalog.items.has_labels() else None
+    name = f"the labels {quoted(labels)}" if _is_path(labels) else "the labels"
     if labels is None:
-        return None
-    values = read_labels(labels)
-    if records.source.count is not None:
-        check_count(values, records.source.count, limit=records.limit)
-    return Labels(values, records)
+        with located(name := f"the labels in {records.name}"):
+            if (labels := catalog.labels and catalog.labels()) is None:
+                return None
+            if catalog.folders and records.options.classes is None:
+                labels = folder_numbers(labels, catalog.folders, records.outputs)
+            elif catalog.folders:
+                labels = class_numbers(labels, given_classes(records.options.classes), records.outputs)
+            elif catalog.count == 1:
+                labels = label_rows(labels, 1)
+    limit = records.options.limit if catalog.chosen is None else None
+    values = _numbers_for(labels, name, records, catalog, limit)
+    if catalog.count is not None:
+        check_count(values, catalog.count, limit=limit)
+    elif catalog.items:
+        catalog.items.keeps_place = True
+    if limit and limit < len(values):
+        warn_if_sorted(values[:limit])
+    return Labels(values, records, catalog)
 
 
 def read_labels(labels: Any) -> np.ndarray:
-    """From a path or a sequence, to int64 [records]."""
-    is_path = isinstance(labels, str | os.PathLike)
-    name = f"the labels {quoted(labels)}" if is_path else "the labels"
-    try:
-        array = _read(Path(labels), name) if is_path else np.asarray(labels)
-    except (ValueError, EOFError, OverflowError) as error:
-        raise DataError(f"cannot read {name} ({error}). {_ADVICE}") from error
-    if array.ndim == 0 or array.size != len(array) or not array.size or array.dtype.kind not in "biuf":
-        raise DataError(
-            f"{name} are {array.dtype}{list(array.shape)}, expected one class number for each record"
-        )
-    array = array.reshape(-1)
-    if len(wrong := np.flatnonzero(~((array >= 0) & (array < 2**31) & (array == np.floor(array))))):
-        raise DataError(
-            f"{name} give record {wrong[0]} the class {array[wrong[0]]:g}, expected a whole number from 0"
-        )
-    return array.astype(np.int64)
+    """Class numbers from a path or a sequence, in their own order, as int64 [records]."""
+    name = f"the labels {quoted(labels)}" if _is_path(labels) else "the labels"
+    values = _class_numbers(_read(labels, name, Catalog(), FileIndex(()))[0], name)
+    if values.ndim > 1:
+        raise DataError(f"{name} have shape {list(values.shape)}, expected one class number for each record")
+    return values
 
 
 def check_count(
-    labels: np.ndarray, records: int, *, may_exceed: bool = False, limit: int | None = None
+    labels: np.ndarray,
+    records: int,
+    *,
+    may_exceed: bool = False,
+    at_least: bool = False,
+    limit: int | None = None,
 ) -> None:
     """One for each record of the data set, or for each of those within the limit."""
     if len(labels) in (records, limit and min(limit, records)) or (may_exceed and len(labels) > records):
         return
-    found, hint = f"at least {records}" if may_exceed else records, ""
+    found, hint = f"at least {records}" if may_exceed or at_least else records, ""
     if len(labels) == records + 1 and labels[0] == 0:
         hint = ". The first, 0, may be the header that pandas writes: save them with header=False"
     raise DataError(f"there are {len(labels)} labels for {found} records; give one for each, in order{hint}")
@@ -116,72 +134,102 @@ def check_rest(labels: np.ndarray, rest: Records) -> None:
         check_count(labels, count, may_exceed=count > len(labels))
 
 
-def _read(path: Path, name: str) -> np.ndarray:
-    with located(f"cannot read {name}"), open(path, "rb") as file:
+def _is_path(labels: Any) -> bool:
+    return isinstance(labels, str | os.PathLike)
+
+
+def _numbers_for(labels: Any, name: str, records: Records, catalog: Catalog, limit: int | None) -> np.ndarray:
+    """In the order of the data set's records."""
+    index = FileIndex(catalog.files)
+    values, rows = _read(labels, name, catalog, index)
+    with located(name):
+        if isinstance(values, list) and (names := [value for value in values if not NUMBER.fullmatch(value)]):
+            classes = given_classes(records.options.classes)
+            if not classes and not set(values) - set(catalog.folders):
+                classes = list(catalog.folders)
+            if not classes and len(names) < len(values):
+                number = next(filter(NUMBER.fullmatch, values))
+                raise DataError(
+                    f"they mix numbers and names, such as {excerpt(number)} and {excerpt(names[0])}"
+                )
+            values = class_numbers(values, classes or sorted_classes(values), records.outputs)
+        order = index.rows_by_record(rows, limit) if rows and catalog.files else slice(None)
+    return _class_numbers(values, name, [row.file for row in rows] or None)[order]
+
+
+def _read(
+    labels: Any, name: str, catalog: Catalog, index: FileIndex
+) -> tuple[np.ndarray | list[str], list[FileLabel]]:
+    """Numbers or words, and the rows that they come from if those name files."""
+    try:
+        with located(f"cannot read {name}"):
+            if isinstance(labels, str) and labels in catalog.arrays:
+                labels = catalog.arrays[labels]()
+            elif _is_path(labels):
+                labels = _read_file(Path(labels), index)
+            elif isinstance(labels, Mapping):
+                if not catalog.files:
+                    raise DataError("a dict gives the labels of files, but the records are not files")
+                labels = [FileLabel(0, str(file), str(label)) for file, label in labels.items()]
+            if isinstance(labels, list) and labels and isinstance(labels[0], FileLabel):
+                if not catalog.files:
+                    require_ascending([row.file for row in labels], "column of files")
+                return [row.label for row in labels], labels
+        array = np.asarray(labels)
+    except (ValueError, TypeError, EOFError, OverflowError) as error:
+        raise DataError(f"cannot read {name} ({error}). {ADVICE}") from error
+    is_text = array.ndim == 1 and array.dtype.kind in "UO" and all(isinstance(x, str) for x in array)
+    return (array.tolist() if is_text else array), []
+
+
+def _read_file(path: Path, index: FileIndex) -> np.ndarray | list[FileLabel]:
+    if path.is_file() and (format := kind_of(path).format) in ("zip", "hdf5"):
+        with naming_mixups(path, "labels"):
+            return label_array(npz_arrays(path) if format == "zip" else hdf5_arrays(path))
+    with open(path, "rb") as file:
         if file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC):
             return parse_npy(file.read())
         with naming_mixups(path, "labels"):
-            return _numbers(text_of(file))
+            if (text := text_of(file)) is None:
+                raise DataError(f"the file is neither .npy nor text. {ADVICE} Save text as UTF-8.")
+            return (
+                file_labels(text, has_record_suffix)
+                or file_labels(text, lambda cell: not NUMBER.fullmatch(cell) and index.knows(cell))
+                or _by_numbered_files(text, index)
+                or numbers_in_order(text)
+            )
 
 
-def _numbers(text: str | None) -> np.ndarray:
-    """A table's column, or a single row.
-
-    A label that is taken for a heading or left blank is missed when they are counted against the records.
-    """
-    if text is None:
-        raise DataError(f"the file is neither .npy nor text. {_ADVICE} Save text as UTF-8.")
-    lines = list(numbered_lines(text))
-    body = [(number, line) for number, line in lines if not is_comment(line)]
-    for _ in range(MOST_HEADINGS):
-        if len(body) > 1 and _is_heading(body[0][1]):
-            body.pop(0)
-    if not body:
-        raise DataError(f"the file holds none. {_ADVICE}")
-    above = [_cells(header_text(line)) for number, line in lines if number < body[0][0]]
-    header = next((cells for cells in above[::-1] if any(map(_LABEL_HEADING.fullmatch, cells))), None)
-    rows = [_cells(line) for _, line in body]
-    column, width = _label_column(header or (above[-1] if above else []), rows)
-    if len(rows) == 1 and width == 1:
-        body, rows = body * len(rows[0]), [[cell] for cell in rows[0]]
-    has_plain = any(row[column].isdigit() for row in rows if column < len(row))
-    for (number, line), row in zip(body, rows, strict=True):
-        is_label = column < len(row) <= width and row[0].casefold() != "total"  # a spreadsheet's sum
-        cell = row[column] if is_label else ""
-        if not _NUMBER.fullmatch(cell) or (has_plain and re.fullmatch(r"[1-9]\d*\.000", cell)):  # a thousand?
-            raise DataError(f"they have {excerpt(line)} on line {number}. {_ADVICE}")
-    return np.array([float(row[column]) for row in rows])
+def _by_numbered_files(text: str, index: FileIndex) -> list[FileLabel]:
+    """Ids such as 7 for 7.png. Unless they are all the files' names, they are numbers of rows."""
+    try:
+        rows = file_labels(text, index.knows)
+        index.rows_by_record(rows, None)
+    except DataError:
+        return []
+    has_labels = any(row.label.strip("0") for row in rows)  # 3,0 may be 3.0
+    return rows if has_labels and len(rows) == len({row.file for row in rows}) else []
 
 
-def _cells(line: str) -> list[str]:
-    line = without_remark(line).strip("[]")
-    return split_fields(line, next((d for d in DELIMITERS if d in line), " "))
-
-
-def _is_heading(line: str) -> bool:
-    """Words, or the `,0` that pandas writes above an index and a column without a name."""
-    cells = _cells(line)
-    numbers = cells if any(delimiter in line for delimiter in DELIMITERS) else cells[:1]
-    return cells == ["", "0"] or (bool(_WORD.search(line)) and not any(map(_NUMBER.fullmatch, numbers)))
-
-
-def _label_column(header: list[str], rows: list[list[str]]) -> tuple[int, int]:
-    """Its position, and the number of columns."""
-    named = [column for column, cell in enumerate(header) if _LABEL_HEADING.fullmatch(cell)]
-    is_table = len(header) > 1 and max(map(len, rows)) > 1
-    if is_table and len(named) == 1:
-        for column, cell in enumerate(header):
-            keys = [natural_order(row[column]) for row in rows if column < len(row)]
-            if column != named[0] and _KEY_HEADING.fullmatch(cell) and keys != sorted(keys):
-                raise DataError(
-                    f"their column {excerpt(cell)} is not in ascending order, and labels pair with records "
-                    "by position alone. Put the rows in the records' order, and leave that column out"
-                )
-        return named[0], len(header)
-    first = [row[0] if row else "" for row in rows]
-    counts = len(rows) > 1 and any(first == [str(n + start) for n in range(len(rows))] for start in (0, 1))
-    has_second = any(cell.strip("0") for row in rows for cell in row[1:])  # 3,0 may be 3.0
-    if counts and not has_second and len(header) in (1, 2) and INDEX_HEADING.fullmatch(header[0]):
-        raise DataError(f"their only column with values numbers the rows. {_ADVICE}")
-    is_pandas = len(header) == 2 and not header[0]
-    return (1, 2) if is_pandas or (counts and has_second) else (0, 1)
+def _class_numbers(labels: Any, name: str, records: Sequence[Any] | np.ndarray | None = None) -> np.ndarray:
+    """Checked, as int64 [records] or [records, tokens]. `records` are what a message calls the rows."""
+    try:
+        array = np.asarray(labels)
+        array = array.astype(float) if array.dtype.kind == "U" else array
+    except ValueError as error:
+        raise DataError(f"cannot read {name} ({error}). {ADVICE}") from error
+    lengths = [length for length in array.shape[1:] if length != 1]
+    if not array.ndim or len(lengths) > 1 or not array.size or array.dtype.kind not in "biuf":
+        raise DataError(
+            f"{name} are {array.dtype}{list(array.shape)}, expected one class number for each record or token"
+        )
+    array = array.reshape(len(array), *lengths)
+    lowest = -(2**31) if lengths else 0
+    if len(wrong := np.argwhere(~((array >= lowest) & (array < 2**31) & (array == np.floor(array))))):
+        row = wrong[0][0]
+        record = row if records is None else records[row]
+        raise DataError(
+            f"{name} give record {excerpt(record) if isinstance(record, str) else record} the class "
+            f"{array[tuple(wrong[0])]:g}, expected a whole number from 0"
+        )
+    return array.astype(np.int64)

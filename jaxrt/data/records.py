@@ -2,21 +2,24 @@
 
 import math
 import os
-from collections.abc import Generator, Iterator
+import warnings
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
-from ..errors import DataError
-from ..graph import Graph
+from ..errors import DataError, JaxrtWarning
+from ..graph import Graph, Tensor
 from ..io.snapshots import Watch
+from .catalog import Catalog
 from .formats.arrays import files_behind
-from .formats.choice import open_source
+from .formats.choice import reader_for
 from .inputs import Inputs, Record
 from .options import DataOptions
 from .read_ahead import read_ahead
-from .sources import Batches, Chunk, Indexed, SizeFor, Skip, Source, Streamed
+from .selection import select
+from .sources import Batches, Chunk, Held, Indexed, SizeFor, Skip, Source, Streamed
 from .spool import spooled
 
 _SPOOL_VALUES = 1 << 18
@@ -40,16 +43,21 @@ class Origin:
 class Records:
     """Iterate for one record at a time, or take `batches`. Data without any is an error.
 
-    These are the data set's records from number `start` to before `limit`, under its own numbers.
+    These are the data set's records from number `start` to before `limit`, under its own numbers. Where the
+    options choose other records than the first, those are the data set, and the catalog tells which they are.
     """
 
-    source: Source
+    source: Source | Held
     name: str
     limit: int | None = None
     start: int = field(default=0, kw_only=True)
     origin: Origin | None = field(default=None, kw_only=True)  # None if only this process can read them
     skips_bad: bool = field(default=False, kw_only=True)  # whether `batches` may go on after a bad one
     watch: Watch = field(default_factory=Watch, kw_only=True)  # on the file that is read again in each pass
+    # For labels:
+    catalog: Callable[[], Catalog] = field(default=Catalog, kw_only=True)
+    options: DataOptions = field(default=DataOptions(), kw_only=True)
+    outputs: tuple[Tensor, ...] = field(default=(), kw_only=True)
 
     @property
     def count(self) -> int | None:
@@ -188,10 +196,20 @@ def _open(
     inputs = Inputs(graph, entry, options, working_directory, skips_bad)
     watch = Watch([data] if _is_stored(data) and os.path.isfile(data) else files_behind(data))
     with watch.reading():
-        source, name = open_source(data, inputs)
+        read, name = reader_for(data, inputs)
+        source = select(read(inputs), options)
     if source.count == 0:
         raise DataError(f"{name} holds no records")
-    return Records(source, name, inputs.options.limit, skips_bad=skips_bad, watch=watch)
+
+    def catalog() -> Catalog:
+        if not cast(Catalog, source.catalog).is_cut:
+            return cast(Catalog, source.catalog)
+        with warnings.catch_warnings(action="ignore", category=JaxrtWarning):  # They have been given.
+            whole = read(Inputs(graph, entry, replace(options, limit=None), working_directory, skips_bad))
+        return cast(Catalog, whole.catalog)
+
+    labelling: dict[str, Any] = {"catalog": catalog, "options": options, "outputs": inputs.outputs}
+    return Records(source, name, options.limit, skips_bad=skips_bad, watch=watch, **labelling)
 
 
 def size_within(values: int, records: int) -> SizeFor:

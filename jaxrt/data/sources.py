@@ -2,7 +2,7 @@
 
 Every source has a `count` of records (None if unknown), is `repeatable` if another pass is sure to give the
 same records, and has `batches` of those from `start` to before `stop`. Its `open` is called for each pass,
-with a stack that closes the files at the end.
+with a stack that closes the files at the end. A reader adds a `catalog` if it knows of files or labels.
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -15,6 +15,7 @@ import numpy as np
 from ..errors import DataError
 from ..graph.batch import Batch, Shapes
 from ..io.snapshots import Watch, aligned_empty
+from .catalog import Catalog
 from .inputs import Record, error_at
 
 SizeFor = Callable[[Shapes], int]
@@ -35,6 +36,7 @@ class Indexed:
     open: Callable[[ExitStack], Read]
     place: Callable[[int], str]  # what a message calls record i
     watch: Watch | None = None  # on the files of single records
+    catalog: Catalog | None = None
     repeatable = True
 
     @classmethod
@@ -67,7 +69,15 @@ class Sliced:
     count: int
     shapes: Shapes
     open: Callable[[ExitStack], Callable[[int, int], tuple[np.ndarray, ...]]]
+    catalog: Catalog | None = None
     repeatable = True
+
+    def singly(self) -> Indexed:
+        def open_reader(stack: ExitStack) -> Read:
+            read = self.open(stack)
+            return lambda index, _slot: tuple(array[0, ...] for array in read(index, index + 1))
+
+        return Indexed(self.count, open_reader, lambda _: "")
 
     def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         stop = self.count if stop is None else stop
@@ -81,10 +91,7 @@ class Sliced:
                 except DataError:
                     if skip is None:
                         raise
-                    singly = Indexed.of(
-                        stop, lambda i: tuple(x[0, ...] for x in read(i, i + 1)), lambda _: ""
-                    )
-                    yield from singly.batches(size_for, first, stop, skip)
+                    yield from self.singly().batches(size_for, first, stop, skip)
                     return
                 yield Batch(first, end - first, arrays)
 
@@ -96,6 +103,7 @@ class Streamed:
     chunks: Callable[[], Generator[Chunk | DataError, None, None]]
     count: int | None = None
     repeatable: bool = False
+    catalog: Catalog | None = None
 
     def batches(self, size_for: SizeFor, start: int, stop: int | None, skip: Skip | None = None) -> Batches:
         builder, position = _BatchBuilder(size_for, start, stop), 0
@@ -137,7 +145,7 @@ class Held:
             yield from self.held.split(size_for(self.held.shapes))
 
 
-Source = Indexed | Sliced | Streamed | Held
+Source = Indexed | Sliced | Streamed
 
 
 class _BatchBuilder:

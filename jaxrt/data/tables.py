@@ -12,8 +12,8 @@ DELIMITERS = ",;\t|"
 # Editors and web pages leave these behind: odd spaces, marks of no width, DOS's end of file.
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\x1a"
 _PADDING = " \t\xa0\u3000" + _INVISIBLE
-# Not a spreadsheet's #N/A, #REF! or ####.
-_COMMENT = re.compile(r"\s*(?:\"(?=# ))?#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])")
+# Not a spreadsheet's #N/A, #REF! or ####. Text pasted from Markdown has fences.
+_COMMENT = re.compile(r"```|\s*(?:\"(?=# ))?#(?!#{3,}(?:[,;\t]|$)|N/A|[A-Z/0]+[!?])")
 INDEX_HEADING = re.compile(r"(?i)|#|index|idx|id|no\.?|row|Unnamed: 0")
 MOST_HEADINGS = 20  # A file with more is some other text, and should not get a warning for every line.
 
@@ -60,3 +60,9 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A key that sorts 2 before 10."""
     parts = re.split(r"([0-9]{1,255})", name.casefold())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+
+
+def cells_of(line: str) -> list[str]:
+    """Split at the line's own delimiter, or else at spaces."""
+    line = without_remark(line).strip("[]")
+    return split_fields(line, next((d for d in DELIMITERS if d in line), " "))

@@ -32,6 +32,8 @@ def labels_in(tmp_path):
         "# index of class\n3\n0\n12",
         "0,3\n1,0\n2,12",
         "[3, 0, 12]",
+        "id,label\n,-\n0,3\n1,0\n2,12\nTotal,15",
+        '```csv\nlabel,note\n3,"seen\ntwice"\n0,\n12,\n```',
     ],
     ids=ascii,
 )
@@ -49,7 +51,7 @@ def test_saved_another_way(labels_in, text):
         ("0,0\n1,0\n2,0", 1),
         ("3\n1.000", 2),
         ("3,5\n1,2", 1),
-        ("id,label\n0,3\n1,4\nTotal,7", 4),
+        ("0,3\nTotal,7\n1,4", 1),
     ],
 )
 def test_what_could_mean_two_things_is_refused(labels_in, text, line):

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ...data.options import FORMATS, INTERPOLATIONS, LAYOUTS, DataOptions
+from ...data.options import FORMATS, INTERPOLATIONS, LAYOUTS, PRESETS, DataOptions
 from ...errors import DataError, quoted
 from .device import Command, with_options
 
@@ -49,7 +49,24 @@ def _bindings(_context: click.Context, _parameter: click.Parameter, texts: tuple
 _NUMBERS = parsed_by(lambda text: tuple(map(_number, text.split(","))), "numbers such as 0.485,0.456,0.406")
 _READING = [
     click.option("--data-format", "format", type=click.Choice(FORMATS), help="By default the data tells."),
-    click.option("--limit", type=click.IntRange(1), metavar="N", help="Read only the first N records."),
+    click.option(
+        "--preset",
+        type=click.Choice(list(PRESETS)),
+        help="Resize, crop and normalize images as torchvision does.",
+    ),
+    click.option(
+        "--part",
+        metavar="A:B",
+        help="A slice of the shuffled records: :200 to calibrate and 200: to score share none. Also 10%:.",
+    ),
+    click.option(
+        "--limit",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Read only N records: the first, or some from each class folder.",
+    ),
+    click.option("--sample", type=click.IntRange(1), metavar="N", help="Read N records, drawn with --seed."),
+    click.option("--classes", metavar="FILE", help="The model's class names in order, one a line."),
     click.option(
         "--bind",
         multiple=True,
@@ -57,7 +74,9 @@ _READING = [
         metavar="ID=INPUT",
         help="Feed a CSV's binding id, or an .npz key, to the input of this name or position. Repeatable.",
     ),
-    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random data."),
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For --sample and random data."
+    ),
     click.option(
         "--scale",
         callback=parsed_by(_number, "a number such as 1 or 1/255"),
@@ -73,6 +92,7 @@ _READING = [
         help="Resize images (N is the shorter side), then cut out the centre at the model's size.",
     ),
     click.option("--crop", is_flag=True, help="Cut out an image's centre instead of stretching it."),
+    click.option("--crop-pct", type=float, metavar="X", help="The share of the shorter side that is kept."),
     click.option(
         "--interpolation", type=click.Choice(INTERPOLATIONS), default="bilinear", help="Default: bilinear."
     ),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...errors import DataError, quoted, warn
 from ...io.text import excerpt
+from ..catalog import Catalog
 from ..inputs import Inputs, located
 from ..sources import Indexed
 from ..tables import (
@@ -69,7 +70,7 @@ def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
     rows: list[Row] = []
     bad: dict[int, str] = {}
     # Arm NN keeps pass ids unsigned, so negative ones run last.
-    for pass_id in sorted(passes, key=lambda id: (id < 0, id))[: inputs.options.limit]:
+    for pass_id in sorted(passes, key=lambda id: (id < 0, id))[: inputs.stop]:
         paths = []
         for position, tensor in enumerate(inputs.tensors):
             if (found := passes[pass_id].get(position)) is None:
@@ -86,7 +87,7 @@ def open_csv(path: Path, text: str, inputs: Inputs) -> Indexed:
             else:
                 raise DataError(f"{name}, line {found.line}: {finder.missing(found.name)}")
         rows.append((f"{name}, pass {pass_id}", tuple(paths)))
-    return open_files(rows, inputs, as_text=True, bad=bad)
+    return open_files(rows, inputs, Catalog(is_cut=len(rows) < len(passes)), as_text=True, bad=bad)
 
 
 def _position(binding: int, inputs: Inputs) -> int:

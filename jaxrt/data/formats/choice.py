@@ -1,6 +1,8 @@
 """Tell which format the data has, and open it with that format's reader."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,29 +15,30 @@ from ..inputs import IMAGE_OPTIONS, Inputs, located
 from ..sources import Source
 from . import READERS
 from .armnn import looks_like_csv
-from .arrays import open_object
+from .items import open_object
 from .random_data import open_random
 
 
-def open_source(data: Any, inputs: Inputs) -> tuple[Source, str]:
-    """The records, and what messages call them."""
+def reader_for(data: Any, inputs: Inputs) -> tuple[Callable[[Inputs], Source], str]:
+    """A function that opens the records, and what messages call them."""
     format = inputs.options.format
     if format == "random":
         if data is not None:
             raise DataError("--data-format random reads no data; leave out one of the two")
-        inputs.refuse_options((*IMAGE_OPTIONS, "bind", "scale"), "random data")
-        return open_random(inputs), "the random data"
-    inputs.refuse_options(["seed"], "data that is not random, which is read in order")
+        inputs.refuse_options((*IMAGE_OPTIONS, "bind", "scale", "part", "sample"), "random data")
+        return open_random, "the random data"
+    if inputs.options.sample is None:
+        inputs.refuse_options(["seed"], "data that is read in order, without --sample")
     if isinstance(data, str | os.PathLike):
         format, text = identify(path := Path(data), format)
         reader = resolve_name(f"{__package__}.{READERS[format].reader}")
-        return reader(path, text, inputs) if READERS[format].is_text else reader(path, inputs), quoted(data)
+        return partial(reader, path, text) if READERS[format].is_text else partial(reader, path), quoted(data)
     if data is None:
         raise DataError('there is no data. For a smoke test, pass DataOptions(format="random")')
     if format is not None:
         raise DataError(f"the format {format} is for a path, but the data is a {type(data).__name__}")
     inputs.refuse_options(IMAGE_OPTIONS, "arrays")
-    return open_object(data, inputs), "the data"
+    return partial(open_object, data), "the data"
 
 
 def identify(path: Path, named: str | None) -> tuple[str, str]:

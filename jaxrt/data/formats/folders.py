@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...errors import DataError, quoted, warn
+from ..catalog import Catalog
 from ..inputs import IMAGE_OPTIONS, Inputs, located
 from ..sources import Indexed
 from ..tables import natural_order
@@ -28,7 +29,22 @@ def open_folder(folder: Path, inputs: Inputs) -> Indexed:
         inputs.refuse_options(IMAGE_OPTIONS, "NumPy files")
         return open_numpy_files(paths, inputs)
     inputs.refuse_options(["bind"], "a folder of raw files or images")
-    return open_files([("", (path,)) for path in paths], inputs)
+    return open_files([("", (path,)) for path in paths], inputs, _class_folders(os.fspath(folder), paths))
+
+
+def _class_folders(folder: str, paths: Sequence[str]) -> Catalog | None:
+    """Each folder is a class, even an empty one, in the order of torchvision's ImageFolder: 10 before 2."""
+    names = [path[len(os.path.join(folder, "")) :].split(os.sep) for path in paths]
+    if all(len(parts) == 1 for parts in names):
+        return None
+
+    def labels() -> list[str]:
+        if loose := [path for path, parts in zip(paths, names, strict=True) if len(parts) == 1]:
+            raise DataError(f"{quoted(loose[0])} is in no class folder, so it has no label")
+        return [parts[0] for parts in names]
+
+    classes = sorted(map(os.path.basename, _listing(folder)[1]))
+    return Catalog(labels=labels, groups=list(map(os.path.dirname, paths)), folders=classes)
 
 
 def folder_files(folder: Path, format: str | None) -> tuple[str, list[str]]:

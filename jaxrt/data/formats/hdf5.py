@@ -2,7 +2,7 @@
 
 import math
 import operator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import cast
 
@@ -16,11 +16,12 @@ from ...io.hdf5.guarded import Node, open_root, reading
 from ...io.hdf5.structures import Listings
 from ...io.reading import naming_mixups, open_regular
 from ...io.text import excerpt
+from ..catalog import Catalog
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, located
 from ..shapes import record_shape
 from ..sources import Indexed, Read, Source
 from .hdf5_fast_path import FastPath
-from .hdf5_stacked import open_stacked_hdf5
+from .hdf5_stacked import hdf5_arrays, open_stacked_hdf5
 from .raw import from_bytes, raw_type_and_shape
 
 _OUTPUTS = "jaxrt_outputs_version"  # What `jaxrt run` writes can feed another model.
@@ -46,7 +47,10 @@ def open_hdf5(path: Path, inputs: Inputs) -> Source:
         if (value := open_value(stack)) is None:
             return open_stacked_hdf5(path, inputs)
         inputs.refuse_options(["bind"], "data that gives its inputs in order")
-        return Indexed(len(value.members), open_reader, lambda index: f"{quoted(path)}, record {index}")
+        count, catalog = len(value.members), None
+    with suppress(DataError):  # What else the file holds is no reason to refuse its records.
+        catalog = Catalog.of_arrays(count, hdf5_arrays(path))
+    return Indexed(count, open_reader, lambda index: f"{quoted(path)}, record {index}", catalog=catalog)
 
 
 def _value_group(root: Node) -> Node | None:

@@ -2,6 +2,8 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from ... import limits
 from ...errors import DataError, quoted
 from ...io.hdf5.chunks import read_chunked
 from ...io.hdf5.guarded import Node, open_root, reading
+from ..catalog import Arrays, Catalog
 from ..inputs import Inputs
 from ..sources import Source
 from .arrays import open_stacked
@@ -23,9 +26,7 @@ def open_stacked_hdf5(path: Path, inputs: Inputs) -> Source:
     def open_datasets(stack: ExitStack) -> list[_Rows]:
         root = stack.enter_context(open_root(path))
         with reading():
-            members = {name.decode(errors="replace"): root.child(name) for name in root.members}
-            datasets = {name: node for name, node in members.items() if node.is_dataset}
-            if not datasets:
+            if not (datasets := _datasets(root)):
                 raise DataError(
                     "it has no group /value, and no dataset of stacked records at its top. Input i of "
                     "record r belongs at /value/{r}/{i}; in Python, any dataset can be passed as it is: "
@@ -33,7 +34,27 @@ def open_stacked_hdf5(path: Path, inputs: Inputs) -> Source:
                 )
             return [_Rows(datasets[key]) for key in inputs.keys_in_order(datasets)]
 
-    return open_stacked(open_datasets, inputs, quoted(path))
+    source = open_stacked(open_datasets, inputs, quoted(path))
+    arrays = hdf5_arrays(path)
+    fed = inputs.keys_in_order(arrays)
+    others = {key: read for key, read in arrays.items() if key not in fed}
+    return replace(source, catalog=Catalog.of_arrays(source.count, others))
+
+
+def hdf5_arrays(path: Path) -> Arrays:
+    """The datasets at the top of the file."""
+
+    def read(key: str) -> np.ndarray:
+        with open_root(path) as root, reading():
+            return np.asarray(_Rows(_datasets(root)[key]))
+
+    with open_root(path) as root, reading():
+        return {key: partial(read, key) for key in _datasets(root)}
+
+
+def _datasets(root: Node) -> dict[str, Node]:
+    members = {name.decode(errors="replace"): root.child(name) for name in root.members}
+    return {name: node for name, node in members.items() if node.is_dataset}
 
 
 class _Rows:

@@ -14,7 +14,7 @@ _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR, _EXTRA_SAMPLES = 254,
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def decode_image(content: bytes, channels: int) -> list[Any]:
+def decode_image(content: bytes, channels: int, *, upright: bool = True) -> list[Any]:
     """One 8-bit Pillow image; or, of a deeper picture, a float image for each channel, up to DEEP_WHITE."""
     try:
         from PIL import Image, ImageOps
@@ -27,7 +27,8 @@ def decode_image(content: bytes, channels: int) -> list[Any]:
         image: Any = Image.open(io.BytesIO(content), formats=_DECODERS)
         _require_one_picture(image)
         if (samples := _deep_samples(image, content)) is None:
-            ImageOps.exif_transpose(image, in_place=True)
+            if upright:
+                ImageOps.exif_transpose(image, in_place=True)
             return [
                 (image.convert("RGBA") if "transparency" in image.info else image).convert(MODES[channels])
             ]

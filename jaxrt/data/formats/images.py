@@ -18,6 +18,8 @@ from ..shapes import channel_axis, has_batch_axis, record_shape
 from . import READERS
 from .image_files import DEEP_WHITE, MODES, decode_image
 
+_PRESET_SIDE, _PRESET_CROP = 224, 224 / 256
+
 
 def is_image(path: str) -> bool:
     return os.path.splitext(path)[1].lower() in READERS["images"].suffixes
@@ -26,7 +28,9 @@ def is_image(path: str) -> bool:
 def read_image(path: str, tensor: Tensor, inputs: Inputs) -> np.ndarray:
     options = inputs.options
     height, width, channels, axis = _geometry(tensor, options)
-    images = decode_image(content_of(path), channels)
+    if options.preset:
+        height, width = (_PRESET_SIDE if side == -1 else side for side in (height, width))
+    images = decode_image(content_of(path), channels, upright=not options.preset)  # torchvision ignores EXIF
     resize = partial(_resize_and_crop, height=height, width=width, options=options)
     pixels = _resize_with_alpha(images, resize) if len(images) == 4 else np.dstack(list(map(resize, images)))
     if options.bgr and channels > 1:
@@ -104,7 +108,9 @@ def _resized_shape(rows: int, columns: int, height: int, width: int, options: Da
         return options.resize * rows // shorter, options.resize * columns // shorter
     if height == width == -1:
         return rows, columns
-    if not options.crop and -1 not in (height, width):
+    if share := options.crop_pct or (options.preset and _PRESET_CROP):
+        height, width = (side if side == -1 else math.floor(side / share) for side in (height, width))
+    elif not options.crop and -1 not in (height, width):
         return height, width
     # Just cover the model's size.
     if height * columns >= width * rows:

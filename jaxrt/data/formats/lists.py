@@ -3,12 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from ...errors import DataError, quoted, warn
 from ...io.text import excerpt
+from ..catalog import Catalog
 from ..inputs import Inputs, located
+from ..label_tables import labels_by_line
+from ..selection import is_grouped
 from ..sources import Indexed
 from ..tables import (
     DELIMITERS,
@@ -28,6 +33,7 @@ _WORD = re.compile(r"""\"[^"]*"|'[^']*'(?!\S)|\S+""")
 _PATH_SIGN = re.compile(r"[/\\]\w|\w\.[A-Za-z]")
 _HEADING_WORD = re.compile(r"(?i)\b(file|path|name|filename|filepath)s?\b")
 _INDEX = re.compile(r'"?\d+"?\s*[,;\t|]')  # a table's first column, as pandas writes it
+_LABEL = re.compile(r"""(.*\.[A-Za-z]\w*["']?)[\s,;|]+[^\s,;|./\\][^./\\]*(?:\.0+)?[,;|]*""")  # after a file
 _MOST_WORDS = 40
 
 
@@ -57,13 +63,24 @@ def open_list(path: Path, text: str, inputs: Inputs) -> Indexed:
     count = len(inputs.tensors)
     bad: dict[int, str] = {}
     as_one = inputs.options.format == "list"
-    rows = read_list(path, text, inputs.options.limit, inputs, bad if inputs.skips_bad else None, as_one)
+    column, stop = cache(lambda: labels_by_line(text)), inputs.stop
+    with suppress(DataError):  # Labels that nobody has asked for may be anything.
+        if stop and is_grouped(list(column().values())):
+            stop = None
+    rows = read_list(path, text, stop, inputs, bad if inputs.skips_bad else None, as_one)
+
+    def labels() -> list[str] | None:
+        by_place = {f"{quoted(path)}, line {number}": label for number, label in column().items()}
+        if by_place and (bare := [place for place, _ in rows if place not in by_place]):
+            raise DataError(f"{bare[0]} has no label")
+        return [by_place[place] for place, _ in rows] if by_place else None
+
     for index, (place, paths) in enumerate(rows):
         if len(paths) not in (1, count) and index not in bad:
             bad[index] = f"it names {len(paths)} files, but {inputs.takes}"
             if not inputs.skips_bad:
                 raise DataError(f"{place}: {bad[index]}")
-    return open_files(rows, inputs, bad=bad)
+    return open_files(rows, inputs, Catalog(labels=labels, is_cut=len(rows) == stop), bad=bad)
 
 
 def read_list(
@@ -91,6 +108,8 @@ def read_list(
             paths = _find_files(named, finder, count)
             if not paths and not is_comment(line) and (bare := _without_extras(named, finder)) != named:
                 paths = _find_files(named := bare, finder, count)
+            if not paths and not is_comment(line) and (labelled := _LABEL.fullmatch(named)):
+                paths = _find_files(named := labelled[1], finder, count)
             if paths:
                 rows.append((place, header.ordered(paths) if header else paths))
             elif inputs and (found := _header(line, inputs)):

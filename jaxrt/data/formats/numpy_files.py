@@ -12,6 +12,7 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import IO, Any
 
@@ -24,6 +25,7 @@ from ...io.file_kinds import RECORDS, ZIP_DAMAGE, ZIP_MAGIC
 from ...io.files import PathLike, check_inputs
 from ...io.reading import damage_as, naming_mixups, open_regular
 from ...io.snapshots import Watch, aligned_empty
+from ..catalog import Arrays, Catalog, is_label_name, label_array, label_rows
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, located
 from ..sources import Indexed, Read, Source
 from .arrays import Layout, item_layouts, open_stacked, slice_records
@@ -32,12 +34,14 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the oth
 _LONGEST_HEADER = 1 << 16
 _WINDOW_BYTES = 1 << 28
 _MOST_AXES = 62  # NumPy has 64, and a record may get two more
+_NUMBERS = "biufc"
 _reading = partial(damage_as, "it cannot be read as NumPy data", (*ZIP_DAMAGE, zlib.error))
 
 
 def open_numpy(path: PathLike, inputs: Inputs) -> Source:
     inputs.refuse_options(IMAGE_OPTIONS, "arrays")
-    return open_stacked(partial(_open_arrays, path, inputs), inputs, quoted(path))
+    source = open_stacked(partial(_open_arrays, path, inputs), inputs, quoted(path))
+    return replace(source, catalog=Catalog.of_arrays(source.count, npz_arrays(path, inputs)))
 
 
 def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
@@ -45,7 +49,7 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
     check_inputs(paths)
     starts, watch = [0], Watch(paths)
     for path in paths:
-        if starts[-1] >= (inputs.options.limit or math.inf):
+        if starts[-1] >= (inputs.stop or math.inf):
             break
         try:
             with located(quoted(path)), ExitStack() as stack:
@@ -77,7 +81,19 @@ def open_numpy_files(paths: Sequence[str], inputs: Inputs) -> Indexed:
 
         return read
 
-    return Indexed(starts[-1], open_reader, place, watch)
+    def labels() -> list[Any] | None:
+        if not any(map(is_label_name, npz_arrays(paths[0], inputs))):
+            return None
+        found = []
+        for path, count in zip(paths, counts, strict=False):
+            with located(quoted(path)):
+                found += list(label_rows(label_array(npz_arrays(path, inputs)), count))
+        return found
+
+    counts = np.diff(starts).tolist()
+    files = [(path,) for path, count in zip(paths, counts, strict=False) for _ in range(count)]
+    catalog = Catalog(starts[-1], files, labels, is_cut=len(counts) < len(paths))
+    return Indexed(starts[-1], open_reader, place, watch, catalog)
 
 
 def parse_npy(content: bytes) -> np.ndarray:
@@ -90,24 +106,53 @@ def read_npz(path: PathLike, inputs: Inputs) -> list[np.ndarray]:
         return [np.asarray(array) for array in _open_arrays(path, inputs, stack)]
 
 
+def npz_arrays(path: PathLike, inputs: Inputs | None = None) -> Arrays:
+    """Those that feed none of the inputs. An .npy file has none."""
+
+    def read(key: str) -> np.ndarray:
+        with ExitStack() as stack:
+            file = stack.enter_context(open_regular(path))
+            (array,) = _open_members(file, stack, lambda _keys: [key], kinds="biufU")
+            with _reading():
+                limits.require("archive_bytes", math.prod(array.shape) * array.dtype.itemsize, "their size")
+            return np.asarray(array)
+
+    with open_regular(path) as file, _reading():
+        names = zipfile.ZipFile(file).namelist() if file.peek(4).startswith(ZIP_MAGIC) else []
+    keys = list(dict.fromkeys(name[:-4] for name in names if name.endswith(".npy")))
+    fed = inputs.keys_in_order(keys) if inputs and keys else []
+    return {key: partial(read, key) for key in keys if key not in fed}
+
+
 def _open_arrays(path: PathLike, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
     with naming_mixups(path, RECORDS):
         file = stack.enter_context(open_regular(path))
-        size = os.fstat(file.fileno()).st_size
         if file.peek(4).startswith(ZIP_MAGIC):
-            return _open_members(file, size, inputs, stack)
+            return _open_members(file, stack, partial(_input_keys, inputs), verifies=inputs.skips_bad)
         if len(inputs.tensors) != 1:
             raise DataError(f"it holds one array, but {inputs.takes}. Use .npz, with an array for each")
-        return [_StoredArray(file, size, seeks=True)]
+        return [_StoredArray(file, os.fstat(file.fileno()).st_size, seeks=True)]
 
 
-def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) -> list["_StoredArray"]:
+def _input_keys(inputs: Inputs, keys: list[str]) -> list[str]:
+    if inputs.tensors and not keys:
+        raise DataError("it is a zip archive with no .npy array in it; unpack it first")
+    return inputs.keys_in_order(keys)
+
+
+def _open_members(
+    file: IO[bytes],
+    stack: ExitStack,
+    pick: Callable[[list[str]], list[str]],
+    *,
+    verifies: bool = False,
+    kinds: str = _NUMBERS,
+) -> list["_StoredArray"]:
+    size = os.fstat(file.fileno()).st_size
     with _reading():
         archive = stack.enter_context(zipfile.ZipFile(file))
     members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-    if inputs.tensors and not members:
-        raise DataError("it is a zip archive with no .npy array in it; unpack it first")
-    chosen = [members[key] for key in inputs.keys_in_order(members)]
+    chosen = [members[key] for key in pick(list(members))]
     for member in chosen:
         if member.compress_type not in _METHODS:
             raise DataError(
@@ -118,11 +163,11 @@ def _open_members(file: IO[bytes], size: int, inputs: Inputs, stack: ExitStack) 
         # Members are read a batch at a time, so their size alone is no reason to refuse them.
         limits.require_proportion(sum(member.file_size for member in chosen), size, "its unpacked size")
         # A checksum fails only at the end of its array, which would blame and skip just the last records.
-        for member in chosen if inputs.skips_bad else ():
+        for member in chosen if verifies else ():
             with archive.open(member) as stream:
                 while stream.read(1 << 20):
                     pass
-        return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size) for m in chosen]
+        return [_StoredArray(stack.enter_context(archive.open(m)), m.file_size, kinds=kinds) for m in chosen]
 
 
 @lru_cache(maxsize=64)  # Parsing a header takes longer than reading a small record, and they repeat.
@@ -141,7 +186,7 @@ def _parse_header(header: bytes, read: Callable[..., Any]) -> tuple[tuple[int, .
 class _StoredArray:
     """One .npy stream, of which `[start:stop]` reads just those rows."""
 
-    def __init__(self, file: IO[bytes], size: int, *, seeks: bool = False) -> None:
+    def __init__(self, file: IO[bytes], size: int, *, seeks: bool = False, kinds: str = _NUMBERS) -> None:
         with _reading():
             if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
                 raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
@@ -155,7 +200,7 @@ class _StoredArray:
                 "it holds pickled Python objects, which are never loaded. Save plain arrays; "
                 "records of different shapes can go in a folder, one file each"
             )
-        if self.dtype.kind not in "biufc":
+        if self.dtype.kind not in kinds:
             raise DataError(
                 f"it holds values of type {printable(str(self.dtype))[:200]}, which are not numbers"
             )

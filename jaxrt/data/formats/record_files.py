@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +19,9 @@ from ...io.files import check_inputs
 from ...io.reading import content_of
 from ...io.snapshots import Watch
 from ...io.text import decode_text
+from ..catalog import Catalog
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, error_at
+from ..selection import choose
 from ..sources import Indexed, Read
 from .images import is_image, read_image
 from .numpy_files import parse_npy, read_npz
@@ -50,21 +53,29 @@ def open_image(path: Path, inputs: Inputs) -> Indexed:
 
 
 def open_files(
-    rows: Sequence[Row], inputs: Inputs, *, as_text: bool = False, bad: Mapping[int, str] = {}
+    rows: Sequence[Row],
+    inputs: Inputs,
+    catalog: Catalog | None = None,
+    *,
+    as_text: bool = False,
+    bad: Mapping[int, str] = {},
 ) -> Indexed:
     """A file is .npy, .npz, an image or text if it says so; otherwise raw bytes, or text with `as_text`.
 
     `bad` says why some rows, by number, cannot be read.
     """
     check_inputs(path for _, paths in rows for path in paths)
-    rows = rows[: inputs.options.limit]
+    catalog = replace(catalog or Catalog(), count=len(rows), files=[paths for _, paths in rows])
+    catalog = choose(catalog, inputs.options)
+    numbers = range(len(rows))[: inputs.stop] if catalog.chosen is None else catalog.chosen.tolist()
+    rows = [rows[number] for number in numbers]
     has_images = any(is_image(path) for _, paths in rows for path in paths)
     if not has_images:
         inputs.refuse_options(IMAGE_OPTIONS, "files that are not images")
 
     def read(index: int, _slot: Record | None) -> Record:
-        if index in bad:
-            raise DataError(bad[index])
+        if numbers[index] in bad:
+            raise DataError(bad[numbers[index]])
         paths = rows[index][1]
         with watch.reading(paths):
             if len(paths) == 1 and (len(inputs.tensors) != 1 or paths[0].lower().endswith(".npz")):
@@ -76,7 +87,7 @@ def open_files(
 
     watch = Watch(path for _, paths in rows for path in paths)
     open_reader = partial(_on_threads, read, len(rows)) if has_images else lambda _stack: read
-    return Indexed(len(rows), open_reader, lambda index: rows[index][0], watch)
+    return Indexed(len(rows), open_reader, lambda index: rows[index][0], watch, catalog)
 
 
 def _on_threads(read: Read, count: int, stack: ExitStack) -> Read:

@@ -66,8 +66,8 @@ def test_signatures_name_inputs_and_choose_records(read):
         assert read([("other", {}), ("main", {"x": [[2.0]]})], model) == [[[[2]]]]
     with pytest.raises(DataError, match="signature 'typo'"):
         read([("typo", {})], model)
-    with pytest.warns(jaxrt.JaxrtWarning, match="'label': left out"):
-        assert read({"label": [1], "x": [[2.0]]}, model) == [[[[2]]]]
+    with pytest.warns(jaxrt.JaxrtWarning, match="'weight': left out"):
+        assert read({"weight": [1], "label": [1], "x": [[2.0]]}, model) == [[[[2]]]]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_signatures_name_inputs_and_choose_records(read):
         ([[1, 2], [1, 2]], (np.zeros((3, 2)), np.zeros((4, 2))), "3 for 'a'.*4 for 'b'"),
         ([[1, 2], [1, 2]], [np.zeros((3, 2)), np.zeros((3, 2))], "item 0: .*tuple or dict holds"),
         ([[1, 2], [1, 2]], {"a": np.zeros(2), "c": np.zeros(2)}, "keys are 'a', 'c'.*--bind"),
-        ([[1, 2]], [(np.zeros((3, 2)), np.arange(3))], "label"),
+        ([[1, 2]], [(np.zeros((3, 2)), np.zeros((3, 2)))], "other targets"),
         ([[1, 2]], [np.zeros(2), np.zeros(3)], r"item 1: .*got shape \[3\]"),
         ([[1, 2]], [[[1], [2, 3]]], "no array"),
         ([[1, 2]], ["a.npy"], "does not hold numbers"),

@@ -159,9 +159,9 @@ def test_stacked_datasets(model_of, read, storage, monkeypatch):
     assert read("x.h5", model_of([1, 3])) == expected
     monkeypatch.setattr("jaxrt.data.formats.hdf5_stacked._BLOCK_BYTES", 1)
     with h5py.File("x.h5", "a") as file:
-        file["labels"] = np.arange(11)
+        file["weights"] = np.arange(11)
     assert read("x.h5", model_of([1, 3]), bind={"images": 0}) == expected
-    with pytest.raises(DataError, match=r"its keys are 'images', 'labels'.*--bind"):
+    with pytest.raises(DataError, match=r"its keys are 'images', 'weights'.*--bind"):
         read("x.h5", model_of([1, 3]))
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import jaxrt
 from jaxrt import DataError
+from jaxrt.pipelines.records import open_records
 
 pytestmark = pytest.mark.filterwarnings("error::jaxrt.JaxrtWarning")
 DEEP = np.random.default_rng(0).integers(1, 65536, (6, 8, 4), np.uint16)
@@ -132,3 +134,25 @@ def test_several_frames_are_not_cut_to_one(pixels, path):
     Image.new("L", (2, 2), 1).save(path, save_all=True, append_images=[Image.new("L", (2, 2), 200)])
     with pytest.raises(DataError, match="several frames"):
         pixels(path, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "size", "corner"),
+    [
+        ([1, 3, 224, 224], {}, (341, 256), (58, 16)),
+        ([1, -1, -1, 3], {}, (341, 256), (58, 16)),
+        ([1, 112, 112, 3], {}, (170, 128), (29, 8)),
+        ([1, 3, 224, 224], {"crop_pct": 0.95, "interpolation": "bicubic"}, (313, 235), (44, 6)),
+    ],
+)
+def test_the_imagenet_preset_has_torchvisions_bits(model_of, shape, options, size, corner):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (75, 100, 3), np.uint8))
+    exif = Image.Exif()
+    exif[274] = 6  # on its side, which torchvision ignores
+    image.save("x.png", exif=exif)
+    side, (left, top) = 112 if 112 in shape else 224, corner
+    resized = image.resize(size, Image.Resampling.BICUBIC if options else Image.Resampling.BILINEAR)
+    pixels = np.float32(resized)[top : top + side, left : left + side] / np.float32(255)
+    expected = (pixels - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    ((found,),) = open_records("x.png", model_of(shape), jaxrt.DataOptions(preset="imagenet", **options))
+    np.testing.assert_array_equal(found[0], expected if shape[-1] == 3 else expected.transpose(2, 0, 1))
