@@ -19,6 +19,7 @@ class Context(Node):
     inference: bool  # nothing differentiates it, and it is compiled with `xla.inference_options`
     finite: bool  # a NaN or an infinity may spoil neighbouring outputs too. Implies `inference`
     folds: bool  # it may be computed while tracing, since a shape depends on it
+    guards: bool = False  # a kernel for finite values may run if it has a way out for others
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class FastKernel:
     """
     when      whether the kernel applies
     lay_out   rearranges input 1, the filters, once for all records. It gets a NumPy or a JAX array
+    as_stored with `lay_out`, the filters as they were follow the rearranged ones
     priority  of the kernels that apply, the highest runs; among equals, the first to be registered
     """
 
@@ -33,6 +35,7 @@ class FastKernel:
     when: Callable[[Context], object]
     lay_out: Callable[[Any], Any] | None = None
     priority: int = 0
+    as_stored: bool = False
 
 
 FAST_KERNELS: dict[tuple[str, str], list[FastKernel]] = {}

@@ -12,6 +12,7 @@ from ..graph import Graph, Subgraph, Tensor, Usage
 from ..graph.edit.cutting import cut_graph
 from ..graph.names import Place, find_tensor, unique_names
 from ..ops.core.registry import KERNELS, Kernel
+from .calling import Caller
 from .evaluator import Evaluator
 from .frame import Arguments, Hook
 from .lazy import lazy
@@ -87,12 +88,12 @@ class Executable:
         return replace(program, loop_bound=self.loop_bound)
 
     @lazy
-    def optimized(self) -> Evaluator:
-        return Evaluator(optimize(self.program, jax.default_backend()), Hook())
+    def optimized(self) -> Caller:
+        return Caller(self.program)
 
     @lazy
     def capturing(self) -> Evaluator:
-        return Evaluator(self.optimized.program, _Capture(self.entry))
+        return Evaluator(self.optimized.general.program, _Capture(self.entry))
 
     def pausing(self, slots: frozenset[Slot]) -> Staged:
         def make() -> Staged:

@@ -25,7 +25,8 @@ class Freedom(IntEnum):
 
     NONE = 0
     BYPASS = 1  # it changes no value, so a step may read an equal tensor that the hook has not seen
-    ASSUME_FINITE = 2  # it throws a record's results away if a value is not finite
+    GUARD = 2  # kernels for finite values may run if they check that themselves, which is slow to compile
+    ASSUME_FINITE = 3  # it throws a record's results away if a value is not finite
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Hook:
 
     @property
     def freedom(self) -> Freedom:
-        return Freedom.BYPASS if type(self) is Hook else Freedom.NONE
+        return Freedom.GUARD if type(self) is Hook else Freedom.NONE
 
     def visit(self, place: Place, value: Any, extras: Any) -> tuple[Any, Any]:
         """Return the value that later operators read, and a note (a pytree of arrays) or None."""

@@ -53,6 +53,7 @@ CASES = {
         conv((1, 8, 8, 32), (32, 3, 3, 32), inference=False),
     ],
     ("cpu", "winograd"): [conv((1, 9, 6, 32), (40, 3, 3, 32), padding="VALID")],
+    ("cpu", "guarded_winograd"): [conv((1, 24, 22, 64), (64, 3, 3, 64))],
     ("cpu", "depthwise"): [
         depthwise(THIN, (1, 3, 2, 16), dilation_w_factor=2),
         depthwise((1, 6, 5, 3), (1, 3, 3, 3), inference=False, padding="VALID"),
@@ -115,7 +116,8 @@ def test_a_fast_kernel_runs_and_agrees_with_the_reference(platform, name, label,
         inputs = [rng.normal(size=tensor.shape).astype(np.float32) for tensor in model.inputs]
         executable = executable_of(model)
         arguments = executable.arguments(model.params)
-        program = optimize(executable.program, platform, Freedom.ASSUME_FINITE, inference=case.inference)
+        freedom = Freedom.GUARD if "guarded" in name else Freedom.ASSUME_FINITE
+        program = optimize(executable.program, platform, freedom, inference=case.inference)
 
         traced.clear()
         fast, reference = (lowered(each, arguments, inputs) for each in (program, executable.program))
@@ -124,7 +126,7 @@ def test_a_fast_kernel_runs_and_agrees_with_the_reference(platform, name, label,
         (found,) = fast.compile(program.compile_options)(arguments, inputs, {}).outputs
         (expected,) = reference.compile()(arguments, inputs, {}).outputs
         assert np.ptp(expected) > 0
-        assert_same(found, expected, 1e-3 if name == "winograd" else 1e-5)
+        assert_same(found, expected, 1e-3 if "winograd" in name else 1e-5)
 
 
 def test_no_case_is_left_without_its_kernel():

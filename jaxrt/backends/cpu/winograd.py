@@ -5,8 +5,8 @@ the direct sum, and a value that is not finite spoils its whole tile.
 """
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -14,10 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ...ops.convolution import convolve
 from ...ops.core.windows import Pads
 from ..registry import Context
 from .convolution import THIN, conv_2d_kernel, filter_shape, is_ordinary, window_of, with_bias
 from .rows import pad_by_rows
+
+_GUARDED_PRODUCTS = 1 << 24  # in a layer; with fewer, only calibration's many records repay the compiling
 
 # The paper's B^T, G and A^T, by m.
 _INPUT = {
@@ -36,7 +39,7 @@ _OUTPUT = {
 
 
 def _is_large(node: Context) -> bool:
-    if not (node.finite and is_ordinary(node, (3, 3)) and (x := node.inputs[0])):
+    if not (is_ordinary(node, (3, 3)) and (x := node.inputs[0])):
         return False
     channels = min(filter_shape(node)[::3])
     # Winograd takes long to compile, which a thin layer repays only on a larger image.
@@ -53,28 +56,52 @@ def _transform_filters(filters: Any) -> Any:
     return (cells @ filters.transpose(1, 2, 3, 0).reshape(9, -1)).reshape(-1, depth, outputs)
 
 
-@conv_2d_kernel(when=_is_large, lay_out=_transform_filters)
+@conv_2d_kernel(when=lambda node: node.finite and _is_large(node), lay_out=_transform_filters)
 @with_bias
 def winograd(x: Array, matrices: Array, node: Context) -> Array:
-    margins, m = window_of(node).pads(x.shape), math.isqrt(len(matrices)) - 2
+    return _side_by_side(partial(_convolve, window_of(node).pads(x.shape)), x, matrices)
 
-    @jax.custom_batching.custom_vmap
-    def run(x: Array, matrices: Array) -> Array:
-        return _convolve(x, matrices, margins, m)
+
+def _repays_a_guard(node: Context) -> bool:
+    if not (node.guards and _is_large(node) and (x := node.inputs[0])):
+        return False
+    return x.size * 9 * filter_shape(node)[0] >= _GUARDED_PRODUCTS
+
+
+@conv_2d_kernel(when=_repays_a_guard, lay_out=_transform_filters, as_stored=True)
+def guarded_winograd(
+    x: Array, matrices: Array, filters: Array, bias: Array | None = None, *, node: Context, **options: Any
+) -> Array:
+    """If a result is not finite, the direct sum gives them all again."""
+    window = window_of(node)
+
+    def checked(x: Array, matrices: Array, filters: Array) -> Array:
+        def directly() -> Array:
+            return convolve(x, lax.optimization_barrier(filters.transpose(1, 2, 3, 0)), "HWIO", window)
+
+        y = lax.optimization_barrier(_convolve(window.pads(x.shape), x, matrices))
+        return lax.cond(jnp.isfinite(y.sum()), lambda: y, directly)
+
+    kernel = with_bias(lambda x, matrices, node: _side_by_side(checked, x, matrices, filters))
+    return kernel(x, matrices, bias, node=node, **options)
+
+
+def _side_by_side(function: Callable[..., Array], x: Array, *weights: Array) -> Array:
+    """Under vmap, records join the image's own batch. Left to itself, it would transpose around products."""
+    run = jax.custom_batching.custom_vmap(function)
 
     @run.def_vmap
-    def side_by_side(count: int, is_batched: list[bool], x: Array, matrices: Array) -> tuple[Array, bool]:
-        """Records join the image's own batch. Left to itself, vmap would transpose around the products."""
-        if is_batched[1]:
-            axes = 0 if is_batched[0] else None, 0
-            return jax.vmap(lambda x, matrices: _convolve(x, matrices, margins, m), axes)(x, matrices), True
-        y = run(x.reshape(-1, *x.shape[2:]), matrices)
+    def _(count: int, is_batched: list[bool], x: Array, *weights: Array) -> tuple[Array, bool]:
+        if any(is_batched[1:]):
+            return jax.vmap(function, [0 if each else None for each in is_batched])(x, *weights), True
+        y = run(x.reshape(-1, *x.shape[2:]), *weights)
         return y.reshape(count, x.shape[1], *y.shape[1:]), True
 
-    return run(x, matrices)
+    return run(x, *weights)
 
 
-def _convolve(x: Array, matrices: Array, margins: Pads, m: int) -> Array:
+def _convolve(margins: Pads, x: Array, matrices: Array) -> Array:
+    m = math.isqrt(len(matrices)) - 2
     batch, side, depth, outputs = len(x), m + 2, *matrices.shape[1:]
     height, width = (size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], margins, strict=True))
     rows, columns = -(-height // m), -(-width // m)

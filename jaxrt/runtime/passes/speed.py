@@ -23,14 +23,17 @@ def optimize(
     program: Program, platform: str, freedom: Freedom = Freedom.NONE, *, inference: bool = False
 ) -> Program:
     """`inference` promises that nothing differentiates the result, or calls it under a `jit` of its own."""
-    finite, bodies = inference and freedom >= Freedom.ASSUME_FINITE, {}
+    finite, guards = inference and freedom >= Freedom.ASSUME_FINITE, inference and freedom == Freedom.GUARD
+    bodies = {}
     for s, body in program.bodies.items():
         lowest = min((slot[1] for step in body.steps for slot in step.inputs if slot), default=0)
         spare_slots = ((s, index) for index in count(min(lowest, 0) - 1, -1))
         steps = []
         for step in body.steps:
             if (node := step.node) and step.function:
-                context = Context(node.graph, node.subgraph, node.position, inference, finite, step.folds)
+                context = Context(
+                    node.graph, node.subgraph, node.position, inference, finite, step.folds, guards
+                )
                 # A gradient would sum zeros for every other block's weights, and a GPU wait at each branch.
                 step = replace(step, form=form_of(step)) if inference and platform == "cpu" else step
                 *layouts, step = _with_fast_kernel(step, context, platform, spare_slots)
@@ -69,5 +72,5 @@ def _with_fast_kernel(step: Step, node: Context, platform: str, spare_slots: Ite
     slot = next(spare_slots)
     return [
         Step(step.node, prepare, (step.inputs[1],), (slot,), lays_out=True),
-        replace(step, inputs=(step.inputs[0], slot, *step.inputs[2:])),
+        replace(step, inputs=(step.inputs[0], slot, *step.inputs[1 if kernel.as_stored else 2 :])),
     ]
