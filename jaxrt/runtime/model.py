@@ -11,12 +11,13 @@ from ..circle import read_graph, write_graph
 from ..circle.pytorch import Conversion, convert_module, convert_pt2
 from ..circle.sources import Source
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, quoted, warn
-from ..graph import Graph, Signature, Tensor, Usage
+from ..graph import Graph, Signature, Tensor
 from ..io.file_kinds import is_pt2
 from ..io.files import PathLike
 from ..ops.core.derivatives import before_derivative
 from ..ops.gradient_errors import TWIN_ADVICE
 from ..ops.quantized.via_float import is_real
+from .activations import Activations
 from .conversion_check import check_outputs
 from .display import model_html
 from .evaluator import numerics
@@ -26,8 +27,10 @@ from .frame import Arguments, Result, raise_faults, with_faults_as_nan
 from .inputs import detached, match_inputs
 from .params.checks import as_stored, check_leaf, refreshed, without_ranges
 from .params.readonly import ReadOnlyParams
-from .patching import replacement
+from .patching import by_index, replacement
 from .program import Slot
+
+Names = str | int | Iterable[str | int] | None
 
 _UNTRAINABLE = (
     f"the model's weights are quantized, so it has no parameters to train or replace. {TWIN_ADVICE}"
@@ -116,11 +119,9 @@ class Model:
         """Every input and operator output of the subgraph that the model runs, by name."""
         executable = self._executable
         notes = self._run(executable.capturing, inputs, named, {}).notes
-        written = [index for op in executable.subgraph.operators for index in op.outputs]
-        places = [(executable.entry, index) for index in (*executable.subgraph.inputs, *written)]
-        return {executable.names[place]: notes[place] for place in places if place in notes}
+        return Activations.of(executable, notes)
 
-    def patch(self, replacements: Mapping[str, Any], /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
+    def patch(self, replacements: Mapping[Any, Any], /, *inputs: Any, **named: Any) -> tuple[jax.Array, ...]:
         """Run with the named activations replaced, and return the outputs.
 
         A replacement is a value that broadcasts to the tensor's shape, or a function of the computed
@@ -129,15 +130,10 @@ class Model:
             model.patch({"pool": 0.0}, x)
             model.patch({"conv2": lambda h: h.at[..., 3].set(0)}, x)
         """
-        if not isinstance(replacements, Mapping):
-            raise DataError("`patch` takes {tensor name: value or function}, and then the model's inputs")
-        executable, patches = self._executable, {}
-        for name, patch in replacements.items():
-            tensor = executable.tensor_named(name)
-            if tensor.usage not in (Usage.INPUT, Usage.OUTPUT) or not tensor.type.is_numeric:
-                advice = "`with_params` replaces weights, and `step` takes state"
-                raise DataError(f"tensor {quoted(name)} is no activation ({tensor.usage.value}); {advice}")
-            patches[executable.entry, tensor.index] = patch
+        executable = self._executable
+        patches = {
+            (executable.entry, i): p for i, p in by_index(replacements, executable.tensor_named).items()
+        }
 
         def at_pause(slot: Slot, computed: Any) -> Any:
             return replacement(patches[slot], computed, executable.subgraph.tensors[slot[1]])
@@ -148,24 +144,13 @@ class Model:
 
         return self._run(evaluate, inputs, named, {}).outputs
 
-    def cut(
-        self, *, inputs: str | Iterable[str] | None = None, outputs: str | Iterable[str] | None = None
-    ) -> "Model":
+    def cut(self, *, inputs: Names = None, outputs: Names = None) -> "Model":
         """The part of the model from the tensors named `inputs` to those named `outputs`, with these weights.
 
         Either defaults to the model's own. What the outputs do not need is left out, so this is also the
         cheap way to read a few activations: `model.cut(outputs=["conv1", "pool"])(x)`.
         """
-        executable = self._executable
-
-        def indices(names: str | Iterable[str] | None, own: tuple[int, ...]) -> tuple[int, ...]:
-            if names is None:
-                return own
-            listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-            return tuple(executable.tensor_named(name).index for name in listed)
-
-        ends = indices(inputs, executable.subgraph.inputs), indices(outputs, executable.subgraph.outputs)
-        return self._derived(executable.cut(*ends))
+        return self._derived(self._executable.cut(*ends_of_cut(self._executable, inputs, outputs)))
 
     def float_io(self) -> "Model":
         """The same model with real values in and out: a QUANTIZE or DEQUANTIZE at each quantized end.
@@ -180,9 +165,7 @@ class Model:
         Values do not depend on the bound. Differentiating a longer loop is an error, or NaN under `jit`.
         A gradient's time and memory grow with the bound, not with the iterations that ran.
         """
-        if isinstance(iterations, bool) or not isinstance(iterations, int | np.integer) or iterations < 1:
-            raise DataError(f"the loop bound is {iterations!r}, expected a whole number of at least 1")
-        return self._derived(self._executable.bounded(int(iterations)))
+        return self._derived(self._executable.bounded(checked_loop_bound(iterations)))
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -342,6 +325,24 @@ def cache_of(model: Model) -> dict[Any, Any]:
 def host_params(model: Model) -> Mapping[str, Any]:
     """The params, without putting the file's on a device if they are not there yet."""
     return model._executable.stored_params() if model._params is None else model._weights()
+
+
+def ends_of_cut(
+    executable: Executable, inputs: Names, outputs: Names
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def indices(names: Names, own: tuple[int, ...]) -> tuple[int, ...]:
+        if names is None:
+            return own
+        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        return tuple(executable.tensor_named(name).index for name in listed)
+
+    return indices(inputs, executable.subgraph.inputs), indices(outputs, executable.subgraph.outputs)
+
+
+def checked_loop_bound(iterations: int) -> int:
+    if isinstance(iterations, bool) or not isinstance(iterations, int | np.integer) or iterations < 1:
+        raise DataError(f"the loop bound is {iterations!r}, expected a whole number of at least 1")
+    return int(iterations)
 
 
 def edited(model: Model, edit: Callable[..., Graph], *settings: Any) -> Model:

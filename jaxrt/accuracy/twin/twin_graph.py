@@ -1,6 +1,8 @@
 """The fixed part of a twin: its integer and float graphs, and how parameters give each tensor's scale."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,26 +29,48 @@ _LOG_REACH = 20  # a product of two scales stays a positive float32
 class TwinGraph:
     """`graph` is the integer model, and `executable` runs the same operators on real numbers.
 
-    The entry subgraph's tensors at the indices `kept` keep their scales and zero points.
+    The entry subgraph's tensors at the indices `kept` keep their scales and zero points. A graph that was
+    cut from `whole` has those of its parameters that are left instead, under the same names.
     """
 
-    def __init__(self, graph: Graph, entry: int, kept: Iterable[int], loop_bound: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        entry: int,
+        kept: Iterable[int],
+        loop_bound: int | None = None,
+        whole: "TwinGraph | None" = None,
+    ) -> None:
         self.graph, self.entry = graph, entry
         self.integer = Executable(graph, entry, loop_bound)
         self.quantized = quantized_tensors(graph, entry)
         self.executable = executable = Executable(
-            unquantized(graph, entry, self.quantized), entry, loop_bound
+            unquantized(graph, entry, self.quantized),
+            entry,
+            loop_bound,
+            whole.weight_places if whole else None,
         )
-        self.weight_places = executable.param_places
+        self.weight_places: dict[str, Place] = executable.param_places
         weights, places = set(self.weight_places.values()), [(entry, index) for index in kept]
         self.groups, self.bias_factors = find_scale_groups(
             graph, entry, self.quantized, weights, executable.names, places
         )
+        if whole:
+            self.groups = whole._groups_for(self.groups, executable.names)
         self.group_of = {place: group for group in self.groups for place in group.places}
         self.rounded = frozenset(place for place in self.group_of if self._is_rounded(place))
 
     def tensor(self, place: Place) -> Tensor:
         return self.graph.subgraphs[place[0]].tensors[place[1]]
+
+    def _groups_for(self, found: list[ScaleGroup], names: Mapping[Place, str]) -> list[ScaleGroup]:
+        """This graph's groups at the places of a part, which has cut some of the ties that made them."""
+        by_name = {self.executable.names[place]: group for place, group in self.group_of.items()}
+        places = defaultdict[ScaleGroup, list[Place]](list)
+        for group in found:
+            known = (by_name[names[place]] for place in group.places if names[place] in by_name)
+            places[next(known, replace(group, is_fixed=True))] += group.places
+        return [replace(group, places=tuple(members)) for group, members in places.items()]
 
     def _is_rounded(self, place: Place) -> bool:
         tensor, subgraph = self.quantized[place], self.graph.subgraphs[place[0]]
