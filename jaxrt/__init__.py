@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .pipelines.calibrate import calibrate as calibrate
     from .pipelines.compare import compare as compare
     from .pipelines.embed import embed as embed
+    from .pipelines.evaluate import evaluate as evaluate
     from .pipelines.mix import mix_precision as mix_precision
     from .pipelines.optimize import optimize as optimize
     from .pipelines.quantize import quantize as quantize
@@ -31,6 +32,7 @@ _MODULE_OF = {
     "calibrate": "pipelines.calibrate",
     "compare": "pipelines.compare",
     "embed": "pipelines.embed",
+    "evaluate": "pipelines.evaluate",
     "optimize": "pipelines.optimize",
     "quantize": "pipelines.quantize",
     "custom_operator": "ops.core.registry",

@@ -1,7 +1,8 @@
 """How far a tensor is from its reference: SQNR, cosine, mean errors and top-k agreement.
 
 `errors_of` reduces each record to a few numbers: JAX arrays on the device in float32, NumPy arrays on the
-host in float64. `OutputMetrics` adds those up over the records, in float64.
+host in float64. `OutputMetrics` adds those up over the records, in float64. Accuracy against
+labels, with its confidence interval, and perplexity are in task_metrics.py.
 """
 
 import math
@@ -125,6 +126,11 @@ def cosine(sums: Sums) -> Any:
     return np.where(first * second > 0, np.clip(1 - distance, -1, 1), np.nan)
 
 
+def record_cosines(sums: Sums) -> np.ndarray:
+    """Defined for every record: 0 if only one side is all zero, and -1 if the other tensor has NaN."""
+    return np.where(sums.broken > 0, -1, np.where(sums.noise == 0, 1, np.nan_to_num(cosine(sums))))
+
+
 def agreement(errors: Errors, k: int) -> np.ndarray:
     """For each record, the share of the `k` largest positions that both sides have."""
     return (errors.top[:, 0, :k, None] == errors.top[:, 1, None, :k]).sum(axis=(1, 2)) / k
@@ -165,8 +171,7 @@ class OutputMetrics:
         self.misshapen += count * misshapen
         self.classes = int(np.max(errors.classes))
         figures = mean_errors(errors)
-        cosines = np.where(sums.noise == 0, 1, np.nan_to_num(cosine(sums)))
-        figures["record_cosine"] = np.where((sums.broken > 0) | misshapen, -1, cosines)
+        figures["record_cosine"] = np.where(misshapen, -1, record_cosines(sums))
         if errors.unequal is not None:
             figures["unequal"] = sums.values if misshapen else errors.unequal
         if errors.top.shape[-1] > 1 or self.classes == 1:

@@ -11,11 +11,16 @@ from ..ops.quantized.via_float import is_real
 _STORED = "_stored"
 
 
-def with_float_ends(graph: Graph, entry: int) -> Graph:
-    """The float ends take over the names. Other tensors get their unique ones, which renumbering keeps."""
-    named = graph.with_tensors(
+def with_unique_names(graph: Graph) -> Graph:
+    """So that parameters keep their names when an edit renumbers the tensors."""
+    return graph.with_tensors(
         {(s, i): replace(graph.subgraphs[s].tensors[i], name=n) for (s, i), n in unique_names(graph).items()}
     )
+
+
+def with_float_ends(graph: Graph, entry: int) -> Graph:
+    """The float ends take over the names of the integer ones."""
+    named = with_unique_names(graph)
     drafts = [Draft(subgraph, index) for index, subgraph in enumerate(named.subgraphs)]
     draft = drafts[entry]
     inputs = [value for value in draft.inputs if is_real(value.tensor)]
