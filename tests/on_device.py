@@ -18,7 +18,8 @@ def outputs_of(model, data, settings, options=None):
 
 
 def ranges_of(model, data, settings, options=None):
-    return jaxrt.calibrate(model, data, data_options=options, **vars(settings))
+    keywords = {name: value for name, value in vars(settings).items() if name != "total_records"}
+    return jaxrt.calibrate(model, data, data_options=options, **keywords)
 
 
 def bounds(ranges):

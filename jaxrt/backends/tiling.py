@@ -17,10 +17,14 @@ _MAX_INPUT_BYTES = 1 << 22
 
 @dataclass(frozen=True)
 class Tiling:
-    """A device takes `size` records in a call, and runs `width` of them side by side."""
+    """A device takes `size` records in a call, and runs `width` of them side by side.
+
+    With `one_thread`, a call on a CPU keeps to one core, since the others have calls of their own.
+    """
 
     size: int
     width: int
+    one_thread: bool = True
 
 
 def choose_tiling(subgraph: Subgraph, shapes: Shapes, device: Device, size: int | None) -> Tiling:

@@ -3,13 +3,19 @@
 Importing this loads no JAX, since the command line reads it first.
 """
 
+import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 Options = dict[str, Any]
 
 COMMAND_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """JAX would take 75% of a GPU's memory at once."""
+
+COMPILER_VARIABLES = ("XLA_", "TF_XLA_", "PJRT_", "NPROC", "NVIDIA_TF32")
+"""How the names start of the environment variables that may change compiled code, JAX's settings aside."""
 
 DAMAGED_CACHE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 """JAX's warning. The names of the entry's files start with the quoted name and a hyphen."""
@@ -36,16 +42,37 @@ def training_options(platform: str) -> Options | None:
     return {"xla_gpu_deterministic_ops": True} if platform == "gpu" else None
 
 
-def compile_batches(lowered: Any, platform: str, options: Options | None) -> Any:
+def compile_batches(lowered: Any, platform: str, options: Options | None, one_thread: bool) -> Any:
+    """With a batch for each core, it only adds work to share each loop and product out over threads too."""
     import jax
 
     if platform == "cpu":
+        tuned = (options or {}) | _CPU_BATCHES
+        if one_thread:
+            passes = filter(None, [tuned.get("xla_disable_hlo_passes"), "cpu-parallel-task-assigner"])
+            tuned |= {"xla_disable_hlo_passes": ",".join(passes), "xla_cpu_multi_thread_eigen": False}
         try:
-            return lowered.compile((options or {}) | _CPU_BATCHES)
+            return lowered.compile(tuned)
         except jax.errors.JaxRuntimeError as error:
             if "No such compile option" not in str(error):  # XLA's options come and go
                 raise
     return lowered.compile(options)
+
+
+@contextmanager
+def outside_jax_cache(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+    """`function` in a form that JAX's own cache on disk neither serves nor keeps, if the block compiles it.
+
+    That would store it twice, and serializing what was deserialized may lose the machine code. The
+    function's name is part of JAX's key, and nothing is ever written under this one.
+    """
+    from jax._src.config import persistent_cache_min_compile_time_secs
+
+    def kept_by_jaxrt(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    with persistent_cache_min_compile_time_secs(math.inf):
+        yield kept_by_jaxrt
 
 
 def behind_tracers(value: Any) -> Any:

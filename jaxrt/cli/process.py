@@ -1,8 +1,12 @@
-"""Set up JAX's compilation cache and GPU memory for a command. The library changes no global setting."""
+"""Set a command's process up: its compile cache, memory and imports. The library changes nothing global."""
 
+import ctypes
+import gc
 import os
 import stat
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..backends.cpu.processor import processor_digest
@@ -12,6 +16,7 @@ from ..errors import quoted, warn
 CACHE_VARIABLE = "JAXRT_CACHE"
 _CACHE_BYTES = 1 << 30
 _WORTH_CACHING_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def prepare_jax(*, compile_cache: bool = True) -> None:
@@ -19,16 +24,43 @@ def prepare_jax(*, compile_cache: bool = True) -> None:
     for name, value in COMMAND_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
 
-    import jax
+    _reuse_freed_memory()
+    with _importing():
+        import jax
+
+        from ..runtime import disk_cache, runner  # noqa: F401
 
     if "JAX_COMPILATION_CACHE_DIR" in os.environ and compile_cache:
         return
     folder = _cache_folder() if compile_cache else None
+    disk_cache.use_folder(folder)
     jax.config.update("jax_enable_compilation_cache", folder is not None)
     if folder is not None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_CACHING_SECONDS)
         _trim(folder)
+
+
+def _reuse_freed_memory() -> None:
+    """XLA allocates its scratch space for each call, and glibc would get fresh pages for it every time."""
+    is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if sys.platform == "linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are no garbage, yet the collector would go through their objects again and again."""
+    if "jax" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def drop_damaged_entries(warning: str) -> bool:

@@ -165,11 +165,12 @@ def _run(
     check_calibratable(model)
     if append_to is not None:
         append_to, statistics = earlier_ranges(append_to, graph, statistics)
-    request = Request(settings, tuple(s.bind(graph, entry) for s in statistics), prepare_worker)
+    bound = tuple(statistic.bind(graph, entry) for statistic in statistics)
     records = open_records(data, model, data_options, skips_bad=skip_bad_records)
     workers = nullcontext(executor) if cluster is None else cluster_executor(cluster)
     with workers as executor, share_of(records, shard) as (share, shard_facts):
-        rest = share
+        rest, total = share, shard_facts.get("total_records", share.count)
+        request = Request(replace(settings, total_records=total), bound, prepare_worker)
         if isinstance(collector, Checkpoint):
             now = settings_of(model, share, request, shard, executor is not None)
             rest = collector.remaining(share, now, progress)

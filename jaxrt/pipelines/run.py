@@ -7,7 +7,7 @@ from typing import Any
 from ..data.options import DataOptions
 from ..io.files import PathLike, atomic_path, check_output
 from ..io.hdf5.output import hdf5_output
-from ..runtime.model import load
+from ..runtime.model import executable_of, load
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import RunOptions, output_runner
 from .records import open_records
@@ -28,8 +28,9 @@ def run_to_file(
     check_output(output, [model_path, data])
     model = load(model_path, signature=signature, subgraph=subgraph)
     started = time.perf_counter()
-    runner = output_runner(model, RunOptions(**run_options))
+    executable_of(model).program  # noqa: B018 (names the unsupported operators before any data is read)
     records = open_records(data, model, data_options)
+    runner = output_runner(model, RunOptions(**run_options, total_records=records.count))
     results = runner.stream(records.batches(runner.batch_size))
     first = iter([next(results)])  # with no file to clean up yet, SIGTERM need not wait for the compiler
     with (

@@ -16,6 +16,8 @@ from ..backends.devices import Device
 from ..backends.tiling import Tiling
 from ..backends.xla import Options, compile_batches
 from ..graph.batch import Batch, Shapes
+from .cache_keys import types_of
+from .disk_cache import load_or_compile
 
 PerRecord = Callable[[Any, tuple[Any, ...]], Any]
 """From what all records share, and one record's inputs, to a pytree of arrays."""
@@ -24,10 +26,15 @@ _WHOLE, _BY_RECORD = PartitionSpec(), PartitionSpec("records")
 
 
 class Batched:
-    """Compiles once for each tiling and set of input shapes, whatever the number of records in a batch."""
+    """Compiles once for each tiling and set of input shapes, whatever the number of records in a batch.
 
-    def __init__(self, function: PerRecord, devices: Sequence[Device], options: Options | None) -> None:
-        self._options = options
+    `key` stands for the function in the cache on disk. With None, it is not kept there.
+    """
+
+    def __init__(
+        self, function: PerRecord, devices: Sequence[Device], options: Options | None, key: str | None
+    ) -> None:
+        self._devices, self._options, self._key = tuple(devices), options, key
         self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
         self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
         self._single = jax.device_put(np.int32(0), devices[0]).sharding
@@ -38,7 +45,7 @@ class Batched:
         """Put on every device what all records share."""
         return jax.device_put(tree, self._sharding(_WHOLE))
 
-    def jitted(self, batch: Batch, tiling: Tiling) -> tuple[Any, Any, Any]:
+    def traceable(self, batch: Batch, tiling: Tiling) -> tuple[Any, Any, Any]:
         """The function of (shared, inputs, counts), and the shapes of the last two."""
         run, devices, sharding = tiled(self._function, tiling), self._mesh.size, self._sharding(_BY_RECORD)
         if devices > 1:
@@ -46,16 +53,14 @@ class Batched:
             run = jax.shard_map(run, mesh=self._mesh, in_specs=specs, out_specs=_BY_RECORD, check_vma=False)
         like = partial(jax.ShapeDtypeStruct, sharding=sharding)
         inputs = tuple(like((devices * tiling.size, *x.shape[1:]), x.dtype) for x in batch.inputs)
-        return jax.jit(run, keep_unused=True), inputs, like((devices,), np.int32)
+        return run, inputs, like((devices,), np.int32)
 
     def compile(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
-        key, platform = (tiling, batch.shapes), self._mesh.devices[0].platform
+        key = tiling, batch.shapes
         with self._lock:
             if key not in self._compiled:
                 start = time.perf_counter()
-                function, *shapes = self.jitted(batch, tiling)
-                lowered = function.lower(shared, *shapes)
-                self._compiled[key] = compile_batches(lowered, platform, self._options)
+                self._compiled[key] = self._load_or_compile(shared, batch, tiling)
                 self.compile_seconds += time.perf_counter() - start
             return self._compiled[key]
 
@@ -67,6 +72,16 @@ class Batched:
         placed = jax.device_put((padded, counts), self._sharding(_BY_RECORD))
         results = self.compile(shared, batch, tiling)(shared, *placed)
         return jax.tree.map(lambda rows: rows[: batch.count], jax.device_get(results))
+
+    def _load_or_compile(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
+        function, *shapes = self.traceable(batch, tiling)
+        platform = self._devices[0].platform
+
+        def build(jitted: Any) -> Any:
+            return compile_batches(jitted.lower(shared, *shapes), platform, self._options, tiling.one_thread)
+
+        facts = self._key and ("batches", self._key, tiling, self._options, types_of((shared, shapes)))
+        return load_or_compile(function, build, self._devices, facts)
 
     def _sharding(self, spec: PartitionSpec) -> Any:
         if self._mesh.size == 1:

@@ -1,17 +1,30 @@
 """The progress bar of a pass over the records, and the line that reports its speed."""
 
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
-
-from tqdm import tqdm
 
 from ..backends.devices import Device, describe_device
 
 
+class _NoBar:
+    """Spares a run that shows none the import of tqdm, and its thread and lock."""
+
+    def update(self, *_: Any, **__: Any) -> None:
+        pass
+
+    set_postfix_str = update
+
+
 def progress_bar(total: int | None, wanted: bool, done: int = 0) -> Any:
     """Shown on stderr, and only if that is a terminal. An earlier run has `done` records besides `total`."""
+    if not (wanted and sys.stderr and sys.stderr.isatty()):
+        return nullcontext(_NoBar())
+    from tqdm import tqdm
+
     whole = None if total is None else done + total
-    return tqdm(total=whole, initial=done, unit=" records", leave=False, disable=None if wanted else True)
+    return tqdm(total=whole, initial=done, unit=" records", leave=False)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,15 +19,20 @@ from ..backends.tiling import Tiling, choose_tiling
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
 from ..graph.batch import Batch, Shapes
 from ..io.signals import STOPS
-from ..ops.core.registry import NeedsValues
+from ..ops.core.registry import NeedsValues, kernel_of
+from . import disk_cache
 from .batching import Batched
+from .cache_keys import key_of, types_of
 from .evaluation import evaluate
 from .evaluator import Evaluator, numerics
-from .frame import Arguments, Check, Hook, Result, fault_error
+from .executable import Executable
+from .frame import Arguments, Check, Freedom, Hook, Result, fault_error
+from .job_size import fitted, is_brief
 from .model import Model, cache_of, executable_of, host_params
 from .passes.hoisting import hoist
 from .passes.speed import optimize
 from .program import Program, slots_read
+from .structure import structure_digest
 
 Finish = Callable[[Result], Any]
 """Picks, on the device, what leaves it for one record."""
@@ -47,6 +53,8 @@ class RunOptions:
     carry_state: bool = False
     plain: bool = False  # leave out every rewrite that is there for speed
     precision: str = "float32"
+    # Of the whole job, with its other shards and what a checkpoint holds. None for many, or if not known.
+    total_records: int | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -63,16 +71,30 @@ def _at_precision(program: Program, precision: str) -> Program:
     return replace(program, precision=PRECISIONS[precision])
 
 
+def _disk_key(executable: Executable, *choices: Any) -> str | None:
+    """It covers every constant but the learnable weights, on whose values no program depends."""
+    graph, weights = executable.graph, executable.param_places
+    kernels = (kernel_of(op) for subgraph in graph.subgraphs for op in subgraph.operators)
+    if not disk_cache.is_on() or any(kernel and kernel.is_users for kernel in kernels):
+        return None
+    structure = structure_digest(graph, weights.values())
+    return key_of(structure, weights, executable.entry, executable.loop_bound, choices)
+
+
 class _Compiled:
     """The programs and compiled functions of a Runner, which serve for any values of the weights."""
 
-    def __init__(self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...]) -> None:
+    def __init__(
+        self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...], key: str | None
+    ) -> None:
         hoisted = hoist(program)
         self.program, self.layouts = hoisted.rest, hoisted.layouts
         rest = hoisted.rest  # a closure over `self` would be a cycle, which keeps the weights in memory
         self.setup = Evaluator(hoisted.setup, hook)
         self.single = Evaluator(self.program, hook)
         self.traceable = True
+        self._device, self._key = devices[0], key
+        self._setups: dict[str | None, Any] = {}  # by the types of the arguments
 
         def conclude(result: Result, setup_notes: Any) -> tuple[Any, dict[Check, Any]]:
             return finish(result._replace(notes=setup_notes | result.notes)), result.faults
@@ -81,7 +103,21 @@ class _Compiled:
             return conclude(evaluate(rest, hook, shared[0], inputs, {}), shared[1])
 
         self.conclude = jax.jit(conclude)
-        self.batched = Batched(per_record, devices, program.compile_options)
+        self.batched = Batched(per_record, devices, program.compile_options, key)
+
+    def run_setup(self, arguments: Arguments) -> Result:
+        program, types = self.setup.program, self._key and key_of(types_of(arguments))
+        if types and types not in self._setups:
+
+            def build(jitted: Any) -> Any:
+                return jitted.lower(arguments, (), {}).compile(program.compile_options)
+
+            function, facts = partial(evaluate, program, self.setup.hook), ("setup", self._key, types)
+            try:
+                self._setups[types] = disk_cache.load_or_compile(function, build, (self._device,), facts)
+            except NeedsValues:
+                self._setups[types] = self.setup
+        return self._setups.get(types, self.setup)(arguments, (), {})
 
 
 class Runner:
@@ -96,12 +132,17 @@ class Runner:
         self.state: dict[str, Any] = {}  # what `carry_state` hands to the next record
         self._tilings: dict[Shapes, Tiling] = {}
         executable = executable_of(model)
-        key = hook, finish, self._devices, settings.plain, settings.precision, limits.current()
+        self._is_brief = is_brief(executable.graph, executable.entry, settings.total_records)
+        # The kernels for finite values take longer to compile than they would save a brief job.
+        freedom = min(hook.freedom, Freedom.BYPASS) if self._is_brief else hook.freedom
+        choices = hook, finish, freedom, settings.plain, settings.precision
+        key = *choices, self._devices, limits.current()
         if key not in executable.cache:
             program = _at_precision(executable.program, settings.precision)
             if not settings.plain:
-                program = optimize(program, self.device.platform, hook.freedom, inference=True)
-            executable.cache[key] = _Compiled(program, hook, finish, self._devices)
+                program = optimize(program, self.device.platform, freedom, inference=True)
+            disk_key = _disk_key(executable, *choices)
+            executable.cache[key] = _Compiled(program, hook, finish, self._devices, disk_key)
         self._compiled: _Compiled = executable.cache[key]
         self._compile_seconds = -self._compiled.batched.compile_seconds
         if extras is not None:
@@ -170,7 +211,10 @@ class Runner:
         if shapes not in self._tilings:
             wanted = self._settings.batch_size
             size = wanted and -(-wanted // len(self._devices))
-            self._tilings[shapes] = choose_tiling(self._compiled.program.subgraph, shapes, self.device, size)
+            tiling = choose_tiling(self._compiled.program.subgraph, shapes, self.device, size)
+            if self.device.platform == "cpu" and not wanted:
+                tiling = fitted(tiling, self._settings.total_records, self._is_brief)
+            self._tilings[shapes] = tiling
         return self._tilings[shapes]
 
     def _prepare(self, model: Model, extras: Any) -> tuple[Arguments, Any]:
@@ -186,7 +230,7 @@ class Runner:
 
         with numerics(program):
             if (body := setup.program.bodies[program.entry]).steps:
-                result = setup(jax.device_put(arguments_of(setup.program), self.device), (), {})
+                result = self._compiled.run_setup(jax.device_put(arguments_of(setup.program), self.device))
                 for check in (check for check, failed in result.faults.items() if failed):
                     raise ModelError(str(fault_error(program, check)))
                 constants |= dict(zip(body.outputs, result.outputs, strict=True))

@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..graph.names import Place
 
 _VERSION = 1
 _NUMBERING = ("buffer", "buffer_count")  # saving new weights may change these, and nothing depends on them
+_SCALARS = {type(None), bool, int, float, str}
 
 
 def structure_digest(graph: Graph, weights: Iterable[Place]) -> str:
@@ -23,11 +25,13 @@ def structure_digest(graph: Graph, weights: Iterable[Place]) -> str:
     digest = hashlib.sha256()
 
     def add(value: Any) -> None:
-        if isinstance(value, np.ndarray):
+        if type(value) in _SCALARS:  # most are, and the tests below are slow
+            digest.update(f"{value!a},".encode())
+        elif isinstance(value, np.ndarray):
             digest.update(f"{value.dtype}{value.shape}".encode())
             digest.update(np.ascontiguousarray(value).data)
         elif is_dataclass(value):
-            add([getattr(value, field.name) for field in fields(value) if field.name not in _NUMBERING])
+            add([getattr(value, name) for name in _hashed_fields(type(value))])
         elif isinstance(value, Mapping):
             add([[key, value[key]] for key in sorted(value)])
         elif isinstance(value, list | tuple) and not all(isinstance(item, int | float) for item in value):
@@ -39,6 +43,11 @@ def structure_digest(graph: Graph, weights: Iterable[Place]) -> str:
 
     add(graph.with_tensors({(s, i): replace(graph.subgraphs[s].tensors[i], raw=None) for s, i in weights}))
     return digest.hexdigest()
+
+
+@cache
+def _hashed_fields(record: type) -> list[str]:
+    return [field.name for field in fields(record) if field.name not in _NUMBERING]
 
 
 def pack_structure(graph: Graph, weights: Iterable[Place], facts: Mapping[str, Any]) -> bytes:

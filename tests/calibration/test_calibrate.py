@@ -122,7 +122,7 @@ def test_a_short_last_batch_is_not_compiled_again_or_counted(batch_size, compile
     model = chain(8, "NEG")
     ranges = jaxrt.calibrate(model, iter(x[:, None]), batch_size=batch_size)
     np.testing.assert_array_equal(table(ranges), expected_table(x, -x))
-    jaxrt.calibrate(model, x[:3], batch_size=batch_size)
+    jaxrt.calibrate(model, iter(x[:3, None]), batch_size=batch_size)
     assert len(compiles) == 1
 
 

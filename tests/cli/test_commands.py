@@ -89,13 +89,11 @@ def test_failures_have_one_message_and_leave_no_file(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_the_compile_cache_is_private_and_survives_damage(tmp_path):
-    script = "from jaxrt.cli import main, process; process._WORTH_CACHING_SECONDS = 0; exit(main.main())"
-
     def calibrate(*flags):
         words = ["calibrate", MODEL, "--data", IMAGES, "--limit", "2", "-o", tmp_path / "r.h5", *flags]
         settings = os.environ | {"JAXRT_CACHE": str(tmp_path / "cache")}
         done = subprocess.run(
-            [sys.executable, "-c", script, *words], env=settings, check=True, capture_output=True
+            [sys.executable, "-m", "jaxrt.cli.main", *words], env=settings, check=True, capture_output=True
         )
         assert len(done.stderr.splitlines()) == 1
         return jaxrt.Ranges.load(tmp_path / "r.h5").maxima.tolist()

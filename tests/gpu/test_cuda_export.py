@@ -29,8 +29,9 @@ def cuda_module(gpu_programs, monkeypatch):
 
     def export(self, shared, batch, tiling):
         assert tiling.width == BATCH
-        function, *shapes = self.jitted(batch, tiling)
-        raise Exported(jax.export.export(function, platforms=["cuda"])(shared, *shapes).mlir_module())
+        function, *shapes = self.traceable(batch, tiling)
+        jitted = jax.jit(function, keep_unused=True)
+        raise Exported(jax.export.export(jitted, platforms=["cuda"])(shared, *shapes).mlir_module())
 
     def module_of(model):
         record = tuple(np.zeros(tensor.shape, tensor.dtype) for tensor in model.inputs)

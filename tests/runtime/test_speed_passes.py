@@ -29,9 +29,9 @@ def compiled(monkeypatch):
     """The StableHLO text and XLA options of each program that is compiled for batches."""
     programs, compile_batches = [], batching.compile_batches
 
-    def spy(lowered, platform, options):
+    def spy(lowered, platform, options, one_thread):
         programs.append((lowered.as_text(), options))
-        return compile_batches(lowered, platform, options)
+        return compile_batches(lowered, platform, options, one_thread)
 
     monkeypatch.setattr(batching, "compile_batches", spy)
     return programs
@@ -52,7 +52,7 @@ def assert_rewrites_agree(b, results, rng):
         found = run(model, record, plain)
         for tensor, value, wanted in zip(model.outputs, found, expected, strict=True):
             assert_same(value[0], wanted, 1e-4, f"{tensor.name}, plain={plain}")
-    ranges = jaxrt.calibrate(model, [record], device="cpu")
+    ranges = jaxrt.calibrate(model, iter([record]), device="cpu")  # an iterator counts as a long job
     for tensor, wanted in zip(model.outputs, expected, strict=True):
         assert_same(
             np.ravel(ranges.series(tensor.name)), np.array([wanted.min(), wanted.max()]), 1e-4, tensor.name
@@ -176,7 +176,7 @@ def test_a_nan_spreads_no_further_than_in_a_direct_convolution(monkeypatch):
     image = np.ones((1, 8, 8, 32), np.float32)
     image[0, 4, 4, 0] = np.nan
     with pytest.warns(jaxrt.JaxrtWarning):
-        assert jaxrt.calibrate(model, image, device="cpu").left_out[:, 0].tolist() == [1, 9 * 32]
+        assert jaxrt.calibrate(model, iter([image]), device="cpu").left_out[:, 0].tolist() == [1, 9 * 32]
     assert traced == ["winograd", "direct"]
 
 

@@ -1,6 +1,5 @@
 """Connect to a Dask cluster, as an executor."""
 
-import asyncio
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -11,6 +10,8 @@ from ...errors import JaxrtError, printable, quoted, warn
 
 @contextmanager
 def cluster_executor(address: str) -> Iterator[Executor]:
+    import asyncio  # which every other run is spared
+
     try:
         from distributed import Client
     except ImportError as error:
