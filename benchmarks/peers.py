@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import zoo
-from workloads import Work, calibration, model_of
+from workloads import Work, model_of
 
+import jaxrt
 from jaxrt.circle import serialize_graph
 
 TOLERANCE = 1e-3  # of a tensor's largest magnitude, or of 1: enough to tell that both do the same job
@@ -54,7 +55,7 @@ def litert_calibration(folder: Path, count: int) -> Work:
 
 def check_same_ranges(folder: Path, count: int) -> None:
     """A speed counts only if the result is right. jaxrt leaves infinities out, so those are passed over."""
-    ranges = calibration(folder, count)()
+    ranges = jaxrt.calibrate(model_of(folder), iter(zoo.records(folder, count)))  # the program of a long job
     operators = [i for i, column in enumerate(ranges.columns) if column.kind == "op"]
     ours = np.stack([ranges.minima, ranges.maxima], axis=-1)[:, operators]
     theirs = np.float32(litert_calibration(folder, count)())

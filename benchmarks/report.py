@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from tables import markdown
 from targets import MB, Figures, judge, memory_limit, table_growth
-from zoo import RECORD_MINMAX_RATIOS
 
 Cells = dict[str, str]
 
@@ -19,7 +18,7 @@ def page(figures: Figures) -> str:
         "A ratio is the geometric mean over the models, with the lowest and the highest in brackets.",
     ]
     for caption, cells_of in _TABLES:
-        rows = {name: cells for name, model in figures["models"].items() if (cells := cells_of(name, model))}
+        rows = {name: cells for name, model in figures["models"].items() if (cells := cells_of(model))}
         if rows:
             header = list(dict.fromkeys(title for cells in rows.values() for title in cells))
             lines = [[name, *(cells.get(title, "") for title in header)] for name, cells in rows.items()]
@@ -32,23 +31,26 @@ def _ms(seconds: float, against: float | None = None) -> str:
     return f"{1e3 * seconds:.{digits}f}" + (f" ({seconds / against:.2f}x)" if against else "")
 
 
-def _beside_peers(name: str, model: Figures) -> Cells:
+def _beside_peers(model: Figures) -> Cells:
     cells = {}
     if times := model.get("in-memory"):
         cells["LiteRT inference"] = _ms(times["litert"])
         cells["jaxrt, in memory"] = _ms(times["jaxrt"], times["litert"])
         cells["LiteRT calibration"] = _ms(times["litert_calibration"], times["litert"])
-        if ratio := RECORD_MINMAX_RATIOS.get(name):
-            cells["record-minmax, estimated"] = _ms(ratio * times["litert"], times["litert"])
     if times := model.get("hdf5"):
         cells["jaxrt, HDF5 to HDF5"] = _ms(times["jaxrt"], times["litert"])
+    if times := model.get("gradients"):
+        cells["jaxrt, gradient"] = _ms(times["gradient"], times["litert"])
     return cells and {"Tensors": model["tensors"], "Records a pass": model["records"], **cells}
 
 
-def _beside_jaxrt(name: str, model: Figures) -> Cells:
+def _beside_jaxrt(model: Figures) -> Cells:
     cells = {}
     if times := model.get("cores"):
         cells["jaxrt, two cores"] = _ms(times["two"], times["one"])
+    if times := model.get("run"):
+        cells["`model(x)`"] = _ms(times["call"], times["minmax"])
+        cells["`run`"] = _ms(times["run"], times["minmax_files"])
     for section in ("histograms", "compare"):
         if times := model.get(section):
             cells[f"jaxrt, {section}"] = _ms(times["jaxrt"], times["minmax"])
@@ -58,29 +60,24 @@ def _beside_jaxrt(name: str, model: Figures) -> Cells:
     return cells
 
 
-def _gradients(name: str, model: Figures) -> Cells:
-    if not (times := model.get("gradients")):
-        return {}
-    return {"Forward": _ms(times["forward"]), "Gradient": _ms(times["gradient"], times["forward"])}
+def _integers(model: Figures) -> Cells:
+    times = model.get("integers") or {}
+    return {dtype: _ms(seconds, times["float32"]) for dtype, seconds in times.items()}
 
 
-def break_even(process: float, records: int, ours: float, theirs: float) -> int | None:
-    """From a whole process over `records`, and each side's seconds a record. None: jaxrt never catches up."""
-    return math.floor(max(0.0, process - records * ours) / (theirs - ours)) + 1 if ours < theirs else None
-
-
-def _start_up(name: str, model: Figures) -> Cells:
-    if not (found := model.get("start-up")):
-        return {}
-    cells = {f"{state.title()}, s": f"{seconds:.1f}" for state, seconds in found["one_core"].items()}
-    if (times := model.get("hdf5")) and (ratio := RECORD_MINMAX_RATIOS.get(name)):
-        for state, seconds in found["one_core"].items():
-            records = break_even(seconds, found["records"], times["jaxrt"], ratio * times["litert"])
-            cells[f"Ahead from, {state}"] = f"{records:,}" if records else "never"
+def _commands(model: Figures) -> Cells:
+    cells = {}
+    if times := model.get("command"):
+        cells["The script"] = f"{times['script']:.2f}"
+        for state in ("cold", "warm"):
+            cells[f"jaxrt, {state}"] = f"{times[state]:.2f} ({times[state] / times['script']:.2f}x)"
+    if times := model.get("one-record"):
+        cells |= {f"One record, {state}": f"{times[state]:.2f}" for state in ("cold", "warm")}
+        cells["`import jax`"] = f"{times['import']:.2f}"
     return cells
 
 
-def _memory(name: str, model: Figures) -> Cells:
+def _memory(model: Figures) -> Cells:
     if not (found := model.get("peak-memory")):
         return {}
     return {
@@ -92,21 +89,20 @@ def _memory(name: str, model: Figures) -> Cells:
     }
 
 
-_TABLES: list[tuple[str, Callable[[str, Figures], Cells]]] = [
+_TABLES: list[tuple[str, Callable[[Figures], Cells]]] = [
     (
-        "Milliseconds a record on one core, and in brackets against LiteRT's inference in the same race. "
-        "record-minmax was not run: it is LiteRT's time here, scaled by their ratio in an earlier run.",
+        "Seconds from a process's start to its exit, on two cores. The script is `litert_script.py`, on the "
+        "same records as `jaxrt calibrate`. Cold is with an empty compile cache.",
+        _commands,
+    ),
+    (
+        "Milliseconds a record on one core, and in brackets against LiteRT's inference in the same race.",
         _beside_peers,
     ),
     (
         "Milliseconds a record, and in brackets against jaxrt's min/max on one core in the same race.",
         _beside_jaxrt,
     ),
-    ("Milliseconds for a jitted call on one record and one core.", _gradients),
-    (
-        "The whole `jaxrt calibrate` process on the stored records and one core, and the number of "
-        "records from which it beats the estimate for record-minmax, whose own start-up is taken as nothing.",
-        _start_up,
-    ),
+    ("Milliseconds a record for `run` on one core, from HDF5 to HDF5.", _integers),
     ("Peak resident memory of `jaxrt calibrate` on one core, in MB.", _memory),
 ]

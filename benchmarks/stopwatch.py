@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 
 CORES = sorted(os.sched_getaffinity(0))
 ONE_CORE, TWO_CORES = CORES[-1:], CORES[-2:]
-_SETTINGS = {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu"}
+JAXRT = Path(sysconfig.get_path("scripts"), "jaxrt")
+_SETTINGS = {"JAX_PLATFORMS": "cpu"}
+UNCACHED = _SETTINGS | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
 
 @contextmanager
@@ -53,9 +55,10 @@ class Contender(NamedTuple):
     worker: Worker
     prepare: Callable[..., Callable[[], Any]]
     arguments: tuple[Any, ...]
+    records: int = 1  # in one pass
 
     def seconds(self) -> float:
-        return self.worker.call(_timed, self.prepare, self.arguments)
+        return self.worker.call(_timed, self.prepare, self.arguments) / self.records
 
 
 @cache
@@ -73,7 +76,7 @@ def _timed(prepare: Callable[..., Callable[[], Any]], arguments: tuple[Any, ...]
 
 
 def race(contenders: Mapping[str, Contender], repeats: int) -> dict[str, float]:
-    """Each one's best wall-clock time. They take turns, so that a slow spell of the machine hits all."""
+    """Each one's best time for a record. They take turns, so that a slow spell of the machine hits all."""
     rounds = [{name: contender.seconds() for name, contender in contenders.items()} for _ in range(repeats)]
     return {name: min(times[name] for times in rounds) for name in contenders}
 
@@ -85,10 +88,10 @@ class Usage(NamedTuple):
 
 @contextmanager
 def command(words: Sequence[Any], cores: Sequence[int], cache: Path | str) -> Iterator[Callable[[], Usage]]:
-    """Starts the `jaxrt` command with that compile cache, and gives the function that waits for it."""
+    """Starts a command, with that compile cache if it is jaxrt, and gives the function that waits for it."""
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     environment |= {"JAXRT_CACHE": str(cache), "JAX_PLATFORMS": "cpu"}
-    line = [str(word) for word in (Path(sysconfig.get_path("scripts"), "jaxrt"), *words)]
+    line = list(map(str, words))
 
     def wait() -> Usage:
         _, status, usage = os.wait4(process.pid, 0)

@@ -1,20 +1,22 @@
 """The speed targets, and whether the figures meet them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from tables import H100_TARGET, gpu_verdict, verdict
-from zoo import RECORD_MINMAX_RATIOS
+from zoo import SPEED_SET
 
 Figures = dict[str, Any]
 Finding = tuple[str, str] | None
 """What was measured, and the verdict."""
 
 MB = 1e6
-# Words such as "linear" need a number to be judged by.
-_LINEAR_EXPONENT = 1.15
+_START_SECONDS = 0.7
+_COMPILE_SECONDS = 5
+_LARGE = ("selfie_segmentation", "resnet18", "minilm_l6")
+# Words such as "independent" need a number to be judged by.
 _SAME_TIME = 1.25
 _MEMORY_NOISE = 0.05
 
@@ -35,7 +37,7 @@ def ratios(figures: Figures, section: str, top: str, bottom: str) -> dict[str, f
 
 
 def _scope(models: dict[str, Any]) -> str:
-    return "" if models.keys() == RECORD_MINMAX_RATIOS.keys() else f" on {', '.join(models)} alone"
+    return "" if models.keys() == set(SPEED_SET) else f" on {', '.join(models)} alone"
 
 
 def _mean(
@@ -51,14 +53,24 @@ def _mean(
     return find
 
 
-def _ahead(figures: Figures) -> Finding:
-    if not (found := ratios(figures, "in-memory", "jaxrt", "litert_calibration")):
+def _ahead(section: str, top: str, bottom: str, models: Sequence[str]) -> Callable[..., Finding]:
+    def find(figures: Figures) -> Finding:
+        found = ratios(figures, section, top, bottom)
+        if not (judged := [name for name in models if name in found]):
+            return None
+        behind = [name for name in judged if found[name] >= 1]
+        measured = f"ahead on {len(judged) - len(behind)} of {len(judged)}"
+        measured += f"; behind on {', '.join(behind)}" if behind else ""
+        return measured, verdict(not behind) + _scope(found)
+
+    return find
+
+
+def _one_record(figures: Figures) -> Finding:
+    if not (models := having(figures, "one-record")):
         return None
-    behind = [name for name, ratio in found.items() if ratio >= 1]
-    measured = f"ahead on {len(found) - len(behind)} of {len(found)}"
-    return measured + (f"; behind on {', '.join(behind)}" if behind else ""), verdict(not behind) + _scope(
-        found
-    )
+    more = [model["one-record"]["warm"] - model["one-record"]["import"] for model in models.values()]
+    return f"{min(more):+.2f} to {max(more):+.2f} s", verdict(max(more) <= _START_SECONDS) + _scope(models)
 
 
 def _export(figures: Figures) -> Finding:
@@ -75,30 +87,16 @@ def _loading(figures: Figures) -> Finding:
     )
 
 
-def _process(state: str, limit: float) -> Callable[..., Finding]:
-    def find(figures: Figures) -> Finding:
-        if not (found := figures["models"].get("resnet18", {}).get("start-up")):
-            return None
-        seconds, alone = found["best"][state], found["one_core"][state]
-        return f"{seconds:.1f} s on {found['cores']} cores ({alone:.1f} s on one)", verdict(seconds <= limit)
-
-    return find
-
-
 def _operators(figures: Figures) -> Finding:
-    if not figures.get("compile"):
+    if not (found := figures.get("compile")):
         return None
-    points = figures["compile"]["operators"]
-    (few, short), (many, long) = points[0], points[-1]
-    exponent = math.log(long / short) / math.log(many / few)
-    listed = ", ".join(f"{count:,}: {seconds:.1f} s" for count, seconds in points)
-    return f"{listed}; exponent {exponent:.2f}", verdict(exponent <= _LINEAR_EXPONENT)
+    return f"{found['seconds']:.1f} s", verdict(found["seconds"] <= _COMPILE_SECONDS)
 
 
 def _weights(figures: Figures) -> Finding:
-    if not figures.get("compile"):
+    if not (found := figures.get("compile-weights")):
         return None
-    points = figures["compile"]["weight_bytes"]
+    points = list(zip(found["weight_bytes"], found["seconds"], strict=True))
     listed = ", ".join(f"{size / MB:.1f} MB: {seconds:.2f} s" for size, seconds in points)
     return listed, verdict(points[-1][1] <= _SAME_TIME * points[0][1])
 
@@ -140,25 +138,43 @@ def _gpu(figures: Figures) -> Finding:
     return (f"{found['rate']:,.0f} on {found['device']}", gpu_verdict(found)) if found else None
 
 
-_PROCESS = "`jaxrt calibrate` on resnet18's 8 records, whole process"
+def _at_most(
+    limit: float, of: str, section: str, top: str, bottom: str
+) -> tuple[str, Callable[..., Finding]]:
+    return f"at most {limit:g}x {of}", _mean(section, top, bottom, high=limit)
+
+
+_COMMAND = "Whole `jaxrt calibrate`, 1,000 records, two cores"
+_MEMORY = "Records in memory, one core"
 _TARGETS = [
+    (f"{_COMMAND}, warm", *_at_most(1.15, "the script", "command", "warm", "script")),
+    (f"{_COMMAND}, warm", f"ahead on {', '.join(_LARGE)}", _ahead("command", "warm", "script", _LARGE)),
+    (f"{_COMMAND}, cold", *_at_most(1.7, "the script", "command", "cold", "script")),
+    ("Whole command on one record, warm", f"`import jax` plus {_START_SECONDS} s on each model", _one_record),
+    (_MEMORY, *_at_most(1, "LiteRT inference", "in-memory", "jaxrt", "litert")),
     (
-        "Records in memory, one core",
-        "at most 1.4x LiteRT inference",
-        _mean("in-memory", "jaxrt", "litert", high=1.4),
+        _MEMORY,
+        "ahead of LiteRT calibration on every model",
+        _ahead("in-memory", "jaxrt", "litert_calibration", SPEED_SET),
     ),
-    ("Records in memory, one core", "ahead of LiteRT calibration on every model", _ahead),
+    ("Two cores against one", "at least 1.75x", _mean("cores", "one", "two", low=1.75)),
+    ("`model(x)`, float", *_at_most(1, "calibration", "run", "call", "minmax")),
+    ("`jaxrt run`, float, after start-up", *_at_most(1, "calibration", "run", "run", "minmax_files")),
+    ("The same, uint8", *_at_most(2, "the float model", "integers", "uint8", "float32")),
+    ("The same, int16", *_at_most(2, "the float model", "integers", "int16", "float32")),
+    ("`compare`, float against uint8", *_at_most(3.5, "calibration", "compare", "jaxrt", "minmax")),
+    # 0.6 of the 8.15x of jaxrt 0.1.0. Its own forward pass would be a yardstick that moves.
     (
-        "HDF5 in to HDF5 out, one core",
-        "at most 2x LiteRT inference",
-        _mean("hdf5", "jaxrt", "litert", high=2),
+        "A gradient by all weights and inputs",
+        *_at_most(4.9, "LiteRT inference", "gradients", "gradient", "litert"),
     ),
-    ("Two cores against one", "at least 1.7x", _mean("cores", "one", "two", low=1.7)),
+    ("Compiling 3,000 operators of repeated blocks", f"at most {_COMPILE_SECONDS} s", _operators),
+]
+_FURTHER_TARGETS = [
+    ("HDF5 in to HDF5 out, one core", *_at_most(2, "LiteRT inference", "hdf5", "jaxrt", "litert")),
+    ("A histogram method", *_at_most(3, "min/max calibration", "histograms", "jaxrt", "minmax")),
     ("Export", "at most 5 us per range", _export),
     ("Loading our own file of 10,000 runs", "under a second", _loading),
-    (_PROCESS, "at most 6 s cold", _process("cold", 6)),
-    (_PROCESS, "at most 3 s with a warm compile cache", _process("warm", 3)),
-    ("Compile time", f"linear up to 3,000 operators (exponent at most {_LINEAR_EXPONENT})", _operators),
     ("Compile time", f"independent of weight size (within {_SAME_TIME}x)", _weights),
     (
         "Peak memory at ten times the records",
@@ -171,27 +187,13 @@ _TARGETS = [
         f"at least {H100_TARGET:,} records a second",
         _gpu,
     ),
-    (
-        "A histogram method",
-        "at most 3x min/max calibration",
-        _mean("histograms", "jaxrt", "minmax", high=3),
-    ),
-    (
-        "`compare`, float against uint8",
-        "at most 4x min/max calibration",
-        _mean("compare", "jaxrt", "minmax", high=4),
-    ),
-    (
-        "A gradient by all weights and inputs",
-        "at most 4 forward passes",
-        _mean("gradients", "gradient", "forward", high=4),
-    ),
 ]
 
 
 def judge(figures: Figures) -> list[Row]:
+    """The further targets are listed only if they were measured."""
     rows = []
-    for what, target, find in _TARGETS:
+    for what, target, find in _TARGETS + [further for further in _FURTHER_TARGETS if further[-1](figures)]:
         measured, outcome = find(figures) or ("not measured", "")
         rows.append(Row(what, target, measured, "not judged" if outcome and figures["quick"] else outcome))
     return rows

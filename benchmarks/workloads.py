@@ -1,5 +1,6 @@
-"""What jaxrt does on the clock, all through its public API. These functions run in a worker."""
+"""What jaxrt does on the clock. These functions run in a worker."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ import zoo
 from networks import loaded, random_records
 
 import jaxrt
+from jaxrt.circle import serialize_graph
 from jaxrt.graph import Graph, Usage
 
 Work = Callable[[], Any]
@@ -30,6 +32,30 @@ def facts(folder: Path) -> dict[str, int]:
     }
 
 
+def long_job(folder: Path, count: int) -> int:
+    """The least multiple of `count` for which jaxrt compiles what it would for any larger number."""
+    from jaxrt.runtime.job_size import is_brief
+
+    return next(n for n in itertools.count(count, count) if not is_brief(model_of(folder).graph, 0, n))
+
+
+def write_tflite(folder: Path, path: Path) -> None:
+    path.write_bytes(serialize_graph(model_of(folder).graph, tflite=True))
+
+
+@cache
+def _in_type(folder: Path, dtype: str) -> "jaxrt.Model":
+    if dtype == "float32":
+        return model_of(folder)
+    return jaxrt.quantize(model_of(folder), _ranges(folder), dtype=dtype, effort="none", force=True)
+
+
+@cache
+def _ranges(folder: Path) -> "jaxrt.Ranges":
+    """From an iterator, which gets the long job's program: that one is compiled already."""
+    return jaxrt.calibrate(model_of(folder), iter(zoo.stored_records(folder)))
+
+
 def calibration(folder: Path, count: int) -> Work:
     return partial(jaxrt.calibrate, model_of(folder), zoo.arrays(folder, count))
 
@@ -38,36 +64,37 @@ def file_to_file(folder: Path, source: Path, target: Path) -> Work:
     return lambda: jaxrt.calibrate(model_of(folder), source).save(target)
 
 
+def running(folder: Path, source: Path, target: Path, dtype: str) -> Work:
+    """What `jaxrt run` does once the model is loaded."""
+    from jaxrt.pipelines.run import write_outputs
+
+    return partial(write_outputs, _in_type(folder, dtype), source, target)
+
+
+def calling(folder: Path, count: int) -> Work:
+    """A plain `model(x)` for each record, from NumPy to NumPy."""
+    model, records = model_of(folder), zoo.records(folder, count)
+    return lambda: [list(map(np.asarray, model(*record))) for record in records]
+
+
 def histograms(folder: Path, count: int) -> Work:
     return partial(calibration(folder, count), histograms=True)
 
 
 def comparison(folder: Path, count: int) -> Work:
     """Layer by layer against the uint8 model, which runs in exact integers."""
-    model = model_of(folder)
-    quantized = jaxrt.quantize(model, folder / "inputs.h5", effort="none", force=True)
-    return partial(jaxrt.compare, model, quantized, zoo.arrays(folder, count))
-
-
-def forward(folder: Path, count: int) -> Work:
-    return _for_each_record(_loss, folder, count)
+    return partial(jaxrt.compare, model_of(folder), _in_type(folder, "uint8"), zoo.arrays(folder, count))
 
 
 def gradient(folder: Path, count: int) -> Work:
     """By every weight and every float input at once, the forward pass included."""
     import jax
 
-    return _for_each_record(jax.grad(_loss, (0, 1), allow_int=True), folder, count)
+    def loss(model: "jaxrt.Model", inputs: Any) -> Any:
+        return sum((output**2).sum() for output in model(*inputs))
 
-
-def _loss(model: "jaxrt.Model", inputs: Any) -> Any:
-    return sum((output**2).sum() for output in model(*inputs))
-
-
-def _for_each_record(function: Callable[..., Any], folder: Path, count: int) -> Work:
-    import jax
-
-    jitted, model, records = jax.jit(function), model_of(folder), jax.device_put(zoo.records(folder, count))
+    jitted = jax.jit(jax.grad(loss, (0, 1), allow_int=True))
+    model, records = model_of(folder), jax.device_put(zoo.records(folder, count))
 
     def work() -> None:
         for record in records:
@@ -89,7 +116,7 @@ def loading(path: Path) -> Work:
 
 
 def compile_seconds(build: Callable[[int], Graph], size: int) -> float:
-    """The wall-clock time that a first calibration spends tracing, lowering and compiling."""
+    """The wall-clock time that a first calibration spends tracing and compiling, for a long job."""
     import jax.monitoring
 
     spans = []
@@ -100,7 +127,7 @@ def compile_seconds(build: Callable[[int], Graph], size: int) -> float:
 
     graph = build(size)
     jax.monitoring.register_event_time_span_listener(listen)
-    jaxrt.calibrate(loaded(graph), random_records(graph, 8))
+    jaxrt.calibrate(loaded(graph), iter(random_records(graph, 8)))
     jax.monitoring.unregister_event_time_span_listener(listen)
     if not spans:
         raise RuntimeError("JAX reported no compilation: have its monitoring events been renamed?")

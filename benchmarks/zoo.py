@@ -6,17 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-# The speed set. ONE 1.29.0's record-minmax (-O3, HDF5 input, the slope between two record counts) took
-# this many times as long as LiteRT 2.4.1's inference, in one run on one core of an AMD EPYC (Zen 3).
-RECORD_MINMAX_RATIOS = {
-    "resnet8": 4.1,
-    "kws": 31,
-    "vww": 34,
-    "selfie_segmentation": 25,
-    "mobilenet_hand": 32,
-    "resnet18": 3.5,
-    "minilm_l6": 38,
-}
+SPEED_SET = ("resnet8", "kws", "vww", "selfie_segmentation", "mobilenet_hand", "resnet18", "minilm_l6")
 
 Record = tuple[np.ndarray, ...]
 
