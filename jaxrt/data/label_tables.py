@@ -119,7 +119,7 @@ def _table_lines(text: str) -> list[tuple[int, str]]:
         else:
             lines.append((number, line))
             is_open = has_odd_quotes and not is_comment(line) and _OPEN_QUOTE.search(line) is not None
-    return lines[:-1] if lines and re.match(r'(?i)"?total"?[\s,;|]+\W*\d', lines[-1][1] + ",0") else lines
+    return lines[:-1] if lines and re.match(r'(?i)"?total\b\W*(?:\d|$)', lines[-1][1]) else lines
 
 
 def _at(cells: list[str], column: int) -> str:
