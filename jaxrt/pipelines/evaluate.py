@@ -14,7 +14,7 @@ from ..analysis.next_tokens import IGNORED, as_next_tokens, next_tokens, token_i
 from ..analysis.report.scores import Score, Scores
 from ..analysis.scoring import Marked, likely_outputs, output_named
 from ..analysis.task_metrics import METRICS, PERPLEXITY
-from ..data.labels import labels_for
+from ..data.labels import Labels, labels_for
 from ..data.options import DataOptions
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
 from ..graph.batch import Batch, Shapes
@@ -23,6 +23,8 @@ from ..runtime.progress import progress_bar
 from ..runtime.runner import RunOptions
 from .compare import _open as open_real_records
 from .scored_model import ScoredModel
+
+_NO_METRIC = "none"
 
 
 def evaluate(
@@ -40,9 +42,9 @@ def evaluate(
 ) -> Scores:
     """Score a model, a list of them, or a dict of them by name, on the same records.
 
-    `metric` is "top1" (the default, given labels), "top5" or "perplexity". Without `labels`, those that the
-    data carries are taken; a language model needs none. Each model after the first also gets its agreement
-    and cosine with the first. `output` chooses one of several, by position or name.
+    `metric` is "top1" (the default, given labels), "top5", "perplexity" or "none". Without `labels`, those
+    that the data carries are taken; a language model needs none. Each model after the first also gets its
+    agreement and cosine with the first. `output` chooses one of several, by position or name.
 
         scores = jaxrt.evaluate([model, quantized], "val/")
         print(scores)
@@ -63,11 +65,15 @@ def evaluate_with(
     settings: RunOptions,
     progress: bool,
 ) -> Scores:
-    if metric not in (None, *METRICS):
-        raise JaxrtError(f"the metric is one of {', '.join(METRICS)}, not {metric!r}")
+    if metric not in (None, *METRICS, _NO_METRIC):
+        raise JaxrtError(f"the metric is one of {', '.join(METRICS)} or {_NO_METRIC}, not {metric!r}")
+    if metric == _NO_METRIC and labels is not None:
+        raise DataError(f"the metric {_NO_METRIC} has no use for labels; leave out one of the two")
     names, sources = _named(given)
     models = list(map(load, sources))
-    readers = _readers(models, data, labels, options)
+    readers = _readers(models, data, options)
+    for reader in dict.fromkeys(readers) if metric != _NO_METRIC else ():
+        reader.labels = labels_for(reader.records, labels)
     metric = _settled(metric, readers[0], len(models))
 
     def naming(name: str) -> AbstractContextManager[None]:
@@ -118,9 +124,9 @@ def _naming(name: str) -> Iterator[None]:
 class _Reader:
     """The records and their labels, opened for one model's inputs."""
 
-    def __init__(self, model: Model, data: Any, labels: Any, options: DataOptions | None) -> None:
+    def __init__(self, model: Model, data: Any, options: DataOptions | None) -> None:
         self.records, self.read_as = open_real_records(data, model, options)
-        self.labels = labels_for(self.records, labels)
+        self.labels: Labels | None = None
 
     def batches(self, models: Sequence[ScoredModel], metric: str | None) -> Generator[Batch, None, None]:
         """Each with its labels as a last input."""
@@ -144,17 +150,19 @@ class _Reader:
         return as_next_tokens(self.labels.of(batch).reshape(batch.count, -1), self.read_as, batch.inputs)
 
 
-def _readers(models: Sequence[Model], data: Any, labels: Any, options: DataOptions | None) -> list[_Reader]:
+def _readers(models: Sequence[Model], data: Any, options: DataOptions | None) -> list[_Reader]:
     """Each model's. Stored data is opened again for inputs of other shapes, such as smaller pictures."""
     is_stored = _is_path(data) and (os.path.isfile(data) or os.path.isdir(data))
     keys = [
         tuple(sorted(tensor.signature for tensor in model.inputs)) if is_stored else () for model in models
     ]
-    readers = {key: _Reader(models[keys.index(key)], data, labels, options) for key in dict.fromkeys(keys)}
+    readers = {key: _Reader(models[keys.index(key)], data, options) for key in dict.fromkeys(keys)}
     return [readers[key] for key in keys]
 
 
 def _settled(metric: str | None, reader: _Reader, models: int) -> str | None:
+    if metric == _NO_METRIC:
+        return None
     if reader.labels:
         return metric or "top1"
     if (metric is None and models == 1) or (

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from builder import Builder
 from compared import BIASES, RECORDS, WEIGHTS, classifier, quantized
+from PIL import Image
 from scipy import special, stats
 
 import jaxrt
@@ -55,20 +56,21 @@ def wilson(hits, count):
     return tuple(stats.binomtest(hits, count).proportion_ci(method="wilson"))
 
 
-def test_models_side_by_side_from_an_iterator():
+def test_models_side_by_side_from_a_loader():
     floats = logits_of(RECORDS)
     labels = np.where(np.arange(12) < 9, floats.argmax(1), floats.argmin(1))
     integers = np.concatenate([quantized().float_io()(x[None])[0] for x in RECORDS])
-    models = {"int8": quantized(), "float": classifier(), "twin": jaxrt.Twin(quantized())}
-    scores = jaxrt.evaluate(models, iter(RECORDS[:, None]), labels=labels, batch_size=5)
-    assert (scores.metric, scores.records, len(scores)) == ("top1", 12, 3)
+    models = {"twin": jaxrt.Twin(quantized()), "float": classifier()}
+    loader = ((RECORDS[start : start + 7], labels[start : start + 7]) for start in (0, 7))
+    scores = jaxrt.evaluate(models, loader, batch_size=5)
+    assert (scores.metric, scores.records, len(scores)) == ("top1", 12, 2)
     assert scores["float"].value == 0.75 and scores["float"].interval == pytest.approx(wilson(9, 12))
-    assert scores[0].value == scores["twin"].value == np.mean(integers.argmax(1) == labels)
+    assert scores["twin"].value == np.mean(integers.argmax(1) == labels)
     assert scores[1].agreement == np.mean(integers.argmax(1) == floats.argmax(1))
     norms = np.linalg.norm(floats, axis=1) * np.linalg.norm(integers, axis=1)
     assert scores[1].cosine == pytest.approx(np.mean((floats * integers).sum(1) / norms)) != 1
-    assert [(score.agreement, score.cosine) for score in scores][::2] == [(None, None), (1, 1)]
-    assert [score.work for score in scores] == [{"w8a8": 1}, {"w32a32": 1}, {"w8a8": 1}]
+    assert scores[0].agreement is scores[0].cosine is None
+    assert [score.work for score in scores] == [{"w8a8": 1}, {"w32a32": 1}]
     assert "75.00%" in str(scores) and "75.00%" in scores._repr_html_()
 
 
@@ -133,6 +135,7 @@ def test_labels_of_another_numbering_get_a_warning(labels, message):
         (8, {"labels": [0, 1, 2, 3]}, "4 labels for 3 records"),
         (5, {"labels": [0, 1, 2], "metric": "top5"}, "more than 5 scores"),
         (1, {"labels": [0, 1, 0]}, "more than 1 scores"),
+        (8, {"labels": np.eye(8)[:3]}, "not one-hot"),
         (8, {"metric": "top1"}, "nothing to score"),
         (8, {"metric": "perplexity"}, "token ids, but it has none"),
         (8, {"metric": "f1"}, "one of top1, top5, perplexity"),
@@ -164,6 +167,33 @@ def test_one_of_several_outputs_and_a_class_number():
     with pytest.warns(jaxrt.JaxrtWarning, match="scored at output 0, 'a'"):
         assert [score.value for score in jaxrt.evaluate(models, data, labels=[0, 1])] == [1, 1]
     assert jaxrt.evaluate(models[0], data, labels=[0, 1], output="cla")[0].value == 0.5
+
+
+def test_class_folders_at_each_models_size(tmp_path):
+    def colours(size):
+        b = Builder()
+        mean = b.op(
+            "MEAN", [b.input((1, size, size, 3)), np.int32([1, 2])], "ReducerOptions", out=b.tensor((1, 3))
+        )
+        return b.model(mean)
+
+    for number, (folder, colour) in enumerate([("green", "lime"), ("red", "red"), ("red", "blue")]):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        Image.new("RGB", (6, 6), colour).save(tmp_path / folder / f"{number}.png")
+    models, options = [colours(5), colours(6)], jaxrt.DataOptions(scale=1)
+    with pytest.raises(jaxrt.DataError, match="2 class name"):
+        jaxrt.evaluate(models, tmp_path, data_options=options)
+    assert jaxrt.evaluate(models[0], tmp_path, data_options=options, metric="none").records == 3
+    options = jaxrt.DataOptions(scale=1, classes=["red", "green", "blue"])
+    assert [score.value for score in jaxrt.evaluate(models, tmp_path, data_options=options)] == [2 / 3] * 2
+
+
+def test_labels_of_tokens_may_be_shifted_or_not():
+    own, shifted = TOKENS.copy(), np.c_[TOKENS[:, 1:], np.full(5, -100)]
+    own[0, 1] = shifted[0, 0] = -100
+    for labels in (own, shifted, shifted[:, :-1]):
+        (score,) = jaxrt.evaluate(bigrams(), (TOKENS, TOKENS * 0 + 1), labels=labels, metric="perplexity")
+        assert score.value == pytest.approx(np.exp(losses().ravel()[1:].mean()), rel=1e-5)
 
 
 def test_perplexity_from_the_input_leaves_padding_out():

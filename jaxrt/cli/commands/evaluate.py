@@ -14,7 +14,9 @@ from ..options.device import device_options, entry_options
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--labels", metavar="LABELS", help="Default: those of the data, such as its class folders.")
 @click.option(
-    "--metric", type=click.Choice(["top1", "top5", "perplexity"]), help="Default: top1, given labels."
+    "--metric",
+    type=click.Choice(["top1", "top5", "perplexity", "none"]),
+    help="Default: top1, given labels. With none, the models are only compared.",
 )
 @click.option("--output", metavar="NAME|N", help="The output to score, where a model has several.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
