@@ -75,6 +75,7 @@ def evaluate_with(
     for reader in dict.fromkeys(readers) if metric != _NO_METRIC else ():
         reader.labels = labels_for(reader.records, labels)
     metric = _settled(metric, readers[0], len(models))
+    settings = replace(settings, total_records=readers[0].records.count)
 
     def naming(name: str) -> AbstractContextManager[None]:
         return _naming(name) if models[1:] else nullcontext()
