@@ -5,7 +5,6 @@ A tensor's name stands for its values. So the rewritten float model is what an i
 
 import base64
 import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -16,6 +15,7 @@ from ..errors import ModelError, UnsupportedError
 from ..graph import Graph, Metadata
 from ..graph.edit.draft import Draft, Op, Range, Value
 from ..graph.edit.opening import close_drafts, open_drafts
+from ..graph.kinds import COPYING, kinds
 from ..graph.names import unique_names
 from ..optimizer.building import TRANSPOSED
 from ..optimizer.passes import optimize_graph
@@ -28,6 +28,7 @@ from .scaling.regions import Regions, Wide
 
 NOTE, VERSION = "jaxrt_rewrites", 1
 Setting = TypeVar("Setting")
+_MOVING = COPYING | kinds("PAD PADV2 DEQUANTIZE DENSIFY")
 
 
 @dataclass(frozen=True)
@@ -162,20 +163,32 @@ def _is_wholly_integer(graph: Graph) -> bool:
 
 
 def layers_after(before: Graph, after: Graph, layers: Mapping[str, Setting]) -> dict[str, Setting]:
-    """Settings by layer name for `after`. One that was folded away passes its setting to what took it in."""
-    known, heirs = Counter(t.name for s in before.subgraphs for t in s.tensors), dict[str, list[str]]()
-    for tensor in (t for s in after.subgraphs for t in s.tensors if t.defined_by is not None):
-        name = tensor.name
-        while name not in known and (cut := max(name.rfind("/"), name.rfind("#"))) >= 0:
-            name = name[:cut]
-        heirs.setdefault(name, []).append(tensor.name)
-    own = {heir: setting for name, setting in layers.items() for heir in heirs.get(name, ())}
-    for draft in open_drafts(before) if layers else ():
-        for start in (value for value in draft.activations() if value.name in layers):
-            pending = [start]
-            for value in pending:
-                if {value.name, value.name + TRANSPOSED}.isdisjoint(heirs.get(value.name, ())):
-                    pending += [out for op in value.readers for out in op.outputs if out not in pending]
-                for heir in heirs.get(value.name, ()):
-                    own.setdefault(heir, layers[start.name])
-    return own
+    """Settings by layer name for `after`. One that was folded away passes its setting to what took it in.
+
+    Where several become one, the last of `layers` counts.
+    """
+    known, heirs = {t.name for s in before.subgraphs for t in s.tensors}, dict[str, dict[str, str]]()
+    for subgraph in after.subgraphs:
+        for tensor in subgraph.tensors:
+            name = tensor.name
+            while name not in known and (cut := max(name.rfind("/"), name.rfind("#"))) >= 0:
+                name = name[:cut]
+            if tensor.defined_by is not None:
+                heirs.setdefault(name, {})[tensor.name] = subgraph.operators[tensor.defined_by].kind
+
+    def is_folded(value: Value) -> bool:
+        own = heirs.get(value.name, {})
+        is_kept = value.name in own or value.name + TRANSPOSED in own
+        return not is_kept and not (value.producer and value.producer.kind in own.values())
+
+    rank, settings = {name: number for number, name in enumerate(layers)}, dict[str, Setting]()
+    starts = [v for draft in open_drafts(before) for v in draft.activations() if v.name in layers]
+    for start in sorted(starts, key=lambda value: rank[value.name]):
+        # What only moves values is dropped, and not folded: its reader does none of its work.
+        computes = start.is_float and start.producer and start.producer.kind not in _MOVING
+        pending = [start]
+        for value in pending:
+            settings |= dict.fromkeys(heirs.get(value.name, ()), layers[start.name])
+            if computes and is_folded(value):
+                pending += [out for op in value.readers for out in op.outputs if out not in pending]
+    return settings

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import ModelError, quoted
 from ..graph import Tensor, Usage
+from ..graph.selection import layers_of, select
 
 
 def model_facts(path: str) -> dict[str, Any]:
@@ -48,6 +49,22 @@ def model_facts(path: str) -> dict[str, Any]:
         "quantized_activations": sum(tensor.is_quantized for tensor in activations),
         "activations_with_ranges": sum(bool(t.quantization and t.quantization.min) for t in activations),
     }
+
+
+def layer_facts(path: str, selector: str) -> dict[str, Any]:
+    from ..circle import read_graph
+
+    layers = [
+        {
+            "subgraph": layer.subgraph,
+            "position": layer.position,
+            "kind": layer.op.label,
+            "outputs": layer.names,
+            "weights": layer.weights,
+        }
+        for layer in select(layers_of(read_graph(path)), 0, selector)
+    ]
+    return {"format_version": 1, "layers": layers}
 
 
 def _tensor_facts(tensor: Tensor) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from builder import litert
-from quantization.nets import FLOAT_ENDS, PLAIN, Recorded, chain, named, random
+from quantization.nets import FLOAT_ENDS, PLAIN, Recorded, chain, ints, named, random
 
 import jaxrt
 from jaxrt.circle import serialize_graph
@@ -93,6 +93,14 @@ def test_the_later_selector_wins_then_a_name_in_the_file_and_then_the_command_li
     assert types(jaxrt.load("q.circle")) == ["float32", "uint8", "float32"]
 
 
+def test_info_lists_what_a_selector_takes(capsys):
+    assert main(["info", "m.circle", "--layers", "1-"]) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "op 1    FULLY_CONNECTED   'b' with 'b_w', 'b_b'",
+        "op 2    FULLY_CONNECTED   'c' with 'c_w', 'c_b'",
+    ]
+
+
 def test_a_selector_gives_the_file_that_its_names_give():
     by_name = jaxrt.quantize(chain(), config={"layers": [{"names": ["b", "c"], "dtype": "int16"}]}, **PLAIN)
     selected = jaxrt.quantize(chain(), layers={range(1, 3): "int16"}, **PLAIN)
@@ -105,6 +113,27 @@ def dense_layers(*names):
     for name in names:
         y = net.dense(y, name, -8, 8)
     return net.model(y)
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        ({"TRANSPOSE": "int16"}, ["uint8", "uint8"]),
+        ({"0-3": "int16"}, ["int16", "uint8"]),
+        ({4: "int16"}, ["uint8", "int16"]),
+        ({"RELU": "int16"}, ["int16", "uint8"]),
+        ({"*": "float32", "FULLY_CONNECTED": "int16"}, ["int16", "int16"]),
+        ({"FULLY_CONNECTED": "int16", "relu": "float32"}, ["float32", "int16"]),
+    ],
+)
+def test_kinds_and_positions_are_those_before_the_optimizer(layers, expected):
+    net = Recorded()
+    y = net.op("RELU", [net.dense(net.source("x", -1, 3), "a", -8, 8)], out=net.ranged("relu", 0, 8))
+    for name, shape in (("there", (4, 1)), ("back", (1, 4))):
+        y = net.op("TRANSPOSE", [y, ints(1, 0)], out=net.ranged(name, 0, 8, shape))
+    result = jaxrt.quantize(net.model(net.dense(y, "b", -20, 30)), layers=layers)
+    assert {"RELU", "TRANSPOSE"}.isdisjoint(op.kind for op in result.graph.operators)
+    assert types(result) == expected
 
 
 def test_names_that_look_like_selectors_stay_names(capsys):

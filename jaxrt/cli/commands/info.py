@@ -8,13 +8,16 @@ import click
 
 from ...errors import printable, quoted
 from ...io.file_kinds import RANGES, kind_of
-from ...pipelines.info import model_facts
+from ...pipelines.info import layer_facts, model_facts
 
 
 @click.command(short_help="Describe a model, or a file of ranges and the records that stretch them.")
 @click.argument("path", metavar="MODEL|MINMAX")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-def command(path: str, as_json: bool) -> None:
+@click.option(
+    "--layers", metavar="LAYERS", help="List the layers that `quantize --layer` would select; '*' for all."
+)
+def command(path: str, layers: str | None, as_json: bool) -> None:
     """Describe a Circle or TFLite file, or an nnpackage, even if jaxrt cannot run it.
 
     For a min/max file, list each tensor's extremes and the records that they come from. The stretch says
@@ -23,11 +26,22 @@ def command(path: str, as_json: bool) -> None:
     from ...ranges.ranges import Ranges
     from .ranges_info import ranges_facts, ranges_lines
 
-    if os.path.isfile(path) and os.access(path, os.R_OK) and RANGES in kind_of(path).serves_as:
+    if layers is not None:
+        facts, lines = layer_facts(path, layers), layer_lines
+    elif os.path.isfile(path) and os.access(path, os.R_OK) and RANGES in kind_of(path).serves_as:
         facts, lines = ranges_facts(Ranges.load(path)), ranges_lines
     else:
         facts, lines = model_facts(path), model_lines
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(lines(facts)))
+
+
+def layer_lines(facts: dict[str, Any]) -> list[str]:
+    lines = []
+    for layer in facts["layers"]:
+        place = f"subgraph {layer['subgraph']}, " * bool(layer["subgraph"]) + f"op {layer['position']}"
+        outputs, weights = (", ".join(map(quoted, layer[key])) for key in ("outputs", "weights"))
+        lines.append(f"{place:<7} {layer['kind']:<17} {outputs}" + f" with {weights}" * bool(weights))
+    return lines
 
 
 def model_lines(facts: dict[str, Any]) -> list[str]:
