@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -124,14 +123,6 @@ def check_count(
     if len(labels) == records + 1 and labels[0] == 0:
         hint = ". The first, 0, may be the header that pandas writes: save them with header=False"
     raise DataError(f"there are {len(labels)} labels for {found} records; give one for each, in order{hint}")
-
-
-def check_rest(labels: np.ndarray, rest: Records) -> None:
-    """Count the records past a limit, where only reading them can tell. They may never end."""
-    if len(labels) != rest.start:
-        with closing(rest.window(rest.start, len(labels) + 1).batches(lambda _: 1)) as batches:
-            count = rest.start + sum(batch.count for batch in batches)
-        check_count(labels, count, may_exceed=count > len(labels))
 
 
 def _is_path(labels: Any) -> bool:

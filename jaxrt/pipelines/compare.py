@@ -23,7 +23,7 @@ from ..calibration.statistics.binning import runner_with_room
 from ..circle.sources import Source
 from ..data.conversion import for_input
 from ..data.inputs import located
-from ..data.labels import check_count, check_rest, read_labels
+from ..data.labels import labels_for
 from ..data.options import DataOptions
 from ..data.records import Records
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
@@ -55,7 +55,7 @@ def compare(
     """How far `second` is from `first`, at each output and at each layer whose name both have.
 
     Either model may be float, fake-quantized or integer. `data` is as for `calibrate`, and is read once.
-    `labels` is a sequence of class numbers, a .npy file or a text file with one a line; it adds accuracy.
+    `labels` adds accuracy: a sequence, or a file of class numbers or of file names and classes.
 
         report = jaxrt.compare(model, quantized, data)
         print(report.layers[0].name)  # the layer that adds the most error
@@ -79,16 +79,8 @@ def timed_compare(
     models = as_model(first), as_model(second)
     comparison, joint = _prepared(*models, with_layers=not outputs_only)
     started = time.perf_counter()
-    labels = None if labels is None else read_labels(labels)
-    limit = None
-    if labels is not None and isinstance(options, DataOptions) and options.format != "random":
-        # A label too many shifts them all, and only the whole data set's count shows it.
-        limit, options = options.limit, replace(options, limit=None)
     records, read_as = _open(data, models[0], options)
-    limit, total = limit or records.limit, records.source.count
-    if labels is not None and total is not None:
-        check_count(labels, total, limit=limit)
-    records, rest = records.split(limit) if labels is not None and limit else (records, None)
+    truth = None if labels is None else labels_for(records, labels)
 
     outputs = [OutputMetrics(tensor.name) for tensor, _ in comparison.matching.outputs]
     layers = LayerMetrics(len(comparison.spans), comparison.joint.copies)
@@ -96,24 +88,24 @@ def timed_compare(
     stream, count = _stream(models, comparison.matching, runner, records, read_as, settings), 0
     with progress_bar(records.count, progress) as bar:
         for batch, (output_errors, layer_measures) in stream:
-            start, count = count, count + batch.count
-            if labels is not None:
-                check_count(labels, count, may_exceed=True)
+            count += batch.count
+            classes = truth.of(batch) if truth else None
+            if classes is not None and classes.ndim > 1:
+                raise DataError(
+                    "compare needs one class number for each record; `jaxrt evaluate` scores tokens"
+                )
             for output, errors in zip(outputs, output_errors, strict=True):
                 if errors is None:
                     output.can_score = False
                 else:
-                    output.add(errors, None if labels is None else labels[start:count])
-            if labels is not None:
-                _check_scored(outputs, labels)
+                    output.add(errors, classes)
+            if classes is not None:
+                _check_scored(outputs, classes)
             if layer_measures is not None:
                 layers.add(batch.count, layer_measures)
             bar.update(batch.count)
-    if labels is not None and total is None:
-        if rest is not None and count == limit:
-            check_rest(labels, rest)
-        else:
-            check_count(labels, count)
+    if truth:
+        truth.check_all_used(count)
 
     given = zip(_SIDES, (first, second), strict=True)
     names = [os.fsdecode(m) if isinstance(m, str | os.PathLike) else f"{side} model" for side, m in given]

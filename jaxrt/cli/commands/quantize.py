@@ -110,7 +110,8 @@ def command(output: str, estimator: Estimator, data_options: DataOptions, **opti
     is_seeded = options["tune"] or (options["effort"] != "none" and (options["data"] or data_options.format))
     if is_seeded:  # one flag seeds whatever is random
         options["seed"] = data_options.seed
-        data_options = data_options if data_options.format == "random" else replace(data_options, seed=0)
+        if data_options.format != "random" and not data_options.sample:
+            data_options = replace(data_options, seed=0)
     options |= asdict(estimator)
     if click.get_current_context().get_parameter_source("method") is ParameterSource.DEFAULT:
         options["method"] = None
