@@ -6,6 +6,9 @@ from pkgutil import walk_packages
 from .. import backends
 from ..graph import TensorType, Usage
 from ..graph.kinds import kinds
+from ..ops.quantized.via_float import is_real
+from ..ops.quantized.weighted import Layer
+from .cpu import integers
 from .registry import FAST_KERNELS, Context, FastKernel
 
 _PRODUCTS = kinds("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED")
@@ -26,3 +29,16 @@ def choose_kernel(node: Context, platform: str) -> FastKernel | None:
         kernel for kernel in FAST_KERNELS.get((node.operator.label, platform), ()) if kernel.when(node)
     )
     return max(fitting, key=lambda kernel: kernel.priority, default=None)
+
+
+def choose_integer_kernel(function: object, node: Context, platform: str) -> FastKernel | None:
+    """For a step whose `function` has its scales bound. The kernel's is ready to take its place."""
+    is_fast = platform == "cpu" and node.inference and not node.folds
+    return integers.layer_kernel(function, node) if is_fast and isinstance(function, Layer) else None
+
+
+def is_computed_once(node: Context, platform: str) -> bool:
+    """XLA takes integer arithmetic for cheap, and would copy a chain of any length into each reader."""
+    if platform == "cpu" and node.inference and any(map(is_real, node.outputs)):
+        return not integers.is_streamed(node)
+    return node.operator.kind in COMPUTED_ONCE.get(platform, ())

@@ -18,8 +18,10 @@ from .via_float import is_real
 
 
 def _on_scale(stored: Array, source: Grid, unit: float, extra_bits: int) -> Array:
-    """The values in steps of unit / 2 ** extra_bits."""
-    return rescale(source.centred(stored) << extra_bits, multiplier(float(source.scale) / unit))
+    """The values in steps of unit / 2 ** extra_bits: as int32, unless they grow."""
+    factor = multiplier(float(source.scale) / unit)
+    steps = rescale(source.centred(stored) << extra_bits, factor)
+    return steps if factor.exponent > 0 else steps.astype(np.int32)
 
 
 @exact("ADD")

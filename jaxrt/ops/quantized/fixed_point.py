@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .reuse import reused
 from .values import round_away
 
 
@@ -63,10 +64,46 @@ def shift_left(x: Any, count: Any, bits: int = 32) -> Any:
     return saturate(wide(x) << count, bits)
 
 
+class Rescaling(NamedTuple):
+    """A multiplier with its roundings worked out: (x * factor + offset) >> count."""
+
+    factor: Any
+    count: Any
+    offset: Any
+    negative_offset: Any = None  # for x < 0, if that differs
+
+
+def rounding_twice(by: Multiplier) -> Rescaling:
+    """For int32 values. The product's ties go upward, and then the shift's away from zero."""
+    count = 31 - wide(by.exponent)
+    half, shifts = (1 << count) >> 1, count > 31
+    below = half - shifts * 2**30 if np.any(shifts) else None
+    return Rescaling(wide(by.significand), count, half + shifts * 2**30, below)
+
+
+def rounding_coarsely(by: Multiplier) -> Rescaling:
+    """The references' form for 64-bit sums: 15 bits of the multiplier, and one rounding with ties upward."""
+    significand = ((wide(by.significand) + (1 << 15)) >> 16).clip(max=0x7FFF)
+    count = (15 - wide(by.exponent)).clip(min=1)
+    return Rescaling(significand, count, 1 << count - 1)
+
+
+@reused
+def apply_rescaling(x: Any, by: Rescaling) -> Any:
+    offset = by.offset
+    if by.negative_offset is not None:
+        offset = array_library(x).where(x < 0, by.negative_offset, offset)
+    return ((wide(x) if x.dtype == np.int32 else saturate(x, 49)) * by.factor + offset) >> by.count
+
+
 def rescale(x: Any, by: Multiplier) -> Any:
-    """x * by, rounded twice: once in the product, once in the shift."""
-    if x.dtype == np.int32 and array_library(by.exponent) is np and np.all(by.exponent <= 0):
-        return scale_down(x, by)
+    """x * by as int64, rounded twice: once in the product, once in the shift."""
+    if array_library(*by) is jnp:
+        return _rescale_any(x, by)
+    return apply_rescaling(x, rounding_twice(by)) if x.dtype == np.int32 else _rescale_by_constant(x, by)
+
+
+def _rescale_any(x: Any, by: Multiplier) -> Any:
     xp = array_library(x, *by)
     exponent = wide(by.exponent)
     # A value that grows from past 2 ** 31 saturates any output.
@@ -75,16 +112,25 @@ def rescale(x: Any, by: Multiplier) -> Any:
     return shift_right(product, (-exponent).clip(0, 62))
 
 
-def scale_down(x: Any, by: Multiplier) -> Any:
-    """`rescale` at its fastest, for int32 values and multipliers below one."""
-    return shift_right(high_product(x, by.significand).astype(np.int32), -by.exponent)
+_rescale_by_constant = reused(_rescale_any)
 
 
 def rescale_coarsely(x: Any, by: Multiplier) -> Any:
-    """The references' form for 64-bit sums: 15 bits of the multiplier, and one rounding with ties upward."""
-    significand = ((wide(by.significand) + (1 << 15)) >> 16).clip(max=0x7FFF)
-    count = (15 - wide(by.exponent)).clip(min=1)
-    return (saturate(wide(x), 49) * significand + (1 << count - 1)) >> count
+    return apply_rescaling(x, rounding_coarsely(by))
+
+
+def as_integers(x: jax.Array, dtype: Any) -> jax.Array:
+    """Whole numbers below 2 ** 51, which `dtype` must hold.
+
+    A plain conversion saturates, so LLVM converts one value at a time. Adding a constant instead moves the
+    integer into the lowest bits of the significand.
+    """
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return x.astype(dtype)
+    is_short = x.dtype == np.float32 and np.dtype(dtype).itemsize <= 2
+    shift = np.float32(1.5 * 2**23) if is_short else np.float64(1.5 * 2**52)
+    bits = shift.view(np.int32 if is_short else np.int64)
+    return (lax.bitcast_convert_type(x.astype(shift.dtype) + shift, bits.dtype) - bits).astype(dtype)
 
 
 def divide_rounding(x: Any, count: Any) -> Any:

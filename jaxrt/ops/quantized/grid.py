@@ -3,16 +3,36 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ...errors import ModelError
 from ...graph import Tensor, TensorType
 from ..core.fused import CLAMPS
 from ..core.node import Node
+from .fixed_point import as_integers, wide
 from .registry import INT16, TYPES, NoIntegerForm
+from .reuse import reused
 from .values import limits, round_away, table
+
+_plus, _times = reused(lambda x, term: x + term), reused(lambda x, factor: x * factor)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _saturated(x: jax.Array, low: int, high: int, dtype: np.dtype) -> jax.Array:
+    return as_integers(lax.clamp(x.dtype.type(low), x, x.dtype.type(high)), dtype)
+
+
+@reused
+def _nearest_steps(real: jax.Array, inverse: jax.Array) -> jax.Array:
+    """A product of doubles rounds to float32's quotient: see `values.divide`."""
+    quotient = (real.astype(np.float64) * inverse).astype(np.float32)
+    return lax.round(jnp.where(jnp.isnan(quotient), 0, quotient))
 
 
 @dataclass(frozen=True)
@@ -27,12 +47,25 @@ class Grid:
 
     def centred(self, stored: Any) -> Any:
         """Steps away from real zero, as int32."""
-        return stored.astype(np.int32) - self.zero_point
+        values = stored.astype(np.int32)
+        return _plus(values, np.int32(-self.zero_point)) if self.zero_point else values
 
     def store(self, steps: Any) -> Any:
         """The inverse of `centred`, saturating."""
-        bounded = steps.clip(self.low - self.zero_point, self.high - self.zero_point)
-        return (bounded + self.zero_point).astype(self.type.dtype)
+        if not isinstance(steps, jax.Array):
+            bounded = steps.clip(self.low - self.zero_point, self.high - self.zero_point)
+            return (bounded + self.zero_point).astype(self.type.dtype)
+        steps = steps if jnp.issubdtype(steps.dtype, jnp.floating) else wide(steps)
+        if self.zero_point:
+            steps = _plus(steps, steps.dtype.type(self.zero_point))
+        return _saturated(steps, self.low, self.high, self.type.dtype)
+
+    def dequantize(self, stored: jax.Array) -> jax.Array:
+        """As in values.py, in a form that operators share."""
+        return _times(self.centred(stored).astype(np.float32), self.scale)
+
+    def quantize(self, real: jax.Array) -> jax.Array:
+        return self.store(_nearest_steps(real.astype(np.float32), 1 / np.float64(self.scale)))
 
     def between(self, low: float | None, high: float | None) -> "Grid":
         """Narrowed to the integers nearest to two real bounds."""

@@ -25,7 +25,7 @@ def _of_sums(node: Node, finish: Callable[[Array, int, bool], Array]) -> Call:
         over = reduced_axes(x, axes)
         count = math.prod(x.shape[axis] for axis in over)
         total = x.sum(over, sum_type(count << 8 * x.dtype.itemsize), keepdims=keep_dims)
-        return finish(wide(total), count, keep_dims and x.ndim == 4 and sorted(axes.flat) == [1, 2])
+        return finish(total, count, keep_dims and x.ndim == 4 and sorted(axes.flat) == [1, 2])
 
     return integer_call(node, run)
 

@@ -18,7 +18,7 @@ from ..core.windows import Window
 
 
 def product_type(bound: int) -> Any:
-    return np.float32 if bound <= 2**24 else np.float64 if bound <= 2**53 else np.int64
+    return np.float32 if bound <= 2**24 else np.float64 if bound < 2**51 else np.int64
 
 
 def sum_type(bound: int) -> Any:

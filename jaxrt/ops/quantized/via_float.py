@@ -1,16 +1,20 @@
 """Dequantize, run the float kernel, requantize. Quantized constants are decoded once, on the host."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, TensorType, Usage
 from ..core.binding import Call, plain_call
 from ..core.node import Node
 from ..core.registry import Kernel, Require
+from .grid import Grid, grid
 from .legacy import as_signed, round_rows
+from .registry import NoIntegerForm
 from .values import dequantize, quantize, real_values, table
 
 _WIDE_RESULTS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
@@ -78,13 +82,29 @@ def via_float(kernel: Kernel, node: Node) -> Call:
     def function(*values: Any, require: Require) -> tuple[Any, ...]:
         reals = list(values)
         for p, tensor in varying.items():
-            reals[p] = dequantize(values[p].astype(tensor.dtype), tensor)
+            reals[p] = _dequantize(values[p].astype(tensor.dtype), tensor)
         if rounds_rows:
             reals[0] = round_rows(reals[0], reals[1].shape[-1])
         results = compute(*reals, require=require)
-        return tuple(quantize(r, stored_as[p]) if p in stored_as else r for p, r in enumerate(results))
+        return tuple(_quantize(r, stored_as[p]) if p in stored_as else r for p, r in enumerate(results))
 
     return Call(function, kernel, constants)
+
+
+def _dequantize(stored: Any, tensor: Tensor) -> Any:
+    found = _traced_grid(stored, tensor)
+    return found.dequantize(stored) if found else dequantize(stored, tensor)
+
+
+def _quantize(real: Any, tensor: Tensor) -> Any:
+    found = _traced_grid(real, tensor)
+    return found.quantize(real) if found else quantize(real, tensor)
+
+
+def _traced_grid(values: Any, tensor: Tensor) -> Grid | None:
+    with suppress(NoIntegerForm):
+        return grid(tensor) if isinstance(values, Array) else None
+    return None
 
 
 def _as_float(tensor: Tensor, values: np.ndarray | None = None) -> Tensor:

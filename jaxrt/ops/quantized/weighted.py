@@ -1,7 +1,7 @@
 """Convolutions and matrix products: exact sums, a bias, and a multiplier for each output channel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,22 @@ from ...errors import ModelError
 from ...graph import Tensor, TensorType, Usage
 from ..core.binding import Call, plain_call
 from ..core.node import Node
-from ..core.registry import KERNELS
+from ..core.registry import KERNELS, Require
 from ..core.windows import Window
 from ..linear import add_bias, batch_matmul
-from .fixed_point import Multiplier, multiplier, rescale, rescale_coarsely, scale_down
+from .fixed_point import (
+    Multiplier,
+    Rescaling,
+    apply_rescaling,
+    as_integers,
+    multiplier,
+    rescale,
+    rounding_coarsely,
+    rounding_twice,
+)
 from .grid import Grid, activated, grid, grids, symmetric
 from .registry import INT8, INT16, UINT8, NoIntegerForm, exact, integer_call
+from .reuse import reused
 from .sums import convolve, convolve_depthwise, product_type, sum_type
 from .values import channel_axis, limits, table
 from .via_float import is_real
@@ -33,6 +43,43 @@ class _Layout:
     x: int
     bias: int
     axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """The function of an operator with weights, in steps that a backend may arrange in another way.
+
+    sums     takes centred values, centred weights with their output channels last, and the first input
+    finish   takes the sums and what `per_channel` gives, and works value by value
+    """
+
+    layout: _Layout
+    source: Grid
+    zero_points: np.ndarray  # of the weights
+    is_constant: bool  # the weights arrive centred, and as `products`
+    products: Any  # the type in which sums are exact
+    totals: Any  # the type that holds a sum and its bias
+    sums: Callable[[Array, Array, Any], Array]
+    finish: Callable[..., Array]
+
+    def __call__(self, *operands: Any, require: Require) -> tuple[Array]:
+        filters = operands[1]
+        if not self.is_constant:
+            filters = _centred(filters, self.layout, self.zero_points).astype(self.products)
+        total = self.sums(self.values(operands[self.layout.x]), filters, operands[0])
+        return (self.finish(total, *self.per_channel(operands, total.shape[-1])),)
+
+    def values(self, stored: Array) -> Array:
+        return self.source.centred(stored).astype(self.products)
+
+    def per_channel(self, operands: Sequence[Any], channels: int) -> list[Array]:
+        """The bias, then the factors."""
+        bias = operands[self.layout.bias]
+        if bias is None:
+            bias = np.zeros(channels, self.totals)
+        elif bias.shape != (channels,):  # `add_bias` knows which other shapes will do
+            bias = add_bias(jnp.zeros(channels, bias.dtype), bias)
+        return [bias.astype(self.totals), *operands[_FIRST_FACTOR:]]
 
 
 @exact("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -82,13 +129,12 @@ def matrix_product(node: Node) -> Call:
         bound = left.reach * right.reach * a.shape[-2 if adjoints["adjoint_lhs"] else -1]
         dtype = product_type(bound)
         total = batch_matmul(left.centred(a).astype(dtype), right.centred(b).astype(dtype), **adjoints)
-        return output.store(rescale(total.astype(sum_type(bound)), factor))
+        return output.store(rescale(as_integers(total, sum_type(bound)), factor))
 
     return integer_call(node, run)
 
 
 def _layer(node: Node, layout: _Layout, sums: Callable[[Array, Array, Any], Array]) -> Call:
-    """`sums` takes centred values, centred weights in the layout's order, and the operator's first input."""
     inputs = dict(enumerate(node.inputs))
     weights, bias = inputs.get(1), inputs.get(layout.bias)
     if weights is None or not is_real(weights) or len(weights.shape) != len(layout.axes):
@@ -98,27 +144,28 @@ def _layer(node: Node, layout: _Layout, sums: Callable[[Array, Array, Any], Arra
     source, output = grid(inputs.get(layout.x)), grid(node.outputs[0])
     scales, zero_points = _channel_table(weights, layout)
     output = activated(node, symmetric(output) if weights.type is INT16 else output)
-
-    def centred(stored: Any) -> Any:
-        return stored.transpose(layout.axes).astype(np.int32) - zero_points
-
-    known = centred(weights.data) if weights.usage is Usage.CONSTANT else None
-    bound = source.reach * _weight_sum(weights, known, zero_points, layout)
-    products, total_type = product_type(bound), sum_type(bound + _greatest(bias))
-    factors, finish = _output_stage(node, source, scales, output, total_type)
-    constants = dict(enumerate(factors, _FIRST_FACTOR))
+    known = _centred(weights.data, layout, zero_points) if weights.usage is Usage.CONSTANT else None
+    bound = _greatest_sum(source, weights, known, zero_points, layout)
+    products, totals = product_type(bound), sum_type(bound + _greatest(bias))
+    factors, scale = _output_stage(node, source, scales, output, totals)
+    constants = {p: np.asarray(factor) for p, factor in enumerate(factors, _FIRST_FACTOR)}
     if known is not None:
         constants[1] = np.ascontiguousarray(known, products)
 
-    def run(*operands: Any) -> Array:
-        filters = operands[1] if known is not None else centred(operands[1]).astype(products)
-        total = sums(source.centred(operands[layout.x]).astype(products), filters, operands[0])
-        offset = None if bias is None else operands[layout.bias].astype(total_type)
-        total = add_bias(total.astype(total_type), offset)
-        per_channel = [lax.broadcast_to_rank(factor, total.ndim) for factor in operands[_FIRST_FACTOR:]]
-        return output.store(finish(total, *per_channel))
+    def finish(total: Array, bias: Array, *factors: Array) -> Array:
+        return output.store(scale(_with_bias(total, bias), *factors))
 
-    return integer_call(node, run, constants)
+    layer = Layer(layout, source, zero_points, known is not None, products, totals, sums, finish)
+    return Call(layer, KERNELS[node.operator.label], constants)
+
+
+def _centred(stored: Any, layout: _Layout, zero_points: np.ndarray) -> Any:
+    return stored.transpose(layout.axes).astype(np.int32) - zero_points
+
+
+@reused
+def _with_bias(total: Array, bias: Array) -> Array:
+    return as_integers(total, bias.dtype) + bias
 
 
 def _channel_table(weights: Tensor, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -130,13 +177,19 @@ def _channel_table(weights: Tensor, layout: _Layout) -> tuple[np.ndarray, np.nda
     return scales, zero_points.astype(np.int32).reshape((1,) * (len(layout.axes) - 1) + (-1,))
 
 
-def _weight_sum(weights: Tensor, known: np.ndarray | None, zero_points: np.ndarray, layout: _Layout) -> int:
-    """The most that the magnitudes of one output channel's weights add up to."""
+def _greatest_sum(
+    source: Grid, weights: Tensor, known: np.ndarray | None, zero_points: np.ndarray, layout: _Layout
+) -> int:
+    """The greatest magnitude that any part of one output channel's sum can have."""
     if known is not None:
-        return int(abs(known).sum(tuple(range(known.ndim - 1)), np.int64).max(initial=0))
+        axes = tuple(range(known.ndim - 1))
+        net, gross = known.sum(axes, np.int64), abs(known).sum(axes, np.int64)
+        parts = np.stack([gross + net, gross - net]) // 2  # of the positive weights, and of the negative
+        above, below = source.high - source.zero_point, source.zero_point - source.low
+        return int((above * parts + below * parts[::-1]).max(initial=0))
     sizes = [weights.signature[axis] for axis in layout.axes[:-1]]
     count = 2**20 if min(sizes) < 0 else math.prod(sizes)
-    return count * max(int(abs(limit - zero_points).max()) for limit in limits(weights))
+    return source.reach * count * max(int(abs(limit - zero_points).max()) for limit in limits(weights))
 
 
 def _greatest(bias: Tensor | None) -> int:
@@ -161,12 +214,18 @@ def _output_stage(
     product = source.scale * scales if rounded else float(source.scale) * scales.astype(np.float64)
     factor = multiplier(product.astype(np.float64) / float(output.scale))
     if source.type is INT16 and node.operator.options.get("quantized_bias_type") is not TensorType.INT32:
-        apply = rescale_coarsely
-    else:
-        apply = scale_down if total_type is np.int32 and (factor.exponent <= 0).all() else rescale
-    return factor, lambda total, *parts: apply(total, Multiplier(*parts))
+        return _as_operands(rounding_coarsely(factor))
+    if total_type is np.int32:
+        return _as_operands(rounding_twice(factor))
+    return factor, lambda total, *parts: rescale(total, Multiplier(*parts))
 
 
+def _as_operands(by: Rescaling) -> tuple[tuple[np.ndarray, ...], Callable[..., Array]]:
+    parts = tuple(part for part in by if part is not None)
+    return parts, lambda total, *parts: apply_rescaling(total, Rescaling(*parts))
+
+
+@reused
 def _round_product(total: Array, real: Array) -> Array:
     """LiteRT's FULLY_CONNECTED has no fixed-point multiplier: it rounds a product of doubles."""
     return lax.round(total.astype(np.float64) * real)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from ...backends.dispatch import COMPUTED_ONCE, choose_kernel
+from ...backends.dispatch import choose_integer_kernel, choose_kernel, is_computed_once
 from ...backends.registry import Context
 from ...backends.xla import inference_options
 from ...ops.core.binding import plain_call
@@ -38,7 +38,8 @@ def optimize(
                 step = replace(step, form=form_of(step)) if inference and platform == "cpu" else step
                 *layouts, step = _with_fast_kernel(step, context, platform, spare_slots)
                 steps += layouts
-            steps.append(_computed_once(step) if step.kind in COMPUTED_ONCE.get(platform, ()) else step)
+                step = _computed_once(step) if is_computed_once(context, platform) else step
+            steps.append(step)
         if freedom >= Freedom.BYPASS:
             steps = cancel_transposes(program, steps, spare_slots)
         bodies[s] = replace(body, steps=tuple(steps))
@@ -58,9 +59,12 @@ def _computed_once(step: Step) -> Step:
 
 def _with_fast_kernel(step: Step, node: Context, platform: str, spare_slots: Iterator[Slot]) -> list[Step]:
     """The step, after one that rearranges its filters if its kernel asks for that."""
-    if (kernel := choose_kernel(node, platform)) is None:
+    if kernel := choose_kernel(node, platform):
+        step = replace(step, function=plain_call(Kernel(kernel.function), node).function)
+    elif kernel := choose_integer_kernel(step.function, node, platform):
+        step = replace(step, function=kernel.function)
+    else:
         return [step]
-    step = replace(step, function=plain_call(Kernel(kernel.function), node).function)
     if (lay_out := kernel.lay_out) is None:
         return [step]
 

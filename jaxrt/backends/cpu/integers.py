@@ -1,0 +1,157 @@
+"""Integer operators in the forms that XLA's CPU backend runs and compiles quickly. No bit changes.
+
+Every kernel here is a plain sum of products, in a type that `ops/quantized/sums.py` has found exact.
+They rely on barriers, so they are only for inference.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ...graph.kinds import kinds
+from ...ops.convolution import convolve
+from ...ops.core.registry import ELEMENTWISE
+from ...ops.core.windows import Window
+from ...ops.linear import project
+from ...ops.quantized.reuse import reused
+from ...ops.quantized.values import limits
+from ...ops.quantized.weighted import Layer
+from ..registry import Context, FastKernel
+from . import rows
+from .convolution import THIN, filter_shape, is_ordinary, window_of
+
+_MAX_TAPS = 81  # each is a few instructions to compile
+_MANY_ROWS = 16
+_POINTWISE = ELEMENTWISE | kinds("QUANTIZE DEQUANTIZE")
+_DENSE = kinds("CONV_2D FULLY_CONNECTED")
+
+
+def is_streamed(node: Context) -> bool:
+    """One operator reads the result, each value once and in order, so that the two may share a loop."""
+    output, subgraph = node.outputs[0], node.graph.subgraphs[node.subgraph]
+    if node.operator.kind not in _POINTWISE | _DENSE or len(output.used_by) != 1:
+        return False
+    reader = subgraph.operators[output.used_by[0]]
+    if reader.kind in _POINTWISE:
+        return [subgraph.tensors[index].shape for index in reader.outputs] == [output.shape]
+    return reader.kind in _DENSE
+
+
+def layer_kernel(layer: Layer, node: Context) -> FastKernel | None:
+    """Its function stands in for `layer`, with the same operands."""
+    x, weights, kind = node.inputs[0], node.inputs[1], node.operator.kind
+    if not (x and weights and layer.is_constant and weights.size):
+        return None
+    shape, cells = weights.shape, math.prod(node.outputs[0].shape[:-1])
+
+    def kernel(sums: Callable[..., Array], lay_out: Any = None, **changes: Any) -> FastKernel:
+        summed = replace(layer, sums=lambda x, filters, _: sums(node, x, filters), **changes)
+        return FastKernel(summed, lambda node: True, lay_out)
+
+    if kind == "DEPTHWISE_CONV_2D":
+        fits = filter_shape(node)[:1] == (1,) and x.signature[3:] == shape[3:]
+        return kernel(_depthwise) if fits else None
+    if not (kind == "FULLY_CONNECTED" or (kind == "CONV_2D" and is_ordinary(node))):
+        return None
+    outputs, depth, terms = shape[0], shape[-1], math.prod(shape[1:])
+    is_bytes = x.dtype.itemsize == weights.dtype.itemsize == 1 and layer.totals is np.int32
+    if is_bytes and 256 <= terms < 2**17 and min(outputs, depth) >= 32 and cells >= _MANY_ROWS:
+        return kernel(*_in_bytes(layer, node), products=np.int32)
+    if kind == "FULLY_CONNECTED":
+        return kernel(_projected, lambda w: w.T.astype(layer.products)) if cells < _MANY_ROWS else None
+    if outputs % 8 == 0 and outputs <= 32 and depth <= 4 and terms <= _MAX_TAPS:
+        return kernel(_unrolled)
+    # XLA's library has no convolution for few channels, and in float64 what remains is a plain loop.
+    is_slow = min(outputs, depth) <= THIN and layer.products is np.float64 and terms <= depth * _MAX_TAPS
+    return kernel(_by_patches if is_slow or (terms == depth and cells > 1) else _direct)
+
+
+def _direct(node: Context, x: Array, filters: Array) -> Array:
+    return convolve(x, filters, "HWIO", window_of(node))
+
+
+def _by_patches(node: Context, x: Array, filters: Array) -> Array:
+    return jnp.concatenate(rows.taps(node, window_of(node), x), -1) @ filters.reshape(-1, filters.shape[3])
+
+
+def _as_rows(node: Context, x: Array, depth: int) -> Array:
+    return x if node.operator.options.get("keep_num_dims") else x.reshape(-1, depth)
+
+
+def _projected(node: Context, x: Array, weights: Array) -> Array:
+    """For a single row, XLA would transpose weights of the other order in every call."""
+    return project(_as_rows(node, x, weights.shape[1]), weights)
+
+
+def _depthwise(node: Context, x: Array, filters: Array) -> Array:
+    window = window_of(node)
+    return _term_by_term(rows.pad_by_rows(x, window.pads(x.shape)), filters, window, True)
+
+
+def _unrolled(node: Context, x: Array, filters: Array) -> Array:
+    window = window_of(node)
+    padded = rows.pad_by_rows(lax.optimization_barrier(x), window.pads(x.shape))
+    return _term_by_term(padded, filters, window, False)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _term_by_term(padded: Array, filters: Array, window: Window, depthwise: bool) -> Array:
+    """A sum of shifted slices, which makes one loop with the rescaling."""
+    padded, filters = lax.optimization_barrier((padded, filters))
+    terms = window.taps(padded)
+    if not depthwise:
+        terms = [tap[..., c : c + 1] for tap in terms for c in range(padded.shape[3])]
+    factors = filters.reshape(len(terms), -1)
+    return reduce(jnp.add, (term * factors[n] for n, term in enumerate(terms)))
+
+
+def _in_bytes(layer: Layer, node: Context) -> tuple[Callable[..., Array], Callable[[Any], Any]]:
+    """The sums as int8 products into int32, which XLA's library runs faster than floats, and their layout.
+
+    Centred values x and weights w are moved by dx and dw to fit int8. Then x . w is
+    (x - dx) . (w - dw) + dw * sum(x - dx) + dx * sum(w), and a filter of ones gives the middle sum.
+    """
+    weights, source = node.inputs[1], layer.source
+    assert weights is not None
+    (low, high), zero_points = limits(weights), layer.zero_points.ravel()
+    dx = np.int32(source.low + 128 - source.zero_point)
+    dw = np.clip(0, high - 127 - zero_points, low + 128 - zero_points).astype(np.int32)
+    stored = weights.data.reshape(weights.shape[0], -1)
+    offsets = (dx * (stored.sum(1, np.int64) - stored.shape[1] * zero_points)).astype(np.int32)
+
+    def lay_out(filters: Any) -> Any:
+        moved, xp = (filters - dw.astype(np.float32)).astype(np.int8), filters.__array_namespace__()
+        return xp.concatenate([moved, xp.ones_like(moved[..., :1])], -1) if dw.any() else moved
+
+    def sums(node: Context, x: Array, filters: Array) -> Array:
+        x = _minus(x, dx).astype(np.int8)
+        if node.operator.kind == "FULLY_CONNECTED":
+            total = jnp.matmul(_as_rows(node, x, len(filters)), filters, preferred_element_type=np.int32)
+        else:
+            window = window_of(node)
+            total = lax.conv_general_dilated(
+                rows.pad_by_rows(x, window.pads(x.shape), lax.optimization_barrier(np.int8(-dx))),
+                filters,
+                window.strides,
+                "VALID",
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                preferred_element_type=np.int32,
+            )
+        return _corrected(total, offsets, dw if dw.any() else None)
+
+    return sums, lay_out
+
+
+_minus = reused(jnp.subtract)
+
+
+@reused
+def _corrected(total: Array, offsets: Array, dw: Array | None) -> Array:
+    return (total if dw is None else total[..., :-1] + total[..., -1:] * dw) + offsets
