@@ -28,18 +28,21 @@ from . import rows
 from .convolution import THIN, filter_shape, is_ordinary, window_of
 
 _MAX_TAPS = 81  # each is a few instructions to compile
+_LANES = 8
 _MANY_ROWS = 16
-_POINTWISE = ELEMENTWISE | kinds("QUANTIZE DEQUANTIZE")
+_ARITHMETIC = kinds("ADD SUB MUL RELU RELU6 QUANTIZE DEQUANTIZE")
 _DENSE = kinds("CONV_2D FULLY_CONNECTED")
 
 
 def is_streamed(node: Context) -> bool:
     """One operator reads the result, each value once and in order, so that the two may share a loop."""
     output, subgraph = node.outputs[0], node.graph.subgraphs[node.subgraph]
-    if node.operator.kind not in _POINTWISE | _DENSE or len(output.used_by) != 1:
+    # With 8 bits the other elementwise operators are tables, and a loop that reads one is not vectorized.
+    pointwise = _ARITHMETIC | ELEMENTWISE if output.dtype.itemsize > 1 else _ARITHMETIC
+    if node.operator.kind not in pointwise | _DENSE or len(output.used_by) != 1:
         return False
     reader = subgraph.operators[output.used_by[0]]
-    if reader.kind in _POINTWISE:
+    if reader.kind in pointwise:
         return [subgraph.tensors[index].shape for index in reader.outputs] == [output.shape]
     return reader.kind in _DENSE
 
@@ -66,19 +69,31 @@ def layer_kernel(layer: Layer, node: Context) -> FastKernel | None:
         return kernel(*_in_bytes(layer, node), products=np.int32)
     if kind == "FULLY_CONNECTED":
         return kernel(_projected, lambda w: w.T.astype(layer.products)) if cells < _MANY_ROWS else None
-    if outputs % 8 == 0 and outputs <= 32 and depth <= 4 and terms <= _MAX_TAPS:
+    if outputs % _LANES == 0 and outputs <= 32 and depth <= 4 and terms <= _MAX_TAPS:
         return kernel(_unrolled)
-    # XLA's library has no convolution for few channels, and in float64 what remains is a plain loop.
-    is_slow = min(outputs, depth) <= THIN and layer.products is np.float64 and terms <= depth * _MAX_TAPS
-    return kernel(_by_patches if is_slow or (terms == depth and cells > 1) else _direct)
+    if terms == depth and cells > 1:
+        return kernel(_pointwise)
+    if max(outputs, depth) <= THIN:
+        return kernel(_widened, lambda filters: _with_idle_filters(filters.astype(layer.products)))
+    return kernel(_direct)
+
+
+def _pointwise(node: Context, x: Array, filters: Array) -> Array:
+    return rows.taps(node, window_of(node), x)[0] @ filters[0, 0]
 
 
 def _direct(node: Context, x: Array, filters: Array) -> Array:
     return convolve(x, filters, "HWIO", window_of(node))
 
 
-def _by_patches(node: Context, x: Array, filters: Array) -> Array:
-    return jnp.concatenate(rows.taps(node, window_of(node), x), -1) @ filters.reshape(-1, filters.shape[3])
+def _with_idle_filters(filters: Any) -> Any:
+    """XLA's library then takes a thin convolution, which in float64 would be a plain loop."""
+    idle = [(0, 0)] * 3 + [(0, THIN + _LANES - filters.shape[3])]
+    return filters.__array_namespace__().pad(filters, idle)
+
+
+def _widened(node: Context, x: Array, filters: Array) -> Array:
+    return _direct(node, x, filters)[..., : filter_shape(node)[0]]
 
 
 def _as_rows(node: Context, x: Array, depth: int) -> Array:

@@ -1,6 +1,7 @@
 """Pooling and interpolation, which keep their input's scale."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ from .grid import activated, grids, shared_grid, symmetric
 from .registry import INT8, UINT8, exact, integer_call
 from .sums import sum_type
 
+_FEW_CELLS = 9  # in a window, for which shifted slices beat a reduction
+
 Taps = list[tuple[np.ndarray, np.ndarray]]
 """Along one axis: the cell below each new one and its weight, then the cell above and its weight."""
 
@@ -26,7 +29,10 @@ def pool(node: Node) -> Call:
     output, window = activated(node, symmetric(shared_grid(grids(node, 0)))), Window.of(node)
 
     def greatest(x: Array) -> Array:
-        return max_pool_2d(x, node=node).clip(output.low, output.high)
+        if not 0 < math.prod(window.size) <= _FEW_CELLS:
+            return max_pool_2d(x, node=node).clip(output.low, output.high)
+        padded = lax.optimization_barrier(window.padded(x, output.low))
+        return reduce(jnp.maximum, window.taps(padded)).clip(output.low, output.high)
 
     def average(x: Array) -> Array:
         """The stored values are averaged, so ties go away from stored zero, not from the zero point."""
