@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from circle_schema import circle
 from flatbuffers import number_types
 
 from .. import limits
@@ -23,6 +22,7 @@ from ..graph import (
 )
 from ..graph.storage import SparseLevel, Sparsity
 from .archives import appended_archive
+from .bindings import circle
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, EXTERNAL_BUFFER_SLOT, TFLITE, Dialect
 from .tables import accessor_class, decode_text, names_of, table_class, to_fields
 from .verifier import Contents, Damage, Verifier

@@ -6,10 +6,10 @@ from typing import Any
 
 import flatbuffers
 import numpy as np
-from circle_schema import circle
 
 from ..graph import Graph, Operator, OperatorCode, Quantization, Signature, Subgraph, Tensor
 from ..graph.storage import Sparsity
+from .bindings import circle
 from .dialects import CIRCLE, DATA_FORMAT_SLOT, EXTENDED_CODE, TFLITE_VERSION, Dialect
 from .tables import codes_of, encode_text, from_fields, table_class
 

@@ -6,9 +6,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
 
 from ..graph import TensorType
+from .bindings import circle
 from .verifier import Damage
 
 _ENUMERATION_OF = {

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import flatbuffers
-from circle_schema import circle
 
 from ..errors import UnsupportedError, quoted
 from ..graph import Graph, TensorType, validate
 from ..io.files import PathLike, atomic_path
 from .archives import append_archive
+from .bindings import circle
 from .dialects import CIRCLE, TFLITE, Dialect
 from .runnable import check_litert_can_run
 from .schema_objects import ALIGNMENT, code_number, model_table
