@@ -1,7 +1,7 @@
 """Trace and compile a repeated block once, as the body of a loop over the blocks' weights."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,52 @@ from .program import Slot, Step
 from .repeats import Run, inline_value
 
 _STACKED_BYTES = 1 << 16  # a larger weight is read where it lies, since slicing a stack would copy it
+_NUMBER: Slot = -1, -1  # holds the number of the block that is running
 
 Values = dict[Slot, Any]
-Column = tuple[Slot, ...]
-"""What stands at one place in each of the blocks."""
+
+
+@dataclass
+class _Loop:
+    """The first block's steps. They read what differs between the blocks from slots of the loop's own."""
+
+    written: dict[Slot, tuple[Slot, ...]]  # for each result of the first block, that of every block
+    steps: list[Step] = field(default_factory=list)
+    stacks: Values = field(default_factory=dict)  # with a row for each block
+    carry: Values = field(default_factory=dict)  # what the first block reads in place of earlier results
+    sources: dict[Slot, Slot] = field(default_factory=dict)  # those results
+
+    def add(self, frame: Frame, values: Values, alike: Sequence[Step]) -> None:
+        """`alike` has the step at one place of each block."""
+        inputs, weights = list(alike[0].inputs), {}
+        for position, slots in enumerate(zip(*(step.inputs for step in alike), strict=True)):
+            if slots[0] in self.written or len({inline_value(frame.program, s) or s for s in slots}) == 1:
+                continue
+            if slots[1] in self.written:
+                inputs[position] = self._carried(frame.read(values, slots[0]), slots[1])
+                continue
+            weights[position] = [frame.read(values, slot) for slot in slots]
+            if len({(array.shape, array.dtype) for array in weights[position]}) > 1:
+                raise NeedsValues
+
+        step = alike[0]
+        if weights and step.folds:  # it would be computed at once, with the first block's
+            raise NeedsValues
+        if any(first.size * first.dtype.itemsize > _STACKED_BYTES for first, *_ in weights.values()):
+            step, inputs = replace(step, function=partial(_switching, step, weights)), [*inputs, _NUMBER]
+        else:
+            for position, arrays in weights.items():
+                inputs[position] = slot = -2, -1 - len(self.stacks)
+                self.stacks[slot] = _stacked(arrays)
+        self.steps.append(replace(step, inputs=tuple(inputs)))
+
+    def _carried(self, first: Any, source: Slot) -> Slot:
+        known = (
+            slot for slot, value in self.carry.items() if value is first and self.sources[slot] == source
+        )
+        slot = next(known, (-3, -1 - len(self.carry)))
+        self.carry[slot], self.sources[slot] = first, source
+        return slot
 
 
 def run_rolled(
@@ -32,72 +74,38 @@ def run_rolled(
 ) -> None:
     """What `run_steps` does for the steps of `run`, but of their results it keeps only the `wanted`.
 
-    If it raises, `frame` and `values` are unchanged.
+    If the blocks do not fit one loop after all, it raises, and leaves `frame` and `values` as they were.
     """
-    alike = [steps[first : run.end : run.period] for first in range(run.start, run.start + run.period)]
-    written: dict[Slot, Column] = {
-        column[0]: column for group in alike for column in zip(*(step.outputs for step in group), strict=True)
-    }
-    inside: Values = {}  # the body reads each column that differs between blocks under a slot of its own
-    stacks: Values = {}
-    carried: dict[Slot, Slot] = {}
-    carry: Values = {}
-    fresh = ((-1, -n) for n in range(1, 1 << 30))
-    number = next(fresh)
-
-    body = []
-    for group in alike:
-        inputs, large = list(group[0].inputs), {}
-        for position, column in enumerate(zip(*(step.inputs for step in group), strict=True)):
-            if column[0] in written or len({inline_value(frame.program, s) or s for s in column}) == 1:
-                continue
-            inputs[position] = slot = next(fresh)
-            if column[1] in written:
-                carried[slot], carry[slot] = column[1], frame.read(values, column[0])
-                continue
-            arrays = [frame.read(values, s) for s in column]
-            if len({(array.shape, array.dtype) for array in arrays}) > 1:
-                raise NeedsValues
-            if arrays[0].size * arrays[0].dtype.itemsize > _STACKED_BYTES:
-                large[position], inside[slot] = arrays, arrays[0]
-            else:
-                stacks[slot] = _stacked(arrays)
-        step = replace(group[0], inputs=tuple(inputs))
-        body.append(
-            replace(step, function=partial(_switching, step, large), inputs=(*inputs, number))
-            if large
-            else step
-        )
-
-    # Inputs that start alike and follow the same result are one value.
-    firsts: dict[tuple[Slot, int], Slot] = {}
-    same = {slot: firsts.setdefault((source, id(carry[slot])), slot) for slot, source in carried.items()}
-    last = {source: slot for (source, _), slot in firsts.items()}
-    collected = [
-        slot
-        for slot, column in written.items()
-        if any(s in wanted for s in (column[:-1] if slot in last else column))
+    places = [steps[first : run.end : run.period] for first in range(run.start, run.start + run.period)]
+    outputs = (slots for alike in places for slots in zip(*(step.outputs for step in alike), strict=True))
+    loop = _Loop({slots[0]: slots for slots in outputs})
+    for alike in places:
+        loop.add(frame, values, alike)
+    last = {loop.written[source][-1]: slot for slot, source in loop.sources.items()}
+    kept = [
+        first for first, slots in loop.written.items() if any(s in wanted and s not in last for s in slots)
     ]
 
-    def block(carry: Values, own: Values) -> tuple[Values, Any]:
-        inner, local = frame.fork(frame.state), values | inside | own | {s: carry[same[s]] for s in same}
-        run_steps(inner, body, local)
-        results = {slot: local[carried[slot]] for slot in carry}, {slot: local[slot] for slot in collected}
-        if any(isinstance(value, np.ndarray) for value in jax.tree.leaves(results)):
+    def block(carry: Values, rows: Values) -> tuple[Values, Any]:
+        # XLA vectorizes no loop that holds a dynamic slice.
+        inner, local = frame.fork(frame.state), values | carry | lax.optimization_barrier(rows)
+        run_steps(inner, loop.steps, local)
+        carry, results = {s: local[loop.sources[s]] for s in carry}, {slot: local[slot] for slot in kept}
+        if any(isinstance(value, np.ndarray) for value in (*carry.values(), *results.values())):
             raise NeedsValues  # a later step may need it on the host
-        return results[0], (results[1], inner.notes, inner.faults)
+        return carry, (results, inner.notes, inner.faults)
 
-    stacks[number] = np.arange(run.count, dtype=np.int32)
-    carry, (results, notes, faults) = lax.scan(block, {slot: carry[slot] for slot in firsts.values()}, stacks)
+    numbers = {_NUMBER: np.arange(run.count, dtype=np.int32)}
+    carry, (results, notes, faults) = lax.scan(block, loop.carry, loop.stacks | numbers)
 
-    for slot, rows in results.items():
-        values.update({s: rows[n] for n, s in enumerate(written[slot]) if s in wanted})
-    values.update({written[source][-1]: carry[slot] for source, slot in last.items()})
+    for first, rows in results.items():
+        values.update({slot: rows[n] for n, slot in enumerate(loop.written[first]) if slot in wanted})
+    values.update({result: carry[slot] for result, slot in last.items()})
     for place, note in notes.items():
-        frame.absorb(frame.hook.unstack(written[place], note), {})
-    positions = {group[0].node.position: group for group in reversed(alike) if group[0].node}
+        frame.absorb(frame.hook.unstack(loop.written[place], note), {})
+    operators = {alike[0].node.position: alike for alike in reversed(places) if alike[0].node}
     for (subgraph, position, message), rows in faults.items():
-        nodes = zip((step.node for step in positions[position]), jnp.unstack(rows), strict=True)
+        nodes = zip((step.node for step in operators[position]), jnp.unstack(rows), strict=True)
         frame.absorb({}, {(subgraph, node.position, message): failed for node, failed in nodes if node})
 
 
@@ -109,14 +117,14 @@ def _stacked(arrays: list[Any]) -> Any:
     return lax.concatenate(arrays, 0).reshape(len(arrays), *arrays[0].shape)  # without a reshape for each
 
 
-def _switching(step: Step, large: dict[int, list[Any]], *operands: Any, require: Require) -> tuple[Any, ...]:
-    """`step` with a branch for each block, which reads its own `large` operands. The last operand chooses."""
-    kept = {
-        p: value
-        for p, value in enumerate(operands[:-1])
-        if p in step.host + step.known and not isinstance(value, jax.Array)
-    }
-    traced = {p: value for p, value in enumerate(operands[:-1]) if p not in kept}
+def _switching(step: Step, weights: dict[int, list[Any]], *inputs: Any, require: Require) -> tuple[Any, ...]:
+    """`step` with a branch for each block, which reads its own `weights`. The last input chooses."""
+    *operands, number = inputs
+    on_host = [p for p in step.host + step.known if p < len(operands) and p not in weights]
+    known = {p: operands[p] for p in on_host if isinstance(operands[p], np.ndarray)}
+    traced = {p: value for p, value in enumerate(operands) if p not in known}
+    if weights.keys() & step.host:
+        raise NeedsValues
 
     @jax.jit  # so that the branches share one trace
     def compute(traced: dict[int, Any]) -> Any:
@@ -126,14 +134,14 @@ def _switching(step: Step, large: dict[int, list[Any]], *operands: Any, require:
         def note(holds: Any, message: str) -> None:
             checks[message] = checks.get(message, True) & jnp.all(holds)
 
-        given = kept | traced
-        return step.function(*(given[p] for p in sorted(given)), require=note), checks
+        return step.function(*map((known | traced).get, range(len(operands))), require=note), checks
 
-    def branch(weights: tuple[Any, ...]) -> Any:
-        return compute(traced | dict(zip(large, weights, strict=True)))
+    def branch(own: tuple[Any, ...]) -> Any:
+        return compute(traced | dict(zip(weights, own, strict=True)))
 
-    branches = [partial(branch, weights) for weights in zip(*large.values(), strict=True)]
-    results, checks = lax.switch(operands[-1], branches)
+    results, checks = lax.switch(
+        number, [partial(branch, own) for own in zip(*weights.values(), strict=True)]
+    )
     for message, holds in checks.items():
         require(holds, message)
     return tuple(results)

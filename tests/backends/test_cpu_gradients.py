@@ -14,10 +14,10 @@ from jaxrt.ops.core.node import Node
 CASES = [  # image, filter's height and width, strides
     ((2, 9, 8, 3), (3, 3), (1, 1)),
     ((1, 10, 35, 2), (5, 2), (2, 2)),
-    ((1, 8, 11, 4), (1, 3), (3, 2)),
+    ((1, 8, 11, 16), (1, 3), (3, 2)),
 ]
 DEPTHWISE = {"depthwise_by_image", "depthwise_by_filters"}
-BACKWARD_PASSES = {"by_image", "by_filters"} | DEPTHWISE
+BACKWARD_PASSES = {"by_image", "by_filters", "patches_by_image", "patches_by_filters"} | DEPTHWISE
 
 
 @pytest.fixture

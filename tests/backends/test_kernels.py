@@ -50,8 +50,10 @@ CASES = {
     ("cpu", "pointwise_as_stored"): [conv((2, 5, 4, 6), (7, 1, 1, 6), inference=False)],
     ("cpu", "direct"): [
         conv((1, 7, 8, 6), (4, 3, 2, 3), dilation_h_factor=2),
-        conv((1, 8, 8, 32), (32, 3, 3, 32), inference=False),
+        conv((1, 8, 8, 12), (32, 3, 3, 12), inference=False),
+        conv((1, 40, 30, 2), (8, 2, 3, 2), 2, inference=False),  # term by term
     ],
+    ("cpu", "by_patches"): [conv((2, 7, 6, 16), (5, 3, 2, 16), 2, inference=False)],
     ("cpu", "winograd"): [conv((1, 9, 6, 32), (40, 3, 3, 32), padding="VALID")],
     ("cpu", "guarded_winograd"): [conv((1, 24, 22, 64), (64, 3, 3, 64))],
     ("cpu", "depthwise"): [

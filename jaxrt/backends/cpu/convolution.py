@@ -20,6 +20,7 @@ from .bilinear import with_gradients
 
 THIN = 16  # channels, up to which XLA's library has no quick convolution
 _LANES = 8
+_FEW_CELLS = 1024
 _MAX_TAPS = 81  # each is a few instructions to compile
 
 conv_2d_kernel = partial(fast_kernel, "CONV_2D", platform="cpu")
@@ -63,7 +64,7 @@ def _as_matrix(filters: Any) -> Any:
 
 
 def _has_few_terms(node: Context) -> bool:
-    if not (node.inference and is_ordinary(node) and min(window_of(node).strides) > 0):
+    if not (is_ordinary(node) and min(window_of(node).strides) > 0):
         return False
     outputs, height, width, depth = filter_shape(node)
     terms = height * width * depth
@@ -71,12 +72,24 @@ def _has_few_terms(node: Context) -> bool:
     return outputs % _LANES == 0 and (terms <= THIN or is_first_layer)
 
 
-@conv_2d_kernel(when=_has_few_terms, lay_out=_as_matrix)
+@conv_2d_kernel(when=lambda node: node.inference and _has_few_terms(node), lay_out=_as_matrix)
 def unrolled(x: Array, filters: Array, bias: Array | None = None, *, node: Context) -> Array:
     """A short sum, term by term. That makes one loop with the bias and the activation, and copies nothing."""
     x = lax.optimization_barrier(x)  # or its padding takes in the slicing of the batch, and is slow
-    cells = (tap[..., c : c + 1] for tap in rows.taps(node, window_of(node), x) for c in range(x.shape[3]))
-    return add_bias(reduce(jnp.add, (cell * filters[n] for n, cell in enumerate(cells))), bias)
+    return add_bias(_term_by_term(node, x, filters), bias)
+
+
+def _term_by_term(node: Context, x: Array, filters: Array) -> Array:
+    taps = rows.taps(node, window_of(node), x)
+    cells = [lax.slice_in_dim(tap, c, c + 1, axis=3) for tap in taps for c in range(x.shape[3])]
+    return _weighted_sum(cells, filters)
+
+
+def _weighted_sum(images: list[Array], filters: Array) -> Array:
+    """With a row of the filters for each image. In `lax`, which traces far sooner than `jnp`'s operators."""
+    factors = filters.reshape(1, 1, len(images), -1)
+    terms = (lax.mul(image, lax.slice_in_dim(factors, n, n + 1, axis=2)) for n, image in enumerate(images))
+    return reduce(lax.add, terms)
 
 
 @conv_2d_kernel(when=lambda node: node.inference and is_ordinary(node, (1, 1)), lay_out=_as_matrix)
@@ -91,14 +104,35 @@ def pointwise_as_stored(x: Array, filters: Array, bias: Array | None = None) -> 
     return project(x, filters[:, 0, 0], bias)
 
 
+def _has_small_image(node: Context) -> bool:
+    if node.inference or not (is_ordinary(node) and (x := node.inputs[0])) or min(x.signature[1:]) < 0:
+        return False
+    outputs, height, width, depth = filter_shape(node)
+    cells = math.prod(x.shape[:3]) // max(1, math.prod(window_of(node).strides))
+    return 1 < height * width <= 9 and depth >= THIN and cells <= max(8 * outputs, _FEW_CELLS)
+
+
+@conv_2d_kernel(when=_has_small_image)
+def by_patches(x: Array, filters: Array, bias: Array | None = None, *, node: Context) -> Array:
+    """One product with the filters as they are stored. To copy a small image is quicker than to turn them."""
+    window = window_of(node)
+
+    def forward(x: Array, filters: Array) -> Array:
+        return project(gradients.patches(window, x), filters.reshape(len(filters), -1))
+
+    rules = partial(gradients.patches_by_image, window), partial(gradients.patches_by_filters, window)
+    return add_bias(with_gradients(forward, *rules)(x, filters), bias)
+
+
 # With filters in any order but HWIO, XLA falls back on a loop that is ten times slower.
 @conv_2d_kernel(when=filter_shape, lay_out=lambda filters: filters.transpose(1, 2, 3, 0), priority=-1)
 @with_bias
 def direct(x: Array, filters: Array, node: Context) -> Array:
     window = window_of(node)
     is_dense = window.dilations == (1, 1) and x.shape[-1] == filters.shape[2]
+    is_short = _has_few_terms(node) and math.prod(x.shape[:3]) > _FEW_CELLS
     y = with_gradients(
-        lambda x, filters: convolve(x, filters, "HWIO", window),
+        partial(_term_by_term, node) if is_short else lambda x, filters: convolve(x, filters, "HWIO", window),
         partial(gradients.by_image, window) if is_dense and max(window.strides) > 1 else None,
         partial(gradients.by_filters, window) if is_dense and filters.shape[3] <= THIN else None,
     )(x, filters)
@@ -119,8 +153,7 @@ def depthwise(x: Array, filters: Array, bias: Array | None = None, *, node: Cont
         raise ModelError(f"its input has {x.shape[-1]} channels, but its filters have {channels}")
 
     def forward(x: Array, filters: Array) -> Array:
-        factors = filters.reshape(-1, channels)
-        return reduce(jnp.add, (tap * factors[n] for n, tap in enumerate(rows.taps(node, window, x))))
+        return _weighted_sum(rows.taps(node, window, x), filters)
 
     rules = partial(gradients.depthwise_by_image, window), partial(gradients.depthwise_by_filters, window)
     function = with_gradients(forward, *rules) if window.dilations == (1, 1) else forward

@@ -5,7 +5,7 @@ Each takes the output's cotangent `g` to that of the image or of the filters, wh
 """
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -61,21 +61,40 @@ def depthwise_by_filters(window: Window, x: Array, g: Array, filters: Like) -> A
     x = window.padded(x)
     band = max(n for n in range(1, _BAND + 1) if rows % n == 0)
 
-    def add_band(sums: list[Array], step: tuple[Any, Array]) -> tuple[list[Array], None]:
-        top, slopes = step
-        cells = lax.dynamic_slice_in_dim(x, top, (band - 1) * down + height, 1, allow_negative_indices=False)
+    def bands(number: Any) -> tuple[Array, Array]:
+        rows_of = partial(lax.dynamic_slice_in_dim, axis=1, allow_negative_indices=False)
+        return rows_of(x, number * band * down, (band - 1) * down + height), rows_of(g, number * band, band)
+
+    # XLA vectorizes no loop that holds a dynamic slice, so each turn takes the slices for the next.
+    def add_band(carry: Any, following: Array) -> tuple[Any, None]:
+        sums, (cells, slopes) = carry
 
         def for_column(met: Array) -> Array:
             return reduce(jnp.add, (met[:, n * down :][:, :height] * slopes[:, n, None] for n in range(band)))
 
         columns = Window((1, width), strides=(1, across)).taps(cells)
-        return [total + for_column(met) for met, total in zip(columns, sums, strict=True)], None
+        sums = [total + for_column(met) for met, total in zip(columns, sums, strict=True)]
+        return (sums, bands(following)), None
 
-    tops = np.arange(0, rows * down, band * down, dtype=np.int32)
-    bands = g.reshape(len(g), -1, band, *g.shape[2:]).swapaxes(0, 1)
     zeros = jnp.zeros((len(g), height, *g.shape[2:]), g.dtype)
-    sums, _ = lax.scan(add_band, [zeros] * width, (tops, bands))
+    following = np.roll(np.arange(rows // band, dtype=np.int32), -1)
+    (sums, _), _ = lax.scan(add_band, ([zeros] * width, bands(0)), following)
     return jnp.stack([total.sum((0, 2)) for total in sums], 1)
+
+
+def patches(window: Window, x: Array) -> Array:
+    """For each place of the window, all the cells that it meets, along the last axis."""
+    return jnp.concatenate(window.taps(window.padded(x)), -1)
+
+
+def patches_by_image(window: Window, filters: Array, g: Array, x: Like) -> Array:
+    """Here and in `patches_by_filters`, the filters are [out, H, W, in]."""
+    return jax.linear_transpose(partial(patches, window), x)(g @ filters.reshape(len(filters), -1))[0]
+
+
+def patches_by_filters(window: Window, x: Array, g: Array, filters: Like) -> Array:
+    cells = patches(window, x)
+    return (g.reshape(-1, g.shape[3]).T @ cells.reshape(-1, cells.shape[3])).reshape(filters.shape)
 
 
 def _by_phase(filters: Array, window: Window) -> Array:
