@@ -73,7 +73,7 @@ def _marks_of_numbers(output: Any, labels: Any, metric: str | None) -> Marks:
 def _misfit(output: Any, labels: Any, metric: str) -> DataError:
     needs = f"a row of more than {TOP_K.get(metric, 1)} scores" + " or a class number" * (metric == "top1")
     return DataError(
-        f"it has {len(labels)} label(s), and the output is {output.dtype}{list(output.shape)}. "
+        f"the output is {output.dtype}{list(output.shape)}, for {len(labels)} label(s) in a record. "
         f"For each label, {metric} needs {needs}. Labels are class numbers, not one-hot rows"
     )
 
