@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from .core.derivatives import flat_where_singular
 from .core.registry import Require, operator
+from .core.rounding import exact_quotient
 
 
 @operator("ADD", "CUSTOM:AddV2", weights=(0, 1))
@@ -49,15 +50,6 @@ def div(a: Array, b: Array, *, require: Require) -> Array:
         return flat_where_singular(exact_quotient)(a, b)
     require(b != 0, "division by zero")
     return lax.div(*jnp.broadcast_arrays(a, b))
-
-
-def exact_quotient(a: Array, b: Array | float) -> Array:
-    """`a / b`, correctly rounded.
-
-    XLA multiplies by the reciprocal of a constant or broadcast divisor, which flips a later FLOOR or ROUND.
-    A divisor that depends on `a` is neither, even under vmap, and still fuses.
-    """
-    return a / jnp.where(jnp.isnan(a), a, b)
 
 
 @operator("FLOOR_DIV")

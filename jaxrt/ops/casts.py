@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .arithmetic import exact_quotient
 from .core.node import Node
 from .core.registry import operator
+from .core.rounding import exact_quotient
 
 
 @operator("CAST")

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from .core.derivatives import flat_where_singular
 from .core.registry import operator
+from .core.rounding import square_root
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "ABS": jnp.abs,
@@ -25,7 +26,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "RSQRT": flat_where_singular(lax.rsqrt),
     "SIGN": jnp.sign,
     "SIN": jnp.sin,
-    "SQRT": flat_where_singular(jnp.sqrt),
+    "SQRT": flat_where_singular(square_root),
     "SQUARE": jnp.square,
     "ZEROS_LIKE": jnp.zeros_like,
 }

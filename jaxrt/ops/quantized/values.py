@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ...errors import ModelError, UnsupportedError
 from ...graph import Tensor, TensorType
-from ..arithmetic import exact_quotient
+from ..core.rounding import exact_quotient as divide
 
 _PACKED_LIMITS = {TensorType.INT4: (-8, 7), TensorType.UINT4: (0, 15)}
 
@@ -112,11 +111,3 @@ def round_away(values: Any) -> np.ndarray:
     """C's round(), on the host, as float64."""
     fraction, whole = np.modf(np.asarray(values, np.float64))
     return whole + np.trunc(2 * fraction)
-
-
-def divide(x: Any, divisor: Any) -> jax.Array:
-    """IEEE float32 division. XLA multiplies by a constant's reciprocal, and approximates on a GPU."""
-    if jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
-        # No quotient of two float32 lies near enough to a rounding boundary for a double's error to tell.
-        return (x.astype(np.float64) / jnp.asarray(divisor, np.float64)).astype(np.float32)
-    return exact_quotient(x, divisor)
