@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +12,22 @@ from jax import lax
 
 from ...graph.names import Place
 from ...ranges.summaries import RecordRanges
-from .reduction_plan import BOUND, Derived, Plan, Reduction
+from .reduction_plan import BOUND, Derived, Measured, Plan, Reduction
 from .statistic import Statistic
 
 LOWEST = np.finfo(np.float32).min
 NAN, INFINITE, AT_LOWEST, ALL_NAN = range(4)
 INF = np.float32(np.inf)
 _GROUP = 32
+_MASKED = Measured(Reduction.MASKED)
+_ROW = 1 << 14  # XLA reduces a longer row with two GPU kernels
+_FEW, _MOST_ROWS = 128, 512
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Extremes:
-    """With nothing to measure, `low` is +inf and `high` -inf.
+    """With nothing to measure, `low` is +inf and `high` -inf. They may be vectors, which `pack` reduces.
 
     `total` is the sum of the values, which is not finite if one of them is not. `counts` is indexed by
     NAN, INFINITE, AT_LOWEST and ALL_NAN. Either is None where it was not taken.
@@ -37,16 +40,25 @@ class Extremes:
     size: int = field(default=0, metadata={"static": True})
 
 
+class _Origin(NamedTuple):
+    """A range is the one measured at `position`, with each of its ends clipped to an interval."""
+
+    position: int
+    low: tuple[float, ...] = (-math.inf, math.inf)
+    high: tuple[float, ...] = (-math.inf, math.inf)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PackedExtremes:
-    """Those of all tensors. `lows` and `highs` follow `places`, and `counts` follows `counted`."""
+    """Those of all tensors. `origins` finds `places` in `lows` and `highs`, and `counts` follows `counted`."""
 
     lows: Any
     highs: Any
     counts: Any
     doubtful: Any  # the plan may not hold for this record: measure it again without one
     places: tuple[Place, ...] = field(metadata={"static": True})
+    origins: tuple[_Origin, ...] = field(metadata={"static": True})
     counted: tuple[Place, ...] = field(metadata={"static": True})
 
 
@@ -56,17 +68,23 @@ class RecordExtremes(Statistic):
 
     name: str = "extremes"
     plan: Plan = ()
+    platform: str = "cpu"
 
     @cached_property
-    def _reductions(self) -> dict[Place, Reduction | Derived]:
+    def _planned(self) -> dict[Place, Measured | Derived]:
         return dict(self.plan)
 
     def observe(self, values: Any, place: Place, extremes: None) -> Extremes:
-        is_float = jnp.issubdtype(values.dtype, jnp.floating)
-        how = self._reductions.get(place, Reduction.MASKED) if is_float else Reduction.PLAIN
+        how = self._planned.get(place, _MASKED)
+        if not jnp.issubdtype(values.dtype, jnp.floating):
+            return _plain(values, with_total=False)
         if isinstance(how, Derived):
             return Extremes(None, None, size=math.prod(values.shape))
-        return _masked(values) if how is Reduction.MASKED else _plain(values, how is Reduction.GUARDED)
+        if how.reduction is Reduction.MASKED:
+            return _masked(values)
+        if self.platform == "gpu" and how.order is not None and values.size:
+            return _by_rows(values, how)
+        return _plain(values, how.reduction is Reduction.GUARDED)
 
     def combine(self, first: Extremes, second: Extremes) -> Extremes:
         def added(a: Any, b: Any) -> Any:
@@ -80,18 +98,26 @@ class RecordExtremes(Statistic):
         return replace(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like), low=INF, high=-INF)
 
     def pack(self, notes: dict[Place, Extremes]) -> PackedExtremes:
-        for place, how in self.plan:
-            if isinstance(how, Derived) and place in notes:
-                notes[place] = _derive(how, notes[how.source], notes[place].size)
         places = tuple(sorted(notes))
-        counted = tuple(place for place in places if notes[place].counts is not None)
-        lows, highs = _stack([notes[p].low for p in places]), _stack([notes[p].high for p in places])
-        unmasked = [self._reductions.get(place) in (Reduction.PLAIN, Reduction.GUARDED) for place in places]
+        measured = [place for place in places if notes[place].low is not None]
+        lows = _reduced([notes[place].low for place in measured], lax.reduce_min, INF)
+        highs = _reduced([notes[place].high for place in measured], lax.reduce_max, -INF)
+        unmasked = [place in self._planned and notes[place].counts is None for place in measured]
         in_bounds = (lows > -BOUND) & (highs < BOUND)
         totals = _stack([note.total for note in notes.values() if note.total is not None])
-        counts = _stack([notes[place].counts for place in counted]).astype(np.int32).reshape(-1, 4)
         doubtful = jnp.any(np.array(unmasked, bool) & ~in_bounds) | ~jnp.all(jnp.isfinite(totals))
-        return PackedExtremes(lows, highs, counts, doubtful, places, counted)
+
+        origins = {place: _Origin(position) for position, place in enumerate(measured)}
+        for place, how in self.plan:
+            if isinstance(how, Derived) and place in notes and place not in origins:
+                origins[place], notes[place] = _derive(
+                    how, origins[how.source], notes[how.source], notes[place]
+                )
+        counted = tuple(place for place in places if notes[place].counts is not None)
+        counts = _stack([notes[place].counts for place in counted]).astype(np.int32).reshape(-1, 4)
+        return PackedExtremes(
+            lows, highs, counts, doubtful, places, tuple(origins[p] for p in places), counted
+        )
 
     def init(self) -> list[RecordRanges]:
         """A block for each batch follows. They all count what is left out in this one."""
@@ -102,7 +128,12 @@ class RecordExtremes(Statistic):
         counted, columns = ([self.columns[p] for p in places] for places in (packed.counted, packed.places))
         state[0].left_out[counted] += packed.counts[..., :ALL_NAN].sum(axis=0, dtype=np.int64)
         both = np.full((2, len(records), len(self.sources)), np.nan, np.float32)
-        both[..., columns] = np.where(packed.lows <= packed.highs, (packed.lows, packed.highs), np.nan)
+        positions = [origin.position for origin in packed.origins]
+        ends = (
+            np.array([(*origin.low, *origin.high) for origin in packed.origins], np.float32).reshape(-1, 4).T
+        )
+        lows, highs = packed.lows[:, positions].clip(*ends[:2]), packed.highs[:, positions].clip(*ends[2:])
+        both[..., columns] = np.where(lows <= highs, (lows, highs), np.nan)
         state.append(RecordRanges(both[0], both[1], records, np.zeros((), np.int64)))
 
     def result(self, state: list[RecordRanges]) -> RecordRanges:
@@ -118,9 +149,35 @@ def _plain(values: Any, with_total: bool) -> Extremes:
     size = math.prod(values.shape)
     if size == 0:
         return Extremes(INF, -INF)
-    values = jnp.asarray(values)
-    total = values.sum(dtype=np.float32) if with_total else None
-    return Extremes(values.min().astype(np.float32), values.max().astype(np.float32), total, size=size)
+    axes = tuple(range(values.ndim))
+    values = values.astype(np.uint8) if values.dtype == bool else values
+    total = lax.reduce_sum(values.astype(np.float32), axes) if with_total else None
+    low, high = lax.reduce_min(values, axes), lax.reduce_max(values, axes)
+    return Extremes(low.astype(np.float32), high.astype(np.float32), total, size=size)
+
+
+def _by_rows(values: Any, how: Measured) -> Extremes:
+    """Like `_plain`, in one pass that a GPU fuses with the tensor's producer. A NaN shows as -inf.
+
+    A second kernel would finish the reduction of each large tensor. This leaves the extremes of its rows
+    instead, and a small tensor's very values, for `pack` to finish for all tensors at once.
+    """
+    values, size = jnp.asarray(values).astype(np.float32), values.size
+    if how.order and len(how.order) == values.ndim:
+        values = values.transpose(how.order)
+    rows = values.reshape(_row_count(values.shape), -1)
+    lowest = jnp.where(jnp.isnan(rows), -INF, rows) if how.reduction is Reduction.GUARDED else rows
+    return Extremes(lax.reduce_min(lowest, (1,)), lax.reduce_max(rows, (1,)), size=size)
+
+
+def _row_count(shape: tuple[int, ...]) -> int:
+    """A multiple of the outermost axis, since only reductions of one shape share a kernel with a layer norm."""
+    size = math.prod(shape)
+    if size <= _FEW:
+        return size
+    outermost = next(length for length in shape if length > 1)
+    counts = (1, *range(outermost, _MOST_ROWS + 1, outermost), *range(2, _MOST_ROWS + 1))
+    return next((count for count in counts if size % count == 0 and size <= count * _ROW), 1)
 
 
 def _masked(values: Any) -> Extremes:
@@ -150,16 +207,26 @@ def _stack(values: list[Any]) -> Any:
     return jnp.concatenate(lax.optimization_barrier(groups))
 
 
-def _derive(how: Derived, source: Extremes, size: int) -> Extremes:
-    derived = replace(source, total=None, size=size)
-    if how.low is not None and size:
-        low, high = (jnp.clip(bound, how.low, how.high) for bound in (source.low, source.high))
-        return replace(derived, low=low, high=high)
-    if how.padding is None or size == source.size:
-        return derived
+def _reduced(bounds: list[Any], reduce: Any, neutral: np.float32) -> Any:
+    """A vector with one value for each of `bounds`."""
+    if not any(map(jnp.ndim, bounds)):
+        return _stack(bounds)
+    width = max(map(jnp.size, bounds))
+    padded = [lax.pad(jnp.ravel(bound), neutral, [(0, width - jnp.size(bound), 0)]) for bound in bounds]
+    return reduce(_stack(padded), (1,))
+
+
+def _derive(how: Derived, origin: _Origin, source: Extremes, note: Extremes) -> tuple[_Origin, Extremes]:
+    """Worked out while tracing, and applied on the host: a derived range costs the device nothing."""
+    note = replace(note, counts=source.counts)
+    if how.low is not None and note.size:
+        low, high = (tuple(np.clip(ends, how.low, how.high).tolist()) for ends in (origin.low, origin.high))
+        return _Origin(origin.position, low, high), note
+    if how.padding is None or note.size == source.size:
+        return origin, note
     if np.isfinite(how.padding) and how.padding != LOWEST:
-        padding = np.float32(how.padding)
-        return replace(derived, low=jnp.minimum(source.low, padding), high=jnp.maximum(source.high, padding))
+        low = tuple(min(end, how.padding) for end in origin.low)
+        return _Origin(origin.position, low, tuple(max(end, how.padding) for end in origin.high)), note
     counts = np.zeros(4, np.int32)
-    counts[AT_LOWEST if how.padding == LOWEST else INFINITE] = size - source.size
-    return replace(derived, counts=counts)
+    counts[AT_LOWEST if how.padding == LOWEST else INFINITE] = note.size - source.size
+    return origin, replace(note, counts=counts)

@@ -36,6 +36,7 @@ class Histograms(Statistic):
         largest = None
         if extremes.low is not None:
             largest = jnp.maximum(jnp.maximum(-extremes.low, extremes.high), 0).astype(np.float32)
+            largest = largest.max() if largest.ndim else largest
         return binning.count(values, binning.spacing(values.size, SAMPLE), largest)
 
     def combine(self, first: Any, second: Any) -> binning.BinCounts:

@@ -1,9 +1,10 @@
 """The hook that shows every tensor to the statistics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,10 +21,11 @@ class Observer(Hook):
 
     plan: Plan = ()
     statistics: tuple[Statistic, ...] = ()
+    platform: str = field(default_factory=lambda: jax.default_backend())
 
     @cached_property
     def _all(self) -> tuple[Statistic, ...]:
-        return RecordExtremes(plan=self.plan), *self.statistics
+        return RecordExtremes(plan=self.plan, platform=self.platform), *self.statistics
 
     @property
     def freedom(self) -> Freedom:

@@ -17,7 +17,7 @@ from ...graph import Graph, Operator, Subgraph, Tensor, TensorType, Usage
 from ...graph.kinds import COPYING, REARRANGING, kinds
 from ...graph.names import Place
 from ...ops.core.fused import CLAMPS
-from ...ops.core.registry import kernel_of
+from ...ops.core.registry import ELEMENTWISE, kernel_of
 
 BOUND = 1e12  # sums of products of two such values stay finite for any size of tensor
 
@@ -42,6 +42,17 @@ class Reduction(Enum):
 
 
 @dataclass(frozen=True)
+class Measured:
+    """`order` lists the axes as they lie in memory once transposes are cancelled; () if that is as they are.
+
+    It is None under control flow, where a tensor's shape may change from one execution to the next.
+    """
+
+    reduction: Reduction
+    order: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Derived:
     """The range is that of `source`, clamped to [low, high] or joined with a padding value."""
 
@@ -51,15 +62,17 @@ class Derived:
     padding: float | None = None
 
 
-Plan = tuple[tuple[Place, Reduction | Derived], ...]
+Plan = tuple[tuple[Place, Measured | Derived], ...]
 """How each float tensor is measured, sources before what derives from them."""
 
 
 def quick_plan(graph: Graph, entry: int) -> Plan:
-    plan: dict[Place, Reduction | Derived] = {}
+    plan: dict[Place, Measured | Derived] = {}
     for s in graph.reachable(entry):
         subgraph = graph.subgraphs[s]
-        plan.update({(s, t.index): Reduction.GUARDED for t in subgraph.input_tensors if t.type.is_float})
+        orders = _memory_orders(subgraph) if s == entry else {}
+        for tensor in (tensor for tensor in subgraph.input_tensors if tensor.type.is_float):
+            plan[s, tensor.index] = Measured(Reduction.GUARDED, orders.get(tensor.index))
         extreme = {t.index for t in subgraph.tensors if t.usage is Usage.CONSTANT and _is_extreme(t)}
         unseen = _changed_in_place(subgraph)
         for op in subgraph.operators:
@@ -67,17 +80,31 @@ def quick_plan(graph: Graph, entry: int) -> Plan:
             for tensor in (subgraph.tensors[index] for index in op.outputs if index >= 0):
                 if not tensor.type.is_float:
                     continue
-                how: Reduction | Derived = Reduction.GUARDED
+                reduction, derived = Reduction.GUARDED, None
                 if meets_extremes and op.kind in _KEEPING_MASKS:
                     extreme.add(tensor.index)
-                    how = Reduction.MASKED
+                    reduction = Reduction.MASKED
                 if unseen.isdisjoint(op.inputs):
                     if not meets_extremes and _makes_no_nan(op, tensor):
-                        how = Reduction.PLAIN
+                        reduction = Reduction.PLAIN
                     if s == entry:  # elsewhere a tensor may be computed many times, or never
-                        how = _derivation(subgraph, s, op, plan, extreme) or how
-                plan[s, tensor.index] = how
+                        derived = _derivation(subgraph, s, op, plan, extreme)
+                plan[s, tensor.index] = derived or Measured(reduction, orders.get(tensor.index))
     return tuple(plan.items())
+
+
+def _memory_orders(subgraph: Subgraph) -> dict[int, tuple[int, ...]]:
+    """Elementwise operators keep the layout that their input had before it was transposed."""
+    orders: dict[int, tuple[int, ...]] = dict.fromkeys(range(len(subgraph.tensors)), ())
+    for op in (op for op in subgraph.operators if op.inputs and op.outputs):
+        before = next((orders[index] for index in op.inputs if orders.get(index)), ())
+        if op.kind in ELEMENTWISE and before:
+            orders[op.outputs[0]] = before
+        elif op.kind == "TRANSPOSE" and (given := subgraph.tensors[op.inputs[-1]]).usage is Usage.CONSTANT:
+            axes = given.data.reshape(-1).tolist() if given.type.is_integer else []
+            if sorted(axes) == list(range(len(before or axes))):
+                orders[op.outputs[0]] = tuple(map(axes.index, before or range(len(axes))))
+    return orders
 
 
 def _is_extreme(constant: Tensor) -> bool:
@@ -114,7 +141,7 @@ def _makes_no_nan(op: Operator, output: Tensor) -> bool:
 
 
 def _derivation(
-    subgraph: Subgraph, s: int, op: Operator, plan: Mapping[Place, Reduction | Derived], extreme: set[int]
+    subgraph: Subgraph, s: int, op: Operator, plan: Mapping[Place, Measured | Derived], extreme: set[int]
 ) -> Derived | None:
     if not op.inputs or (source := (s, op.inputs[0])) not in plan:
         return None
