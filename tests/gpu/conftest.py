@@ -13,10 +13,7 @@ import pytest
 
 import jaxrt
 from jaxrt.backends.devices import find_devices
-from jaxrt.backends.tiling import choose_tiling
 from jaxrt.ops.quantized import sums
-from jaxrt.runtime import runner
-from jaxrt.runtime.passes.speed import optimize
 from jaxrt.runtime.runner import RunOptions
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -26,6 +23,7 @@ ZOO = CHECKOUT.parent / "shared" / "data" / "zoo"
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(CHECKOUT / "benchmarks")
     import_module("networks")  # and with it `sketch`
+    h100 = import_module("h100")
 
 
 def pytest_generate_tests(metafunc):
@@ -35,11 +33,10 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def gpu_programs(monkeypatch):
-    """Runners on the CPU get the kernels and the tiling that a GPU would."""
-    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: None)
-    monkeypatch.setattr(runner, "optimize", lambda program, _, *a, **k: optimize(program, "gpu", *a, **k))
-    monkeypatch.setattr(runner, "choose_tiling", lambda s, shapes, _, n: choose_tiling(s, shapes, gpu, n))
+def gpu_programs():
+    """The CPU gets the kernels, the reductions and the tiling that a GPU would."""
+    with h100.posing_as_gpu():
+        yield
 
 
 @pytest.fixture

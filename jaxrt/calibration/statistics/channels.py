@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...graph import Graph
+from ...graph.names import Place
 from ...ranges.channels import Channels
 from .extremes import INF, is_kept
 from .statistic import Statistic
@@ -25,6 +26,9 @@ class ChannelExtremes(Statistic):
         values = jnp.atleast_1d(values)
         kept, axes = is_kept(values), tuple(range(values.ndim - 1))
         return jnp.stack([jnp.where(kept, side, INF).min(axes, initial=INF) for side in (values, -values)])
+
+    def treatment(self, place: Place) -> None:
+        return None
 
     def combine(self, first: Any, second: Any) -> Any:
         return jnp.minimum(first, second) if first.shape == second.shape else first[:, :0]

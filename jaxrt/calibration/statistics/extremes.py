@@ -1,6 +1,7 @@
 """The minimum and maximum of every tensor in each record: the statistic that is always taken."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,7 +31,8 @@ class Extremes:
     """With nothing to measure, `low` is +inf and `high` -inf. They may be vectors, which `pack` reduces.
 
     `total` is the sum of the values, which is not finite if one of them is not. `counts` is indexed by
-    NAN, INFINITE, AT_LOWEST and ALL_NAN. Either is None where it was not taken.
+    NAN, INFINITE, AT_LOWEST and ALL_NAN. Either is None where it was not taken. With `blocks`, the arrays
+    have a row for each of those tensors, whose own notes are empty.
     """
 
     low: Any
@@ -38,6 +40,7 @@ class Extremes:
     total: Any = None
     counts: Any = None
     size: int = field(default=0, metadata={"static": True})
+    blocks: tuple[Place, ...] = field(default=(), metadata={"static": True})
 
 
 class _Origin(NamedTuple):
@@ -51,7 +54,7 @@ class _Origin(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PackedExtremes:
-    """Those of all tensors. `origins` finds `places` in `lows` and `highs`, and `counts` follows `counted`."""
+    """Those of all tensors. `origins` finds `places` in `lows` and `highs`; `counts` follows `counted`."""
 
     lows: Any
     highs: Any
@@ -86,6 +89,10 @@ class RecordExtremes(Statistic):
             return _by_rows(values, how)
         return _plain(values, how.reduction is Reduction.GUARDED)
 
+    def treatment(self, place: Place) -> Hashable:
+        how = self._planned.get(place)
+        return Derived if isinstance(how, Derived) else how
+
     def combine(self, first: Extremes, second: Extremes) -> Extremes:
         def added(a: Any, b: Any) -> Any:
             return b if a is None else a if b is None else a + b
@@ -99,12 +106,15 @@ class RecordExtremes(Statistic):
 
     def pack(self, notes: dict[Place, Extremes]) -> PackedExtremes:
         places = tuple(sorted(notes))
-        measured = [place for place in places if notes[place].low is not None]
-        lows = _reduced([notes[place].low for place in measured], lax.reduce_min, INF)
-        highs = _reduced([notes[place].high for place in measured], lax.reduce_max, -INF)
+        measured = [place for place in places if notes[place].low is not None and not notes[place].blocks]
+        alone, stacked = [notes[p] for p in measured], [notes[p] for p in places if notes[p].blocks]
+        measured += [place for note in stacked for place in note.blocks]
+        lows = _joined([note.low for note in alone], [note.low for note in stacked], lax.reduce_min, INF)
+        highs = _joined([note.high for note in alone], [note.high for note in stacked], lax.reduce_max, -INF)
         unmasked = [place in self._planned and notes[place].counts is None for place in measured]
         in_bounds = (lows > -BOUND) & (highs < BOUND)
-        totals = _stack([note.total for note in notes.values() if note.total is not None])
+        sums = [[note.total for note in some if note.total is not None] for some in (alone, stacked)]
+        totals = _joined(sums[0], sums[1], lax.reduce_sum, np.float32(0))
         doubtful = jnp.any(np.array(unmasked, bool) & ~in_bounds) | ~jnp.all(jnp.isfinite(totals))
 
         origins = {place: _Origin(position) for position, place in enumerate(measured)}
@@ -171,7 +181,7 @@ def _by_rows(values: Any, how: Measured) -> Extremes:
 
 
 def _row_count(shape: tuple[int, ...]) -> int:
-    """A multiple of the outermost axis, since only reductions of one shape share a kernel with a layer norm."""
+    """At best a multiple of the outermost axis, which lets XLA share a kernel with a layer norm's sums."""
     size = math.prod(shape)
     if size <= _FEW:
         return size
@@ -207,13 +217,13 @@ def _stack(values: list[Any]) -> Any:
     return jnp.concatenate(lax.optimization_barrier(groups))
 
 
-def _reduced(bounds: list[Any], reduce: Any, neutral: np.float32) -> Any:
-    """A vector with one value for each of `bounds`."""
-    if not any(map(jnp.ndim, bounds)):
-        return _stack(bounds)
-    width = max(map(jnp.size, bounds))
-    padded = [lax.pad(jnp.ravel(bound), neutral, [(0, width - jnp.size(bound), 0)]) for bound in bounds]
-    return reduce(_stack(padded), (1,))
+def _joined(alone: list[Any], stacked: list[Any], reduce: Any, neutral: np.float32) -> Any:
+    """A vector with one value for each of `alone`, and then for each row of `stacked`."""
+    if any(map(jnp.ndim, alone)):
+        width = max(map(jnp.size, alone))
+        alone = [lax.pad(jnp.ravel(part), neutral, [(0, width - jnp.size(part), 0)]) for part in alone]
+    parts = [reduce(part, (1,)) if part.ndim > 1 else part for part in (_stack(alone), *stacked)]
+    return jnp.concatenate(parts) if stacked else parts[0]
 
 
 def _derive(how: Derived, origin: _Origin, source: Extremes, note: Extremes) -> tuple[_Origin, Extremes]:

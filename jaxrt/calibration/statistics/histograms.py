@@ -39,6 +39,9 @@ class Histograms(Statistic):
             largest = largest.max() if largest.ndim else largest
         return binning.count(values, binning.spacing(values.size, SAMPLE), largest)
 
+    def treatment(self, place: Place) -> None:
+        return None
+
     def combine(self, first: Any, second: Any) -> binning.BinCounts:
         return binning.merge(first, second)
 

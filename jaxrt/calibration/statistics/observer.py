@@ -1,6 +1,7 @@
 """The hook that shows every tensor to the statistics."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +41,18 @@ class Observer(Hook):
         values = jnp.asarray(value).astype(np.float32)
         others = (s.observe(values, place, extremes) if place in s.columns else None for s in self.statistics)
         return value, (extremes, *others)
+
+    def treatment(self, place: Place) -> Hashable:
+        others = (place in s.columns and (s.treatment(place),) for s in self.statistics)
+        return self._all[0].treatment(place), *others
+
+    def unstack(self, places: Sequence[Place], notes: Any) -> dict[Place, Any]:
+        """The extremes stay in one piece, since XLA would compile a kernel for each slice."""
+        if notes[0].low is None or notes[0].counts is not None:
+            return super().unstack(places, notes)
+        empty = replace(notes[0], low=None, high=None, total=None)
+        apart = super().unstack(places, (empty, *notes[1:]))
+        return apart | {places[0]: (replace(notes[0], blocks=tuple(places)), *apart[places[0]][1:])}
 
     def merge(self, first: Any, second: Any) -> Any:
         notes = zip(self._all, first, second, strict=True)

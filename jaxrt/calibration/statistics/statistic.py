@@ -1,5 +1,6 @@
 """The interface of every statistic: observe a tensor on the device, then init, update and merge."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -55,6 +56,10 @@ class Statistic:
     def observe(self, values: Any, place: Place, extremes: Any) -> Any:
         """A note on one tensor's float32 `values`: by default, a dict of arrays to add up."""
         raise NotImplementedError
+
+    def treatment(self, place: Place) -> Hashable:
+        """Equal for tensors that `observe` treats alike, which lets a repeated block be compiled once."""
+        return place
 
     def combine(self, first: Any, second: Any) -> Any:
         """One note for two executions of a tensor, as in a loop."""

@@ -12,20 +12,21 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 
+def in_double(function: Callable[..., Array], *operands: Array) -> Array:
+    """No quotient or root of float32 numbers lies so near a rounding boundary that the error tells."""
+    with jax.enable_x64(True):
+        wide = function(*(x.astype(np.float64) for x in operands))
+        # Without this step, LLVM sees that float32 would do, and goes back to the approximation.
+        return lax.reduce_precision(wide, exponent_bits=11, mantissa_bits=51).astype(np.float32)
+
+
 def _correctly_rounded(function: Callable[..., Array], arity: int) -> Callable[..., Array]:
     """`function`, which a GPU computes in float64 if its last operand is float32.
 
-    That operand must have the result's shape, and depend on the others.
-    No quotient or root of float32 numbers lies near enough to a rounding boundary for a double's error to
-    tell. Only a primitive learns its platform without a branch being traced for each.
+    That operand must have the result's shape, and depend on the others. It takes a primitive to learn the
+    platform without tracing a branch for each.
     """
     primitive = Primitive(f"jaxrt_{function.__name__}")
-
-    def in_double(*operands: Array) -> Array:
-        with jax.enable_x64(True):
-            wide = function(*(x.astype(np.float64) for x in operands))
-            # Without this step, LLVM sees that float32 would do, and goes back to the approximation.
-            return lax.reduce_precision(wide, exponent_bits=11, mantissa_bits=51).astype(np.float32)
 
     def slope(n: int, tangent: Array, *operands: Array) -> Array:
         def along(x: Array) -> Array:
@@ -37,8 +38,8 @@ def _correctly_rounded(function: Callable[..., Array], arity: int) -> Callable[.
     primitive.def_abstract_eval(lambda *operands: operands[-1])
     ad.defjvp(primitive, *(partial(slope, n) for n in range(arity)))
     (batching.defbroadcasting if arity > 1 else batching.defvectorized)(primitive)
-    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
-    mlir.register_lowering(primitive, mlir.lower_fun(in_double, multiple_results=False), platform="gpu")
+    mlir.register_lowering(primitive, mlir.lower_fun(function, False))
+    mlir.register_lowering(primitive, mlir.lower_fun(partial(in_double, function), False), platform="gpu")
 
     def rounded(*operands: Any) -> Array:
         if operands[-1].dtype != np.float32:
