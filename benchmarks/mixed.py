@@ -2,8 +2,9 @@
 
 usage: python benchmarks/mixed.py ZOO
 
-ZOO/minilm_l6 has model.circle and inputs.h5. Records 4 to 7 calibrate, and are all that the search sees.
-Records 0 to 3 score the integer model. Exits 1 if the embedding's mean cosine on those is under 0.99.
+ZOO/minilm_l6 has model.circle and inputs.h5. It is optimized first. Records 4 to 7 calibrate, and are all
+that the search sees. Records 0 to 3 score the integer model. Exits 1 if the embedding's mean cosine
+on those is under 0.99.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("zoo", type=Path)
     folder = parser.parse_args().zoo / "minilm_l6"
-    model, data = jaxrt.load(folder / "model.circle"), records(folder / "inputs.h5")
+    model, data = jaxrt.optimize(jaxrt.load(folder / "model.circle")), records(folder / "inputs.h5")
 
     started = time.perf_counter()
     found = jaxrt.mix_precision(model, data[4:], cosine=BUDGET, outputs=EMBEDDING, progress=True)

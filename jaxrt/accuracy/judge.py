@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.metrics import OutputMetrics, as_real, errors_of
+from ..analysis.metrics import OutputMetrics, as_real, errors_of, ordinary
 from ..data.conversion import for_input
 from ..data.records import Records
 from ..graph.batch import Batch
@@ -42,11 +42,18 @@ class Judge:
             batches: Iterable[Batch] = records.batches(runner.batch_size)
         else:
             batches = (part for batch in records for part in batch.split(runner.batch_size(batch.shapes)))
-        self._batches: list[Batch] = []
+        self.batches: list[Batch] = []
         self.expected: list[list[np.ndarray]] = []  # by record, then by output that counts
         for batch, outputs in runner.stream(batches):
-            self._batches.append(batch)
+            self.batches.append(batch)
             self.expected += self._by_record(model, batch, outputs)
+
+    def power(self, position: int) -> float:
+        """An output's sum of squares in one record, on average; 0 for one that does not count."""
+        if position not in self._positions:
+            return 0.0
+        column = [record[self._positions.index(position)] for record in self.expected]
+        return float(np.mean([np.square(y[ordinary(y)], dtype=np.float64).sum() for y in column]))
 
     def measure(
         self, candidate: Model, hook: Hook | None = None, extras: Any = None, limit: int | None = None
@@ -70,7 +77,7 @@ class Judge:
         return metrics
 
     def _inputs_for(self, candidate: Model, count: int) -> Iterator[Batch]:
-        for batch in self._batches:
+        for batch in self.batches:
             if count > 0:
                 inputs = tuple(map(for_input, batch.inputs, self._model.inputs, candidate.inputs))
                 yield replace(batch, inputs=inputs).split(count)[0]

@@ -5,22 +5,19 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 
 from ..analysis.structure import before_softmax
-from ..backends.devices import find_devices
-from ..errors import JaxrtError, JaxrtWarning
+from ..errors import JaxrtWarning
 from ..graph import Graph
 from ..graph.batch import Batch
 from ..graph.edit.draft import Value
 from ..graph.kinds import MASK_LEVEL
-from ..ops.core.registry import NeedsValues
 from ..quantization.scales import INT16
 from ..quantization.schemes import FILTER_LIMITS
 from ..quantization.visible import visible_bounds
 from ..ranges.tails import channel_bounds
-from ..runtime.model import Model, executable_of
+from ..runtime.model import Model
 from ..runtime.runner import RunOptions
 from .judge import Judge
 from .layers import channels
@@ -48,7 +45,6 @@ class Contest:
     graph: Graph = field(init=False)
     verdict: Verdict | None = None
     messages: list[warnings.WarningMessage] = field(default_factory=list)
-    powers: list[float] = field(default_factory=list)  # of each float output, in one record
 
     def enter(self, name: str, make: Callable[[], Graph | None]) -> bool:
         """Whether the graph that `make` gives is now the best."""
@@ -57,7 +53,6 @@ class Contest:
         if graph is None:
             return False
         outputs = self.judge.measure(Model(graph, subgraph=self.entry))
-        self.powers = [float(output.sums.signal) / max(output.records, 1) for output in outputs]
         verdict = Verdict.of(self.original, self.entry, outputs)
         wins = self.verdict is None or verdict.error < self.verdict.error
         if self.progress and not (self.verdict is None and verdict.is_good):
@@ -88,7 +83,7 @@ def search(
     model = Model(recipe.graph, subgraph=recipe.entry)
     measured = survey(model, units.draft, records[0], settings, random)
     if recipe.settings.default.weights.dtype.itemsize == 1:
-        outputs = list(map(Importance, contest.powers, tops))
+        outputs = [Importance(contest.judge.power(position), top) for position, top in enumerate(tops)]
         gains = _gains(model, units, measured, outputs, records[0], settings, random)
         better = _planned(recipe, units, plan, measured, gains)
         if contest.enter("with channels scaled and operators widened", lambda: recipe.integer_graph(better)):
@@ -119,14 +114,9 @@ def _gains(
     settings: RunOptions,
     random: np.random.Generator,
 ) -> dict[Value, np.ndarray]:
-    device = find_devices(settings.device)[0]
     sample = records.split(int(np.clip(_GRADIENT_WORK / units.total_work, *_GRADIENT_RECORDS)))[0]
     widths = {v: x.shape[-1] for v, x in measured.extremes.items() if channels(v) in (-1, x.shape[-1])}
-    try:
-        with jax.default_device(device):
-            gains = noise_gains(executable_of(model), widths, outputs, sample, device.platform, random)
-    except (NeedsValues, JaxrtError):  # the model has no gradient
-        gains = {value: np.zeros(width) for value, width in widths.items()}
+    gains = noise_gains(model, widths, outputs, sample, settings.device, random)
     for value in (value for value, found in gains.items() if not found.any()):
         # No gradient reaches it, so each channel's error counts relative to a third of its own peak.
         peaks = abs(measured.extremes[value]).max(axis=(0, 1)).astype(np.float64)

@@ -65,7 +65,7 @@ def mix_precision(
     `data` calibrates, and also judges unless there is `validation` data. It may be `Ranges` or their file,
     or None for a model with recorded ranges; those need `validation`. `outputs` names or numbers those that
     count: by default, every float one. At most `max_evaluations` candidates are simulated: by default 100,
-    and 6 more for each layer.
+    and 6 more for each layer, or fewer for a large model or many records.
 
     The other arguments are those of `quantize`. Given them, `data`, the result's `config` and
     `effort="none"`, it returns the same model.

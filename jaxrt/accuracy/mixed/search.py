@@ -54,18 +54,18 @@ class Search:
         """
         return self._best_of(self._explore, limit, keep_back)
 
+    def fewest_of(self, ranking: Sequence[int], limit: float, keep_back: float = 0) -> Chosen:
+        """The same from a ranking, most needed first, for an allowance too small to measure one."""
+        self._losses = {choice: -place * self._costs[choice] for place, choice in enumerate(ranking)}
+        return self._best_of(lambda limit: self._cut_and_prune(limit, frozenset()), limit, keep_back)
+
     def repaired(self, missing: Chosen, limit: float) -> Chosen:
         """A set within a tighter limit, from an earlier answer.
 
         Only the choices that join it are pruned. Long pruning also selects for lucky rounding, which is what
         makes an answer look better than it is.
         """
-
-        def repair(limit: float) -> None:
-            self._cut(self.everything, limit, missing)
-            self._prune(limit, spared=missing)
-
-        return self._best_of(repair, limit)
+        return self._best_of(lambda limit: self._cut_and_prune(limit, missing), limit)
 
     def first_of(self, groups: Sequence[Sequence[int]], limit: float) -> Chosen:
         """As few of the leading `groups` as stay within `limit`."""
@@ -96,6 +96,10 @@ class Search:
             self._cut(generous, limit)
             self._bisect(essential, self._by_gain(essential), limit)
         self._prune(limit)
+
+    def _cut_and_prune(self, limit: float, base: Chosen) -> None:
+        self._cut(self.everything, limit, base)
+        self._prune(limit, spared=base)
 
     def _measure_losses(self, chosen: Chosen, room: float) -> None:
         """What the error gains when one choice leaves `chosen`.

@@ -12,17 +12,22 @@ from tqdm import tqdm
 
 from ...errors import DataError, JaxrtError, JaxrtWarning, warn
 from ...graph import Graph
+from ...graph.edit.opening import open_drafts
 from ...quantization.settings import Settings
 from ...runtime.model import Model
 from ..judge import Judge
+from ..layers import multiply_adds
 from .budget import FAILED, Budget, Score
 from .layers import Choice, config_for, find_choices
 from .planning import Planner
+from .ranking import by_need
 from .search import Chosen, Search
 from .simulation import Simulation
 
 _REPAIRS = 5
 _KEPT_FOR_REPAIRS = 0.2
+_WORK, _FEWEST_EVALUATIONS = 4e11, 16  # the multiply-adds of all the candidates that are simulated by default
+_MARGIN = 0.1  # of the room under the limit: a repair costs a large model more than its whole search
 _GLANCE = 32  # records, which are enough to rank the layers
 
 
@@ -108,7 +113,8 @@ def solve(problem: Problem, progress: bool) -> MixedPrecision:
         return [layer for number in chosen for layer in choices[number].layers]
 
     simulation = Simulation(planner, layers_of(frozenset(range(len(choices)))), judge.settings.device)
-    allowance = problem.max_evaluations or 100 + 6 * len(choices)
+    allowance = problem.max_evaluations or _affordable(problem, len(choices))
+    is_scant = allowance < 2 * len(choices) and not problem.side
     with tqdm(total=allowance, unit=" candidates", leave=False, disable=None if progress else True) as bar:
 
         def measure(chosen: Chosen, limit: int | None = None) -> float:
@@ -122,8 +128,9 @@ def solve(problem: Problem, progress: bool) -> MixedPrecision:
         glance = partial(measure, limit=_GLANCE) if len(judge.expected) >= 2 * _GLANCE else None
         search = Search([len(choice.layers) for choice in choices], measure, allowance, glance)
         trials = _Trials(problem, choices)
+        groups = _by_depth(choices, problem.side) if problem.side else None
         chosen = _verified(
-            search, trials, problem, _by_depth(choices, problem.side) if problem.side else None
+            search, trials, problem, groups, by_need(planner, choices, judge) if is_scant else None
         )
     if search.is_cut_short:
         warn(
@@ -133,12 +140,24 @@ def solve(problem: Problem, progress: bool) -> MixedPrecision:
     return trials.keep(chosen)
 
 
+def _affordable(problem: Problem, choices: int) -> int:
+    operators = open_drafts(problem.recorded)[problem.entry].operators()
+    work = len(problem.judge.expected) * sum(map(multiply_adds, operators))
+    return min(100 + 6 * choices, max(_FEWEST_EVALUATIONS, int(_WORK / max(work, 1))))
+
+
 def _by_depth(choices: Sequence[Choice], side: str) -> list[list[int]]:
     ordered = sorted(range(len(choices)), key=lambda number: choices[number].depth, reverse=side == "back")
     return [list(group) for _, group in groupby(ordered, lambda number: choices[number].depth)]
 
 
-def _verified(search: Search, trials: _Trials, problem: Problem, groups: list[list[int]] | None) -> Chosen:
+def _verified(
+    search: Search,
+    trials: _Trials,
+    problem: Problem,
+    groups: list[list[int]] | None,
+    ranking: list[int] | None,
+) -> Chosen:
     """A set whose integer model is within the budget, `limit`. The simulation is held to `aim`."""
     nothing: Chosen = frozenset()
     everything, budget = search.everything, problem.budget
@@ -159,7 +178,12 @@ def _verified(search: Search, trials: _Trials, problem: Problem, groups: list[li
             _require_reachable(trials.error(everything), limit, problem)
             aim = floor + limit - trials.error(everything)
 
-    chosen = search.first_of(groups, aim) if groups else search.fewest(aim, _KEPT_FOR_REPAIRS)
+    if groups:
+        chosen = search.first_of(groups, aim)
+    elif ranking:
+        chosen = search.fewest_of(ranking, aim - _MARGIN * (aim - floor), _KEPT_FOR_REPAIRS)
+    else:
+        chosen = search.fewest(aim, _KEPT_FOR_REPAIRS)
     for repair in range(_REPAIRS):
         if (excess := trials.error(chosen) - limit) <= 0:
             return chosen

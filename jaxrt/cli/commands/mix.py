@@ -42,7 +42,7 @@ _TYPES_HELP = "One type for all float {}s, such as int16, or a comma list. Defau
     "--max-evaluations",
     type=click.IntRange(10),
     metavar="N",
-    help="The most candidates to simulate. Default: 100, and 6 for each layer.",
+    help="The most candidates to simulate. Default: 100, and 6 a layer; fewer for a large job.",
 )
 @click.option(
     "--granularity",

@@ -13,7 +13,6 @@ from jaxrt.accuracy.survey import Moments, survey
 from jaxrt.graph.batch import Batch
 from jaxrt.graph.edit.opening import close_drafts, open_drafts
 from jaxrt.quantization.schemes import precisions
-from jaxrt.runtime.model import executable_of
 from jaxrt.runtime.runner import RunOptions
 
 
@@ -140,7 +139,7 @@ def test_noise_gains_are_the_jacobians_squares():
     batch = Batch(0, 400, (np.array([record] * 400),))
     is_on, signal = record @ first.T > 0, np.square(case.expected[0][0]).sum()
     outputs = [Importance(float(signal))]
-    gains = noise_gains(executable_of(case.model), widths, outputs, batch, "cpu", np.random.default_rng(0))
+    gains = noise_gains(case.model, widths, outputs, batch, "cpu", np.random.default_rng(0))
 
     exact = {
         "y": np.full(5, 2),

@@ -42,6 +42,13 @@ def test_the_one_sensitive_layer_is_promoted_alone(model):
 
 
 @pytest.mark.slow
+def test_gradients_find_the_sensitive_layer_when_evaluations_are_few():
+    model = chain("abcdefghijklmnopqrst", sensitive=13)
+    found = jaxrt.mix_precision(model, RECORDS, cosine=0.99, max_evaluations=10)
+    assert promoted(found.config) == ["n"] and figures(model, found.model, RECORDS)[0] >= 0.99
+
+
+@pytest.mark.slow
 def test_a_budget_out_of_reach_says_what_can_be_reached(model, ranges):
     everything = {"layers": [{"names": list("abcde"), "dtype": "int16"}]}
     reachable = figures(model, jaxrt.quantize(model, ranges, config=everything, **PLAIN), RECORDS)[0]
