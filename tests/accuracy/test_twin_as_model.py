@@ -54,11 +54,13 @@ def test_a_patch_reaches_the_integer_kernels():
 
 @pytest.mark.slow
 def test_gradients_pass_through_a_patch_and_so_through_cuts():
-    def gradient(run):
-        return jax.jit(jax.grad(lambda twin: (run(twin)[0] ** 2).sum()))(trained())
+    x = abs(np.tile(X, 2)[:, :20]) / 2
 
-    expected = gradient(lambda twin: twin(X))
-    found = gradient(lambda twin: twin.with_loop_bound(3).patch({"reshaped": lambda h: h}, X))
+    def gradient(run):
+        return jax.jit(jax.grad(lambda twin: (run(twin.cut(inputs="middle"))[0] ** 2).sum()))(trained())
+
+    expected = gradient(lambda twin: twin(x))
+    found = gradient(lambda twin: twin.with_loop_bound(3).patch({"reshaped": lambda h: h}, x))
     assert expected.params["log_scales"]["middle"] != 0
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4), found, expected)
 
