@@ -14,10 +14,11 @@ import jaxrt.converters
 import jaxrt
 from jaxrt.accuracy.mixed.solver import MixedPrecision
 from jaxrt.analysis.report.records import Layer, Output, Report
+from jaxrt.analysis.report.scores import Score, Scores
 from jaxrt.graph import Graph, Operator, Subgraph, Tensor
 
 PAGE = Path(__file__).with_name("api.md")
-RESULTS = (Report, Output, Layer, MixedPrecision, Graph, Subgraph, Operator, Tensor)
+RESULTS = (Scores, Score, Report, Output, Layer, MixedPrecision, Graph, Subgraph, Operator, Tensor)
 # What serves JAX, or keeps a file's bytes as they were, is not for users.
 _INTERNAL = re.compile(
     r"_(?!_call__).*|tree_.*|has_.*|.*buffer.*|code(_index)?|operator_codes|debug_metadata_index|trailer|raw"

@@ -4,26 +4,23 @@ import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from ..accuracy.rewrites import rewritten_like
 from ..analysis.comparison import Comparison
-from ..analysis.joint import as_float
 from ..analysis.layer_measures import LayerMetrics
-from ..analysis.matching import Matching, holds_reals
+from ..analysis.matching import Matching
 from ..analysis.metrics import OutputMetrics
 from ..analysis.report.records import Report
 from ..calibration.statistics.binning import runner_with_room
-from ..circle.sources import Source
 from ..data.conversion import for_input
 from ..data.inputs import located
-from ..data.labels import labels_for
+from ..data.labels import Labels, labels_for
 from ..data.options import DataOptions
 from ..data.records import Records
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
@@ -31,17 +28,17 @@ from ..graph import Tensor
 from ..graph.batch import Batch
 from ..quantization.simulated import Fence
 from ..runtime.executable import Executable
-from ..runtime.model import Model, as_model, cache_of, executable_of
+from ..runtime.model import AnyModel, Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, RunOptions, output_runner
-from .records import open_records
+from .real_records import open_real_records
 
 _SIDES = ("first", "second")
 
 
 def compare(
-    first: Model | Source,
-    second: Model | Source,
+    first: AnyModel,
+    second: AnyModel,
     data: Any,
     *,
     labels: Any = None,
@@ -55,7 +52,7 @@ def compare(
     """How far `second` is from `first`, at each output and at each layer whose name both have.
 
     Either model may be float, fake-quantized or integer. `data` is as for `calibrate`, and is read once.
-    `labels` adds accuracy: a sequence, or a file of class numbers or of file names and classes.
+    `labels`, or those that the data carries, add accuracy; they are as for `evaluate`.
 
         report = jaxrt.compare(model, quantized, data)
         print(report.layers[0].name)  # the layer that adds the most error
@@ -66,8 +63,8 @@ def compare(
 
 
 def timed_compare(
-    first: Model | Source,
-    second: Model | Source,
+    first: AnyModel,
+    second: AnyModel,
     data: Any,
     labels: Any,
     outputs_only: bool,
@@ -79,8 +76,12 @@ def timed_compare(
     models = as_model(first), as_model(second)
     comparison, joint = _prepared(*models, with_layers=not outputs_only)
     started = time.perf_counter()
-    records, read_as = _open(data, models[0], options)
-    truth = None if labels is None else labels_for(records, labels)
+    records, read_as = open_real_records(data, models[0], options)
+    # Labels that the data carries may be for another task, as class folders are for a denoiser.
+    optional = suppress(DataError) if labels is None else nullcontext()
+    truth = None
+    with optional:
+        truth = labels_for(records, labels)
 
     outputs = [OutputMetrics(tensor.name) for tensor, _ in comparison.matching.outputs]
     layers = LayerMetrics(len(comparison.spans), comparison.joint.copies)
@@ -89,18 +90,15 @@ def timed_compare(
     with progress_bar(records.count, progress) as bar:
         for batch, (output_errors, layer_measures) in stream:
             count += batch.count
-            classes = truth.of(batch) if truth else None
-            if classes is not None and classes.ndim > 1:
-                raise DataError(
-                    "compare needs one class number for each record; `jaxrt evaluate` scores tokens"
-                )
+            expected = None
+            with optional:
+                expected = _class_of_each(truth, batch) if truth else None
             for output, errors in zip(outputs, output_errors, strict=True):
-                if errors is None:
-                    output.can_score = False
-                else:
-                    output.add(errors, classes)
-            if classes is not None:
-                _check_scored(outputs, classes)
+                output.can_score &= errors is not None and expected is not None
+                if errors is not None:
+                    output.add(errors, expected)
+            if labels is not None and expected is not None:
+                _check_scored(outputs, expected)
             if layer_measures is not None:
                 layers.add(batch.count, layer_measures)
             bar.update(batch.count)
@@ -143,6 +141,15 @@ def _naming(side: str) -> Iterator[None]:
         raise type(error)(f"the {side} model: {error}") from error
 
 
+def _class_of_each(truth: Labels, batch: Batch) -> np.ndarray:
+    if (labels := truth.of(batch)).ndim > 1:
+        raise DataError(
+            f"a record has {labels.shape[1]} labels, expected one class number for each record. "
+            "`jaxrt evaluate` scores tokens."
+        )
+    return labels
+
+
 def _check_scored(outputs: list[OutputMetrics], labels: np.ndarray) -> None:
     if not any(output.can_score for output in outputs):
         found = ", ".join(
@@ -153,28 +160,6 @@ def _check_scored(outputs: list[OutputMetrics], labels: np.ndarray) -> None:
             f"the labels run up to {labels.max()}, but no output has a score for each class: {found}. "
             "Accuracy needs one vector of scores, or one class number, per record; classes count from 0."
         )
-
-
-def _open(data: Any, model: Model, options: DataOptions | None) -> tuple[Records, tuple[Tensor, ...]]:
-    """The records, and the input tensors that they were read for. Floats stay so, for each model to round."""
-    records = open_records(data, model, options)
-    entry = executable_of(model).entry
-    floats = {(entry, t.index): as_float(t) for t in model.inputs if t.is_quantized and holds_reals(t)}
-    if not floats or records is data:
-        return records, model.inputs
-    sample = data
-    if not records.source.repeatable:  # It may give each item only once.
-        items = iter(data() if callable(data) and not isinstance(data, Iterable) else data)
-        sample = list(islice(items, 1))
-        data = chain(sample, items)
-        records = open_records(data, model, options)
-    float_ended = Model(model.graph.with_tensors(floats), subgraph=entry)
-    try:
-        real = open_records(sample, float_ended, options)
-        next(iter(replace(real, limit=1)))
-    except DataError:
-        return records, model.inputs  # the records are stored integers
-    return real if sample is data else open_records(data, float_ended, options), float_ended.inputs
 
 
 def _stream(

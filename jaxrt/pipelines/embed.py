@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from ..circle import read_graph, write_graph
+from ..circle import write_graph
 from ..circle.sources import Source
 from ..errors import DataError, quoted
 from ..io.files import PathLike, check_output
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges, as_ranges
+from .graphs import graph_of
 
 if TYPE_CHECKING:
     from ..runtime.model import Model
@@ -44,7 +45,7 @@ def embed(
 def embed_files(model: PathLike, minmax: PathLike, output: PathLike, estimator: Estimator, dtype: str) -> int:
     """Returns the number of runs."""
     check_output(output, [model, minmax])
-    graph, ranges = read_graph(model), Ranges.load(minmax)
+    graph, ranges = graph_of(model), Ranges.load(minmax)
     try:
         graph = embed_graph(graph, ranges, estimator, dtype=dtype)
     except DataError as error:

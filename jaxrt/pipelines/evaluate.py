@@ -21,7 +21,7 @@ from ..graph.batch import Batch, Shapes
 from ..runtime.model import AnyModel, Model, as_model
 from ..runtime.progress import progress_bar
 from ..runtime.runner import RunOptions
-from .compare import _open as open_real_records
+from .real_records import open_real_records
 from .scored_model import ScoredModel
 
 _NO_METRIC = "none"

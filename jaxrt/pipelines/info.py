@@ -10,10 +10,10 @@ from ..graph.selection import layers_of, select
 
 
 def model_facts(path: str) -> dict[str, Any]:
-    from ..circle import read_graph
     from ..runtime.program import unsupported_operators
+    from .graphs import graph_of
 
-    graph = read_graph(path, expected="a model or a file of ranges")
+    graph = graph_of(path, expected="a model or a file of ranges")
     try:
         unsupported = unsupported_operators(graph)
     except ModelError as error:

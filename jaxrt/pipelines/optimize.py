@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..circle import read_graph, write_graph
+from ..circle import write_graph
 from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import DataError, UnsupportedError
@@ -19,6 +19,7 @@ from ..io.files import PathLike, check_output
 from ..optimizer.checking import Record, largest_difference, seeded_records
 from ..optimizer.passes import optimize_graph
 from ..runtime.model import Model, as_model, executable_of
+from .graphs import graph_of
 from .records import open_records
 
 _CHECKED_RECORDS = 8  # unless the options set a limit
@@ -98,7 +99,7 @@ def optimize_file(
 ) -> Summary:
     check_output(output, [model, data])
     target = "tflite" if PurePath(output).suffix.lower() == ".tflite" else "circle"
-    summary = _optimized(read_graph(model), 0, data, data_options, check, target=target, **rules)
+    summary = _optimized(graph_of(model), 0, data, data_options, check, target=target, **rules)
     write_graph(summary.after, output)
     return summary
 

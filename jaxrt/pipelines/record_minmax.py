@@ -13,7 +13,7 @@ from ..calibration.finishing import report, to_ranges
 from ..calibration.measuring import fingerprint_and_plan
 from ..calibration.results import Collector
 from ..calibration.statistics.observer import Observer
-from ..circle import write_graph
+from ..circle import read_graph, write_graph
 from ..data.options import DataOptions
 from ..data.records import Records
 from ..data.sources import Batches, SizeFor, Skip
@@ -25,7 +25,7 @@ from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
 from ..runtime.evaluator import numerics
 from ..runtime.frame import Result, raise_faults
-from ..runtime.model import Model, executable_of, load
+from ..runtime.model import Model, executable_of
 from ..runtime.runner import Attempt
 from ..runtime.staging import Staged
 from .calibrate import calibrate
@@ -40,7 +40,7 @@ def record_minmax(
 ) -> int:
     """Write the model with its ranges embedded. Returns the number of records."""
     check_output(output, [data])
-    model = load(path)
+    model = Model(read_graph(path))
     require_float(model.graph, "record-minmax", "`jaxrt calibrate` and `jaxrt quantize` take such a model.")
     ranges = record_executions(model, open_records(data, model, options), announce)
     write_graph(embed_graph(model.graph, ranges, estimator), output)

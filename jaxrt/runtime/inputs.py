@@ -82,6 +82,8 @@ def converted(value: Any, tensor: Tensor, what: str) -> Any:
     ):
         may_want_gradient = tensor.is_quantized and isinstance(value, jax.core.Tracer)
         advice = f". Quantized values have no gradient. {TWIN_ADVICE}" if may_want_gradient else ""
+        if tensor.is_quantized and jnp.issubdtype(value.dtype, jnp.floating):
+            advice = f", or call `model.float_io()`, which takes real ones{advice}"
         raise DataError(f"{what} got {value.dtype}; convert the values first{advice}")
     return value.astype(tensor.dtype)
 

@@ -232,6 +232,14 @@ def test_labels_that_do_not_fit(labels, message):
         jaxrt.compare(classifier(), quantized(), RECORDS, labels=labels)
 
 
+def test_labels_that_the_data_carries_count_if_they_fit():
+    def accuracy(labels):
+        return jaxrt.compare(classifier(), quantized(), (RECORDS, labels)).outputs[0].first_accuracy
+
+    labels = float_layers()[-1].argmax(1)
+    assert [accuracy(each) for each in (labels, labels + 8, np.eye(12, dtype=int))] == [1, None, None]
+
+
 @pytest.mark.parametrize("form", ["array", "iterator", "tuples", "list file", "folder"])
 def test_labels_are_counted_against_all_records_under_a_limit(form, tmp_path):
     (tmp_path / "set").mkdir()

@@ -62,6 +62,33 @@ def test_torch_gets_only_a_file_that_is_named_and_built_as_a_pt2(name, content, 
         jaxrt.load(name or content)
 
 
+def test_every_command_takes_a_pt2_but_no_stand_in(monkeypatch, capsys):
+    def convert(path):
+        raise jaxrt.ModelError("it went to torch")
+
+    monkeypatch.setattr(model_module, "convert_pt2", convert)
+    Path("m.pt2").write_bytes(PT2)
+    np.save("x.npy", RECORDS)
+    to_file = [f"{name} m.pt2 --data x.npy -o out" for name in ("run", "calibrate", "optimize", "quantize")]
+    for line in (
+        *to_file,
+        "info m.pt2",
+        "embed m.pt2 x.npy -o out",
+        "mix m.pt2 --data x.npy --cosine 0.9 -o out",
+        "compare m.pt2 m.pt2 --data x.npy",
+        "evaluate m.pt2 --data x.npy",
+        "convert m.pt2 out.tflite",
+    ):
+        assert main(line.split()) == 1 and "'m.pt2': it went to torch" in capsys.readouterr().err, line
+    for line in (
+        "circle-interpreter m.pt2 in out",
+        "circle-eval-diff --first_model m.pt2 --second_model m.pt2",
+        "record-minmax --input_model m.pt2 --output_model out",
+        "circle2circle m.pt2 out",
+    ):
+        assert main(line.split()) and "jaxrt convert NAME.pt2" in capsys.readouterr().err, line
+
+
 def test_a_conversion_that_differs_is_refused(monkeypatch):
     def convert(*expected):
         conversion = pytorch.Conversion(classifier().graph, [RECORDS[:1]], expected)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import pytest
 from builder import Builder, litert
 from compared import RECORDS, classifier, quantized
 
@@ -16,6 +17,8 @@ def test_it_rounds_the_input_and_scales_the_output(tmp_path):
     given, result = (side[0].quantization for side in (model.inputs, model.outputs))
     stored = np.clip(np.round(x / given.scale[0]) + given.zero_point[0], -128, 127).astype(np.int8)
     expected = (np.float32(model(stored)[0]) - result.zero_point[0]) * np.float32(result.scale[0])
+    with pytest.raises(jaxrt.DataError, match=r"got float32.*model\.float_io\(\)"):
+        model(x)
     real = model.float_io()
     assert [t.describe() for t in real.inputs + real.outputs] == [
         "'x' float32[1, 16]",

@@ -28,7 +28,7 @@ def _a_number(_context: click.Context, _parameter: click.Parameter, value: float
 @click.argument("first")
 @click.argument("second")
 @data_options
-@click.option("--labels", metavar="FILE", help="Adds accuracy: a .npy file, or one class number a line.")
+@click.option("--labels", metavar="LABELS", help="Adds accuracy. Default: those of the data, if they fit.")
 @click.option("--html", metavar="REPORT.html", help="Also write the report as one self-contained page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON instead of tables.")
 @click.option(
@@ -73,8 +73,6 @@ def command(
     \b
         jaxrt compare model.circle quantized.circle --data inputs.h5 --html report.html
     """
-    if max_accuracy_drop is not None and labels is None:
-        raise click.UsageError("--max-accuracy-drop needs --labels.")
     if html:
         check_output(html, [first, second, data, labels])
 
@@ -84,6 +82,8 @@ def command(
 
     ours, theirs = (load(path, signature=signature, subgraph=subgraph) for path in (first, second))
     report, timing = timed_compare(ours, theirs, data, labels, progress=True, **options)
+    if max_accuracy_drop is not None and all(output.first_accuracy is None for output in report.outputs):
+        raise click.UsageError("--max-accuracy-drop needs --labels, or data with labels that fit the models.")
     report = replace(report, first=first, second=second)
     click.echo(report.to_json() if as_json else as_text(report, worst))
     if html:

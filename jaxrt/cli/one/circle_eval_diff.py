@@ -46,9 +46,10 @@ def command(
 
     Quantized outputs are compared as they are stored. `jaxrt compare` dequantizes, and looks at layers too.
     """
+    from ...circle import read_graph
     from ...graph.storage import encode
     from ...pipelines.eval_diff import eval_diff
-    from ...runtime.model import load
+    from ...runtime.model import Model
 
     if (first_input_data is None) != (second_input_data is None):
         raise JaxrtError(
@@ -62,8 +63,8 @@ def command(
     sources = [first_model, second_model, first_input_data, second_input_data]
 
     prepare_jax()
-    first = load(first_model)
-    records = eval_diff(first, load(second_model), sources[2:], options)
+    first = Model(read_graph(first_model))
+    records = eval_diff(first, Model(read_graph(second_model)), sources[2:], options)
     names = [printable(tensor.name) for tensor in first.outputs]
     totals = {metric: [0.0] * len(names) for metric in _METRICS if printed[f"print_{metric}"]}
     for *_, k in map(_METRICS.__getitem__, totals):

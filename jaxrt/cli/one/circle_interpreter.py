@@ -17,10 +17,11 @@ def command(model_path: str, input_prefix: str, output_prefix: str) -> None:
 
     Each file holds a tensor's bytes in its own type, and nothing else.
     """
+    from ...circle import read_graph
     from ...pipelines.run_raw import run_raw_files
-    from ...runtime.model import load
+    from ...runtime.model import Model
 
     prepare_jax()
     with failing_with(1, f"ERROR: Failed to load {quoted(model_path)}: "):
-        model = load(model_path)
+        model = Model(read_graph(model_path))
     run_raw_files(model, model_path, input_prefix, output_prefix)
