@@ -116,7 +116,10 @@ class Model:
         return result.state, result.outputs
 
     def activations(self, /, *inputs: Any, **named: Any) -> dict[str, jax.Array]:
-        """Every input and operator output of the subgraph that the model runs, by name."""
+        """Every input and operator output of the subgraph that the model runs, by name.
+
+        Here, as in `patch` and `cut`, a tensor's index, "op 12" or a unique part of its name will do too.
+        """
         executable = self._executable
         notes = self._run(executable.capturing, inputs, named, {}).notes
         return Activations.of(executable, notes)

@@ -1,5 +1,6 @@
 """Reading, replacing and cutting at named tensors."""
 
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +48,17 @@ def test_a_part_of_a_name_or_a_position_will_do():
     ]
 
 
+def test_activations_have_full_names_as_keys_and_answer_to_less():
+    found = residual().activations(X)
+    assert list(found) == ["x", "h", "relu", "square", "y"]
+    assert found["squ"].tolist() == found[4].tolist() == found["op 2"].tolist() == [4, 0]
+    assert "squ" not in found
+    with pytest.raises(KeyError, match=r"^several tensors match 'u'"):
+        found["u"]
+    doubled = jax.tree.map(np.add, found, jax.jit(residual().activations)(X))
+    assert doubled["squ"].tolist() == pickle.loads(pickle.dumps(doubled))["square"].tolist() == [8, 0]
+
+
 def test_new_values_and_functions_compile_nothing_and_closures_are_never_stale(caplog):
     model, factor = residual(), np.float32(1)
 
@@ -89,6 +101,8 @@ def test_a_shape_from_before_a_patch_stays_static_under_jit():
         (lambda m: m.patch({"w": 0}, X), "'w' is no activation.*with_params"),
         (lambda m: m.patch({"h": np.ones((2, 2))}, X), r"'h' float32\[2\] got shape \[2, 2\]"),
         (lambda m: m.patch({"h": lambda h: None}, X), "'h' float32.* got object"),
+        (lambda m: m.patch({1: 0}, X), "'w' is no activation"),
+        (lambda m: m.patch({"square": 0, "squ": 1}, X), "'square' has two replacements"),
         (lambda m: m.patch(X), "takes {tensor name"),
         (lambda m: m.cut(outputs="zzz"), "no tensor 'zzz'; `model.graph` lists"),
         (lambda m: m.cut(outputs=3.0), "a tensor's name or index, not float"),
