@@ -34,9 +34,10 @@ def facts(folder: Path) -> dict[str, int]:
 
 def long_job(folder: Path, count: int) -> int:
     """The least multiple of `count` for which jaxrt compiles what it would for any larger number."""
-    from jaxrt.runtime.job_size import is_brief
+    from jaxrt.runtime.job_size import job_of
 
-    return next(n for n in itertools.count(count, count) if not is_brief(model_of(folder).graph, 0, n))
+    graph = model_of(folder).graph
+    return next(n for n in itertools.count(count, count) if not job_of(graph, 0, n).is_brief)
 
 
 def write_tflite(folder: Path, path: Path) -> None:

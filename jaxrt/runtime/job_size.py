@@ -5,6 +5,7 @@ run and a shard round as the whole run does.
 """
 
 import math
+from dataclasses import dataclass, replace
 
 from ..backends.devices import core_count
 from ..backends.tiling import Tiling
@@ -12,29 +13,41 @@ from ..graph import Graph, Operator, Subgraph
 
 # Roughly what one core gets through in a second.
 _PRODUCTS, _VALUES = 5e10, 1e9
-_BRIEF_SECONDS = 1.0
+_BRIEF_SECONDS = 1.0  # for a job
+_LARGE_SECONDS = 0.02  # for a record
+_FEW_CORES = 4
 
 
-def is_brief(graph: Graph, entry: int, records: int | None) -> bool:
-    """Whether running the records is sure to take less time than compiling for them."""
+@dataclass(frozen=True)
+class Job:
+    records: int | None  # None if not known
+    record_seconds: float  # an estimate for one core; infinite if the graph does not tell
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether running the records is sure to take less time than compiling for them."""
+        return self.records is not None and self.records * self.record_seconds < _BRIEF_SECONDS
+
+
+def job_of(graph: Graph, entry: int, records: int | None) -> Job:
     subgraph = graph.subgraphs[entry]
     has_open_shapes = any(-1 in tensor.signature[1:] for tensor in subgraph.input_tensors)
-    if records is None or has_open_shapes or len(graph.reachable(entry)) > 1:
-        return False
-    return records * sum(_seconds(subgraph, op) for op in subgraph.operators) < _BRIEF_SECONDS
+    if has_open_shapes or len(graph.reachable(entry)) > 1:
+        return Job(records, math.inf)
+    return Job(records, sum(_seconds(subgraph, op) for op in subgraph.operators))
 
 
-def fitted(tiling: Tiling, records: int | None, brief: bool) -> Tiling:
-    """A CPU's tiling, made smaller if it would leave cores idle.
-
-    A brief job loses little by that, and keeps the code that serves for other numbers of records too.
-    """
+def fitted(tiling: Tiling, job: Job) -> Tiling:
+    """A CPU's tiling, changed if it would leave cores idle."""
     cores = core_count()
-    if records is not None and (records == 1 or (records < cores and not brief)):
+    if job.records is None:
+        # The records may be too few for many cores, and large operators lose little by being shared.
+        return replace(tiling, one_thread=cores <= _FEW_CORES or job.record_seconds < _LARGE_SECONDS)
+    if job.records == 1 or (job.records < cores and not job.is_brief):
         return Tiling(1, 1, one_thread=False)
-    if records is None or brief:
+    if job.is_brief:  # it loses little, and keeps the code that serves for other numbers of records too
         return tiling
-    size = min(tiling.size, 1 << (records // cores).bit_length() - 1)
+    size = min(tiling.size, 1 << (job.records // cores).bit_length() - 1)
     return Tiling(size, min(size, tiling.width))
 
 

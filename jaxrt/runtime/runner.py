@@ -27,7 +27,7 @@ from .evaluation import evaluate
 from .evaluator import Evaluator, numerics
 from .executable import Executable
 from .frame import Arguments, Check, Freedom, Hook, Result, fault_error
-from .job_size import fitted, is_brief
+from .job_size import fitted, job_of
 from .model import Model, cache_of, executable_of, host_params
 from .passes.hoisting import hoist
 from .passes.speed import optimize
@@ -53,7 +53,7 @@ class RunOptions:
     carry_state: bool = False
     plain: bool = False  # leave out every rewrite that is there for speed
     precision: str = "float32"
-    # Of the whole job, with its other shards and what a checkpoint holds. None for many, or if not known.
+    # Of the whole job, with its other shards and what a checkpoint holds. None if not known.
     total_records: int | None = None
 
     def __post_init__(self) -> None:
@@ -77,8 +77,11 @@ def _disk_key(executable: Executable, *choices: Any) -> str | None:
     kernels = (kernel_of(op) for subgraph in graph.subgraphs for op in subgraph.operators)
     if not disk_cache.is_on() or any(kernel and kernel.is_users for kernel in kernels):
         return None
-    structure = structure_digest(graph, weights.values())
-    return key_of(structure, weights, executable.entry, executable.loop_bound, choices)
+    # Kernels for quantized tensors read their operands from the graph, so there every weight counts.
+    is_quantized = any(tensor.is_quantized for subgraph in graph.subgraphs for tensor in subgraph.tensors)
+    structure = structure_digest(graph, () if is_quantized else weights.values())
+    inline = dict(executable.program.inline)
+    return key_of(structure, inline, weights, executable.entry, executable.loop_bound, choices)
 
 
 class _Compiled:
@@ -132,9 +135,9 @@ class Runner:
         self.state: dict[str, Any] = {}  # what `carry_state` hands to the next record
         self._tilings: dict[Shapes, Tiling] = {}
         executable = executable_of(model)
-        self._is_brief = is_brief(executable.graph, executable.entry, settings.total_records)
+        self._job = job_of(executable.graph, executable.entry, settings.total_records)
         # The kernels for finite values take longer to compile than they would save a brief job.
-        freedom = min(hook.freedom, Freedom.BYPASS) if self._is_brief else hook.freedom
+        freedom = min(hook.freedom, Freedom.BYPASS) if self._job.is_brief else hook.freedom
         choices = hook, finish, freedom, settings.plain, settings.precision
         key = *choices, self._devices, limits.current()
         if key not in executable.cache:
@@ -213,7 +216,7 @@ class Runner:
             size = wanted and -(-wanted // len(self._devices))
             tiling = choose_tiling(self._compiled.program.subgraph, shapes, self.device, size)
             if self.device.platform == "cpu" and not wanted:
-                tiling = fitted(tiling, self._settings.total_records, self._is_brief)
+                tiling = fitted(tiling, self._job)
             self._tilings[shapes] = tiling
         return self._tilings[shapes]
 

@@ -9,6 +9,7 @@ from builder import Builder
 
 import jaxrt
 from jaxrt import limits
+from jaxrt.graph import Quantization
 from jaxrt.graph.batch import Batch
 from jaxrt.ops.core.registry import KERNELS
 from jaxrt.runtime import cache_keys, disk_cache, runner
@@ -72,6 +73,15 @@ def test_a_constant_an_option_or_a_shape_gets_other_code(traces):
     for options in {"plain": True}, {"precision": "bf16"}:
         outputs(dense(), **options)
     assert len(traces) == 2
+
+
+def test_quantized_weights_and_scales_get_other_code(traces):
+    for sign, scale in (1, 0.5), (-1, 0.5), (-1, 0.25):
+        b = Builder()
+        stored = b.constant(sign * WEIGHTS.astype(np.int8), quantization=Quantization((scale,), (0,)))
+        weights = b.op("DEQUANTIZE", [stored], out=b.tensor((2, 2)))
+        model = b.model(b.op("FULLY_CONNECTED", [b.input((1, 2)), weights], "FullyConnectedOptions"))
+        assert outputs(model) == (sign * scale * X @ WEIGHTS.T).tolist()
 
 
 def test_a_damaged_or_foreign_entry_is_replaced(traces, tmp_path):

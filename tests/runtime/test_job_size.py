@@ -17,25 +17,26 @@ def convolution(shape=(1, 32, 32, 32)):
 
 def test_a_job_is_brief_only_if_its_size_is_known_and_small():
     counts = 100, 100_000, None
-    assert [job_size.is_brief(convolution(), 0, records) for records in counts] == [True, False, False]
-    assert not job_size.is_brief(convolution((1, -1, -1, 32)), 0, 100)
+    assert [job_size.job_of(convolution(), 0, n).is_brief for n in counts] == [True, False, False]
+    assert not job_size.job_of(convolution((1, -1, -1, 32)), 0, 100).is_brief
 
 
 @pytest.mark.parametrize(
-    ("records", "brief", "expected"),
+    ("records", "seconds", "expected"),
     [
-        (None, False, Tiling(16, 4)),
-        (5000, False, Tiling(16, 4)),
-        (600, False, Tiling(8, 4)),
-        (130, False, Tiling(2, 2)),
-        (63, False, Tiling(1, 1, one_thread=False)),
-        (63, True, Tiling(16, 4)),
-        (1, True, Tiling(1, 1, one_thread=False)),
+        (None, 0.001, Tiling(16, 4)),
+        (None, 0.1, Tiling(16, 4, one_thread=False)),
+        (5000, 0.1, Tiling(16, 4)),
+        (600, 0.1, Tiling(8, 4)),
+        (130, 0.1, Tiling(2, 2)),
+        (63, 0.1, Tiling(1, 1, one_thread=False)),
+        (63, 0.001, Tiling(16, 4)),
+        (1, 0.001, Tiling(1, 1, one_thread=False)),
     ],
 )
-def test_each_of_many_cores_gets_work(monkeypatch, records, brief, expected):
+def test_each_of_many_cores_gets_work(monkeypatch, records, seconds, expected):
     monkeypatch.setattr(job_size, "core_count", lambda: 64)
-    assert job_size.fitted(Tiling(16, 4), records, brief) == expected
+    assert job_size.fitted(Tiling(16, 4), job_size.Job(records, seconds)) == expected
 
 
 def test_a_shard_and_a_resumed_run_get_the_program_of_the_whole_job(monkeypatch, tmp_path):
