@@ -20,7 +20,7 @@ COMPILER_VARIABLES = ("XLA_", "TF_XLA_", "PJRT_", "NPROC", "NVIDIA_TF32")
 DAMAGED_CACHE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 """JAX's warning. The names of the entry's files start with the quoted name and a hyphen."""
 
-_CPU_BATCHES = {
+_CPU_BATCHES: Options = {
     # Each core has a batch of its own, so order the operators to save memory. That also compiles sooner.
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_prefer_vector_width": 512,  # by default, XLA leaves half of an AVX-512 register unused

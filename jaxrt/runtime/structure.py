@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def structure_digest(graph: Graph, weights: Iterable[Place]) -> str:
             digest.update(f"{value.dtype}{value.shape}".encode())
             digest.update(np.ascontiguousarray(value).data)
         elif is_dataclass(value):
-            add([getattr(value, name) for name in _hashed_fields(type(value))])
+            add([getattr(value, name) for name in _hashed_fields(cast(Any, type(value)))])
         elif isinstance(value, Mapping):
             add([[key, value[key]] for key in sorted(value)])
         elif isinstance(value, list | tuple) and not all(isinstance(item, int | float) for item in value):
