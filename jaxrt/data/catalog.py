@@ -3,14 +3,11 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..errors import DataError, quoted
-
-if TYPE_CHECKING:
-    from .formats.items import Items
 
 _SPLIT = "train|val|valid|validation|test|true|gt"
 _LABEL_NAME = re.compile(
@@ -23,6 +20,17 @@ Arrays = Mapping[str, Callable[[], Any]]
 """For each key of a file or a dict, a function that reads its array."""
 
 
+class PassingLabels(Protocol):
+    """The labels of an iterable, which come with its records. `formats/items.py` notes them."""
+
+    labels: list[Any]
+    keeps_place: bool
+
+    def has_labels(self) -> bool: ...
+
+    def count_up_to(self, most: int) -> int: ...
+
+
 @dataclass(frozen=True)
 class Catalog:
     """Its sequences have an entry for each record of the data set, chosen or not."""
@@ -33,7 +41,7 @@ class Catalog:
     groups: Sequence[Any] = ()  # what a choice of records is spread over, if not `labels`
     folders: Sequence[str] = ()  # the names of the class folders, in the classes' order
     arrays: Arrays = field(default_factory=dict)  # those that feed no input
-    items: "Items | None" = None  # an iterable, whose labels come with its records
+    items: PassingLabels | None = None
     is_cut: bool = False  # whether the reader stopped at the limit, so that there may be more records
     chosen: np.ndarray | None = None  # the numbers of the records in use, unless those are the first ones
 

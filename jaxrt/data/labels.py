@@ -12,11 +12,10 @@ from ..graph.batch import Batch
 from ..io.file_kinds import NPY_MAGIC, kind_of
 from ..io.reading import naming_mixups
 from ..io.text import excerpt, text_of
-from .catalog import Catalog, label_array, label_rows
+from .catalog import Catalog, PassingLabels, label_array, label_rows
 from .class_names import class_numbers, folder_numbers, given_classes, sorted_classes
 from .file_names import FileIndex, FileLabel, has_record_suffix
 from .formats.hdf5_stacked import hdf5_arrays
-from .formats.items import Items
 from .formats.numpy_files import npz_arrays, parse_npy
 from .inputs import located
 from .label_tables import ADVICE, NUMBER, file_labels, numbers_in_order, require_ascending
@@ -27,16 +26,16 @@ from .selection import warn_if_sorted
 class Labels:
     """The labels of opened records, under the records' own numbers. See `labels_for`."""
 
-    def __init__(self, values: np.ndarray | Items, records: Records, catalog: Catalog) -> None:
+    def __init__(self, values: np.ndarray | PassingLabels, records: Records, catalog: Catalog) -> None:
         self._values, self._records, self._catalog = values, records, catalog
-        self._classes = given_classes(records.options.classes) if isinstance(values, Items) else []
+        self._classes = [] if isinstance(values, np.ndarray) else given_classes(records.options.classes)
 
     def of(self, batch: Batch) -> np.ndarray:
         """int64 [batch.count], or [batch.count, tokens], where a negative label marks a token to ignore."""
         numbers = np.arange(batch.start, batch.start + batch.count)
         if self._catalog.chosen is not None:
             numbers = self._catalog.chosen[numbers]
-        if isinstance(self._values, Items):
+        if not isinstance(self._values, np.ndarray):
             return self._streamed([self._values.labels[number] for number in numbers], numbers)
         check_count(self._values, numbers[-1] + 1, may_exceed=True)
         return self._values[numbers]

@@ -147,8 +147,9 @@ def _check_same_data(parts: Sequence[RangeTable], labels: Sequence[str]) -> None
     starts = {p.data_checksum: label for p, label in zip(parts, labels, strict=True) if p.data_checksum}
     if len(starts) > 1:
         raise DataError(
-            f"{' and '.join(list(starts.values())[:2])} are shards of data that begins with different "
-            "records, so they may overlap. Turn off the loader's shuffling and random transforms."
+            f"{' and '.join(list(starts.values())[:2])} are shards of different records, and may overlap. "
+            "Give each the same --part, --sample and --seed, and turn off a loader's shuffling and "
+            "random transforms."
         )
 
 

@@ -82,7 +82,7 @@ class RangeTable:
     total_records: int | None = None  # of the data set, if these ranges were measured as shards of it
     skipped: Mapping[int, str] = field(default_factory=dict, repr=False)  # why each bad record was left out
     shard_count: int | None = field(default=None, repr=False)  # how many shards the data set was split into
-    data_checksum: int | None = field(default=None, repr=False)  # of a sharded iterator's first record
+    data_checksum: int | None = field(default=None, repr=False)  # tells which records were sharded
     allows_missing: bool = field(default=False, repr=False)  # whether shards were left out on purpose
     _other_summaries: Summaries = field(default_factory=dict, repr=False)  # see `summaries_of`
 

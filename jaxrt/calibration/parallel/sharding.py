@@ -1,5 +1,6 @@
 """Give one of several jobs its share of a data set."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -42,5 +43,7 @@ def share_of(records: Records, shard: Shard | None) -> Iterator[tuple[Records, d
         start, stop = (-(-total * bound // shards) for bound in (index, index + 1))
         # A loader that shuffles gives each shard another order.
         checksum = None if records.source.repeatable else checksum_at(whole, 0)
+        if records.source.catalog and (chosen := records.source.catalog.chosen) is not None:
+            checksum = zlib.crc32(chosen.astype("<i8"))
         facts = {"total_records": total, "shard_count": shards, "data_checksum": checksum}
         yield whole.window(start, stop), facts

@@ -76,6 +76,15 @@ def test_shards_of_a_loader_that_shuffles_are_refused(model, tmp_path):
         jaxrt.Ranges.merge(tmp_path / "a", tmp_path / "c")
 
 
+def test_shards_of_different_samples_are_refused(model, tmp_path):
+    for name, seed, index in ("a", 1, 0), ("b", 1, 1), ("c", 2, 1):
+        options = jaxrt.DataOptions(sample=20, seed=seed)
+        jaxrt.calibrate(model, VALUES, data_options=options, shard=(index, 2)).save(tmp_path / name)
+    assert len(jaxrt.Ranges.merge(tmp_path / "a", tmp_path / "b").records) == 20
+    with pytest.raises(jaxrt.DataError, match="same --part, --sample and --seed"):
+        jaxrt.Ranges.merge(tmp_path / "a", tmp_path / "c")
+
+
 def test_shards_of_different_data_sets_are_refused(model):
     parts = jaxrt.calibrate(model, VALUES[:40], shard=(0, 2)), jaxrt.calibrate(model, VALUES, shard=(1, 2))
     with pytest.raises(jaxrt.DataError, match="part 0 is a shard of 40 records and part 1 is a shard of 50"):
