@@ -9,12 +9,13 @@ from ..errors import quoted
 from ..runtime.executable import Executable
 from ..runtime.frame import Result
 from . import scales as grids
-from .joint import Probe, join
+from .joint import join
 from .layer_measures import LayerMeasures, LayerMetrics, measure_layers
 from .matching import Matching, match
 from .metrics import Errors, as_real, errors_of
 from .report.records import Layer, Output, Report, own_snr
 from .structure import depths
+from .token_measures import TokenMeasures, holds_logits, measure_tokens
 
 
 class Comparison:
@@ -26,18 +27,23 @@ class Comparison:
         self.joint = join(first.graph, first.entry, second.graph, second.entry, self.matching)
         self.spans = tuple(grids.covered(theirs) for _, theirs in self.matching.real_layers)
 
-    def measure(self, result: Result) -> tuple[list[Errors | None], LayerMeasures | None]:
+    def measure(
+        self, result: Result
+    ) -> tuple[list[Errors | None], dict[int, TokenMeasures], LayerMeasures | None]:
         """What leaves the device for one record. An output whose two shapes differ gives None."""
         values, tensors = result.outputs, self.joint.graph.subgraphs[0].output_tensors
-
-        def output(probe: Probe) -> Errors | None:
+        outputs: list[Errors | None] = []
+        tokens = {}
+        for number, probe in enumerate(self.joint.outputs):
             a, b = (
                 jnp.squeeze(as_real(jnp.asarray(values[i]), tensors[i])) for i in (probe.first, probe.second)
             )
-            return errors_of(a.ravel(), b.ravel(), is_vector=a.ndim == 1) if a.shape == b.shape else None
-
-        outputs, inputs = list(map(output, self.joint.outputs)), [values[i] for i in self.joint.inputs]
-        return outputs, measure_layers(values, tensors, self.joint.layers, self.spans, inputs)
+            is_alike = a.shape == b.shape
+            outputs.append(errors_of(a.ravel(), b.ravel(), is_vector=a.ndim == 1) if is_alike else None)
+            if is_alike and a.size > 1 and holds_logits(self.matching.outputs[number][0], self._first):
+                tokens[number] = measure_tokens(a, b)
+        inputs = [values[i] for i in self.joint.inputs]
+        return outputs, tokens, measure_layers(values, tensors, self.joint.layers, self.spans, inputs)
 
     def report(
         self, names: Sequence[str], count: int, outputs: list[Output], metrics: LayerMetrics

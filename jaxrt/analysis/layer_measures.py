@@ -16,8 +16,8 @@ from jax import lax
 from ..calibration.statistics import binning
 from ..graph import Tensor
 from ..graph.kinds import MASK_LEVEL
-from ..ops.quantized.values import dequantize, table
-from ..ops.quantized.via_float import is_real
+from ..ops.quantized.values import dequantize
+from ..ops.quantized.via_float import is_real, traced_grid
 from ..quantization.simulated import Levels, simulate_rounding
 from ..ranges.histograms import Histogram
 from .joint import Probe
@@ -95,7 +95,9 @@ def _sample(
         array, tensor = jnp.asarray(values[position]), tensors[position]
         if not is_real(tensor):
             return pick(array).astype(np.float32)
-        return pick(dequantize(array, tensor)) if table(tensor)[0].ndim else dequantize(pick(array), tensor)
+        if found := traced_grid(array, tensor):
+            return found.dequantize(pick(array))
+        return pick(dequantize(array, tensor))
 
     first = real(probe.first) if stride == 1 else jnp.where(picked < size, real(probe.first), np.nan)
     if probe.may_hold_masks:

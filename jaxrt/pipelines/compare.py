@@ -17,6 +17,7 @@ from ..analysis.layer_measures import LayerMetrics
 from ..analysis.matching import Matching
 from ..analysis.metrics import OutputMetrics
 from ..analysis.report.records import Report
+from ..analysis.token_measures import TokenMeasures
 from ..calibration.statistics.binning import runner_with_room
 from ..data.conversion import for_input
 from ..data.inputs import located
@@ -84,11 +85,12 @@ def timed_compare(
         truth = labels_for(records, labels)
 
     outputs = [OutputMetrics(tensor.name) for tensor, _ in comparison.matching.outputs]
+    tokens = np.zeros((len(outputs), len(TokenMeasures._fields)))
     layers = LayerMetrics(len(comparison.spans), comparison.joint.copies)
     runner = runner_with_room(len(comparison.spans), joint, Fence(), comparison.measure, settings)
     stream, count = _stream(models, comparison.matching, runner, records, read_as, settings), 0
     with progress_bar(records.count, progress) as bar:
-        for batch, (output_errors, layer_measures) in stream:
+        for batch, (output_errors, token_measures, layer_measures) in stream:
             count += batch.count
             expected = None
             with optional:
@@ -99,6 +101,8 @@ def timed_compare(
                     output.add(errors, expected)
             if labels is not None and expected is not None:
                 _check_scored(outputs, expected)
+            for number, measures in token_measures.items():
+                tokens[number] += np.sum(measures, axis=1, dtype=np.float64)
             if layer_measures is not None:
                 layers.add(batch.count, layer_measures)
             bar.update(batch.count)
@@ -107,7 +111,10 @@ def timed_compare(
 
     given = zip(_SIDES, (first, second), strict=True)
     names = [os.fsdecode(m) if isinstance(m, str | os.PathLike) else f"{side} model" for side, m in given]
-    report = comparison.report(names, count, [output.summary() for output in outputs], layers)
+    summaries = [
+        replace(o.summary(), **TokenMeasures(*t).means()) for o, t in zip(outputs, tokens, strict=True)
+    ]
+    report = comparison.report(names, count, summaries, layers)
     for message in report.warnings:
         warn(message)
     return report, Timing(count, runner.device, runner.compile_seconds, time.perf_counter() - started)

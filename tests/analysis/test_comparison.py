@@ -54,6 +54,7 @@ def test_outputs_against_litert():
     cosine = np.vdot(logits, theirs) / np.linalg.norm(logits) / np.linalg.norm(theirs)
     assert 1 - output.cosine == approx(1 - cosine, rel=1e-2)
     assert output.top1_agreement == approx((tops[0][:, 0] == tops[1][:, 0]).mean())
+    assert output.kl_divergence is output.next_token_agreement is None
     assert output.top5_agreement == approx(
         np.mean([len({*a} & {*b}) / 5 for a, b in zip(*tops, strict=True)])
     )
@@ -314,3 +315,23 @@ def test_a_model_is_compared_with_its_current_weights(outputs_only):
     shifted = classifier().with_params({"logits/bias": BIASES[-1] + 3})
     for pair in ((classifier(), shifted), (shifted, classifier())):
         assert jaxrt.compare(*pair, RECORDS, outputs_only=outputs_only).outputs[0].mae == approx(3)
+
+
+def test_language_models_are_compared_by_their_next_tokens():
+    rng = np.random.default_rng(0)
+    first = np.float32(rng.normal(size=(9, 9)))
+    second = first + np.float32(rng.normal(size=(9, 9)))
+    first[:, 0] = second[:, 0] = -np.inf  # a token that neither may predict
+    tokens = rng.integers(0, 9, (3, 5), np.int32)
+
+    def bigrams(logits):
+        b = Builder()
+        return b.model(b.op("GATHER", [logits, b.input((1, 5), np.int32)], out=b.tensor((1, 5, 9))))
+
+    report = jaxrt.compare(bigrams(first), bigrams(second), tokens, outputs_only=True)
+    p, q = (np.exp(logits[tokens][..., 1:].astype(float)) for logits in (first, second))
+    p, q = p / p.sum(-1, keepdims=True), q / q.sum(-1, keepdims=True)
+    (output,) = report.outputs
+    assert output.kl_divergence == approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-5)
+    assert 0 < output.next_token_agreement == approx((p.argmax(-1) == q.argmax(-1)).mean()) != 1
+    assert "next token" in str(report)

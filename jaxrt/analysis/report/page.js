@@ -156,6 +156,8 @@ function reveal(layer) {
 function showOutputs() {
   const hasLabels = report.outputs.some((output) => output.first_accuracy !== null);
   const accuracies = [["Accuracy, first", "first_accuracy", percent], ["Accuracy, second", "second_accuracy", percent]];
+  const hasTokens = report.outputs.some((output) => output.kl_divergence !== null);
+  const predictions = [["KL divergence", "kl_divergence", general], ["Next token agrees", "next_token_agreement", percent]];
   fillTable(byId("outputs"), report.outputs, [
     ["Output", "name", plain, "name"],
     ["MAE", "mae", general],
@@ -165,6 +167,7 @@ function showOutputs() {
     ["Top-1 agrees", "top1_agreement", percent],
     ["Top-5 agrees", "top5_agreement", percent],
     ...(hasLabels ? accuracies : []),
+    ...(hasTokens ? predictions : []),
   ]);
 }
 

@@ -30,6 +30,8 @@ class Output:
     second_accuracy: float | None
     non_finite: int  # values that are NaN, infinite or huge in the second model only
     records: int  # those in which it has one shape in both models; the figures leave the others out
+    kl_divergence: float | None = None  # in nats a token, for a language model's logits
+    next_token_agreement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Report:
         return block(
             paragraph("Comparison", *(paths if has_paths else ()), f"on {counted(self.records, 'record')}"),
             *(paragraph("Warning:", message) for message in self.warnings),
-            html_table("output", "output", self.outputs, _OUTPUT_COLUMNS, words=1),
+            html_table("output", "output", self.outputs, _OUTPUT_COLUMNS + _token_columns(self), words=1),
             html_table("layer, worst first", "layer", self.layers, _LAYER_COLUMNS, words=4),
             *([paragraph("Unmatched layers:", unmatched)] if unmatched else []),
         )
@@ -133,6 +135,10 @@ _OUTPUT_COLUMNS = (
     Column("accuracy 1st", "first_accuracy", "{:.2%}".format),
     Column("accuracy 2nd", "second_accuracy", "{:.2%}".format),
 )
+_TOKEN_COLUMNS = (
+    Column("KL", "kl_divergence", "{:.4g}".format),
+    Column("next token", "next_token_agreement", "{:.2%}".format),
+)
 _LAYER_COLUMNS = (
     Column("op", "position", str),
     Column("operator", "operator", str),
@@ -148,7 +154,7 @@ def as_text(report: Report, shown: int) -> str:
     """The outputs, then the `shown` worst layers."""
     has_labels = any(output.first_accuracy is not None for output in report.outputs)
     columns = [column for column in _OUTPUT_COLUMNS if has_labels or not column.key.endswith("accuracy")]
-    lines = text_table("output", report.outputs, columns)
+    lines = text_table("output", report.outputs, [*columns, *_token_columns(report)])
     if layers := report.layers[:shown]:
         lines += ["", *text_table("layer, worst first", layers, _LAYER_COLUMNS)]
         if hidden := len(report.layers) - len(layers):
@@ -156,6 +162,10 @@ def as_text(report: Report, shown: int) -> str:
     if unmatched := _unmatched(report):
         lines.append(f"unmatched layers: {unmatched}")
     return "\n".join(lines)
+
+
+def _token_columns(report: Report) -> tuple[Column, ...]:
+    return _TOKEN_COLUMNS if any(output.kl_divergence is not None for output in report.outputs) else ()
 
 
 def _unmatched(report: Report) -> str:

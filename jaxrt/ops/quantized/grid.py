@@ -30,7 +30,7 @@ def _saturated(x: jax.Array, low: int, high: int, dtype: np.dtype) -> jax.Array:
 
 @reused
 def _nearest_steps(real: jax.Array, inverse: jax.Array) -> jax.Array:
-    """A product of doubles rounds to float32's quotient: see `values.divide`."""
+    """No quotient of two float32 lies near enough to a rounding boundary for a double's error to tell."""
     quotient = (real.astype(np.float64) * inverse).astype(np.float32)
     return lax.round(jnp.where(jnp.isnan(quotient), 0, quotient))
 

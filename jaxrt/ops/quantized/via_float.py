@@ -92,16 +92,17 @@ def via_float(kernel: Kernel, node: Node) -> Call:
 
 
 def _dequantize(stored: Any, tensor: Tensor) -> Any:
-    found = _traced_grid(stored, tensor)
+    found = traced_grid(stored, tensor)
     return found.dequantize(stored) if found else dequantize(stored, tensor)
 
 
 def _quantize(real: Any, tensor: Tensor) -> Any:
-    found = _traced_grid(real, tensor)
+    found = traced_grid(real, tensor)
     return found.quantize(real) if found else quantize(real, tensor)
 
 
-def _traced_grid(values: Any, tensor: Tensor) -> Grid | None:
+def traced_grid(values: Any, tensor: Tensor) -> Grid | None:
+    """None unless the values are on a device and have one scale."""
     with suppress(NoIntegerForm):
         return grid(tensor) if isinstance(values, Array) else None
     return None
