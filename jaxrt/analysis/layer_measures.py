@@ -19,7 +19,7 @@ from ..graph.kinds import MASK_LEVEL
 from ..ops.quantized.values import dequantize
 from ..ops.quantized.via_float import is_real, traced_grid
 from ..quantization.simulated import Levels, simulate_rounding
-from ..ranges.histograms import Histogram
+from ..ranges.histograms import Histogram, bins_of
 from .joint import Probe
 from .metrics import Sums, ordinary, overall, snr, sums_of
 from .report.records import Bars, Layer
@@ -36,14 +36,15 @@ _UNROUNDED = Levels(0, 0, 0, 0)
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class LayerMeasures:
-    """One record's sums. Each of `layers` has its number of `rows` in them, and a histogram in `windows`."""
+    """One record's sums. Each of `layers` has its number of `rows` in them, and a row of `few`."""
 
     sums: Sums
     noise_alone: Any
     clipped: Any
-    windows: binning.BinCounts
+    few: Any  # values for the histograms, filled with NaN
     layers: tuple[int, ...] = field(metadata={"static": True})  # those whose shapes agree in this record
     rows: tuple[int, ...] = field(metadata={"static": True})
+    weights: tuple[int, ...] = field(metadata={"static": True})  # how many values each of `few` stands for
 
 
 class _Sample(NamedTuple):
@@ -133,18 +134,23 @@ def _reduced(samples: dict[int, _Sample], digest: Any) -> LayerMeasures:
     low, high, step = by_row([part.span or (np.nan,) * 3 for part in parts]).T[..., None]
     outside = ordinary(first) & ((first < low - step / 2) | (first > high + step / 2))
     strides = by_row([part.stride for part in parts])
+    few, weights = _for_histograms(first, parts, rows, digest)
     return LayerMeasures(
         Sums(*(value * strides for value in sums_of(first, second)[0])),
         sums_of(first, alone)[0].noise * by_row([np.nan if p.alone is None else p.stride for p in parts]),
         outside.sum(axis=-1, dtype=np.float32)
         * by_row([part.stride if part.span else np.nan for part in parts]),
-        _windows(first, parts, rows, digest),
+        few,
         tuple(samples),
         rows,
+        weights,
     )
 
 
-def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: Any) -> binning.BinCounts:
+def _for_histograms(
+    first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: Any
+) -> tuple[Any, tuple[int, ...]]:
+    """The host counts them: so few values take less memory than their bins would."""
     sizes = np.array([part.first.size for part in parts])
     strides = np.array([binning.spacing(size, _HISTOGRAM_SAMPLE) for size in sizes])
     spacing = strides.astype(np.int32)[:, None]
@@ -153,10 +159,7 @@ def _windows(first: Any, parts: Sequence[_Sample], rows: Sequence[int], digest: 
     starts = (_ROW * (np.cumsum(rows) - rows)).astype(np.int32)
     few = first.reshape(-1).at[starts[:, None] + offsets].get(mode="clip")
     few = jnp.where((offsets < sizes.astype(np.int32)[:, None]) & ordinary(few), few, np.nan)
-    bases, counts = jax.vmap(binning.count)(few)
-    return binning.BinCounts(
-        bases, counts * (strides * [part.stride for part in parts]).astype(np.int32)[:, None]
-    )
+    return few, tuple((strides * [part.stride for part in parts]).tolist())
 
 
 class LayerMetrics:
@@ -166,15 +169,20 @@ class LayerMetrics:
         self._copies = copies
         self._sums = np.zeros((len(Sums._fields) + 2, count))
         self._records = np.zeros(count, np.int64)
-        self._windows = [binning.Totals() for _ in range(count)]
+        self._histograms = [Histogram(np.zeros(0, np.int32), np.zeros(0, np.int64))] * count
 
     def add(self, count: int, measures: LayerMeasures) -> None:
         by_row = np.sum([*measures.sums, measures.noise_alone, measures.clipped], axis=1, dtype=np.float64)
         starts = np.cumsum(measures.rows) - measures.rows
         self._sums[:, list(measures.layers)] += np.add.reduceat(by_row, starts, axis=1)
         self._records[list(measures.layers)] += count
-        for row, number in enumerate(measures.layers):
-            self._windows[number].add(binning.BinCounts(*(array[:, row] for array in measures.windows)))
+        for number, few, weight in zip(
+            measures.layers, measures.few.swapaxes(0, 1), measures.weights, strict=True
+        ):
+            bins, counts = np.unique(bins_of(few[~np.isnan(few)]), return_counts=True)
+            self._histograms[number] = Histogram.merge(
+                [self._histograms[number], Histogram(bins, counts * weight)]
+            )
 
     def summary(self, number: int, **facts: Any) -> Layer:
         source = self._copies.get(number, number)
@@ -186,7 +194,7 @@ class LayerMetrics:
             snr_alone=snr(sums._replace(noise=noise_alone if source == number else 0)),
             clipped=clipped / sums.values if sums.values and facts["range"] else None,
             records=int(self._records[source]),
-            histogram=_bars(self._windows[source].histogram()),
+            histogram=_bars(self._histograms[source]),
         )
 
 

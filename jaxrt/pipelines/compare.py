@@ -18,7 +18,6 @@ from ..analysis.matching import Matching
 from ..analysis.metrics import OutputMetrics
 from ..analysis.report.records import Report
 from ..analysis.token_measures import TokenMeasures
-from ..calibration.statistics.binning import runner_with_room
 from ..data.conversion import for_input
 from ..data.inputs import located
 from ..data.labels import Labels, labels_for
@@ -87,7 +86,7 @@ def timed_compare(
     outputs = [OutputMetrics(tensor.name) for tensor, _ in comparison.matching.outputs]
     tokens = np.zeros((len(outputs), len(TokenMeasures._fields)))
     layers = LayerMetrics(len(comparison.spans), comparison.joint.copies)
-    runner = runner_with_room(len(comparison.spans), joint, Fence(), comparison.measure, settings)
+    runner = Runner(joint, Fence(), comparison.measure, settings)
     stream, count = _stream(models, comparison.matching, runner, records, read_as, settings), 0
     with progress_bar(records.count, progress) as bar:
         for batch, (output_errors, token_measures, layer_measures) in stream:
