@@ -57,14 +57,14 @@ class Caller:
     def _kept(self, weights: Mapping[Slot, Any]) -> Constants | None:
         key, kept = tuple(map(id, weights.values())), self._prepared
         if key not in kept:
+            if not all(map(_is_movable, weights.values())):
+                return None
             prepared = self._prepare(dict(weights))
             kept[key] = prepared, [weakref.ref(w, lambda _: kept.pop(key, None)) for w in weights.values()]
         return kept[key][0]
 
     def _prepare(self, constants: Constants) -> Constants | None:
         """What the steps that read only weights give. None leaves the call to the general program."""
-        if any(getattr(value, "committed", False) for value in constants.values()):
-            return None  # what is made here would not be on their devices
         hoisted, made = self._hoisted, {}
         if (body := hoisted.setup.bodies[hoisted.setup.entry]).steps:
             result = self._setup(Arguments(constants), (), {})
@@ -86,6 +86,11 @@ def _is_large(subgraph: Subgraph) -> bool:
     pairs = ((subgraph.tensors[op.outputs[0]], subgraph.tensors[op.inputs[1]]) for op in layers)
     products = sum(output.size * math.prod(weights.shape[1:]) for output, weights in pairs)
     return products >= _MANY_PRODUCTS or len(subgraph.operators) >= _MANY_OPERATORS
+
+
+def _is_movable(weight: Any) -> bool:
+    """An array that is bound to no device, like those that are made from it."""
+    return not weight.committed if isinstance(weight, jax.Array) else isinstance(weight, np.ndarray)
 
 
 def _is_transformed() -> bool:

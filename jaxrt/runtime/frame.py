@@ -49,7 +49,7 @@ class Hook:
         """The note of each place, from one whose arrays have a row for each."""
         leaves, tree = jax.tree.flatten(notes)
         columns = [jnp.unstack(leaf) for leaf in leaves]
-        return {place: tree.unflatten([rows[n] for rows in columns]) for n, place in enumerate(places)}
+        return {place: jax.tree.unflatten(tree, [c[n] for c in columns]) for n, place in enumerate(places)}
 
     def merge(self, first: Any, second: Any) -> Any:
         """One note for two executions of a tensor, as in a loop."""

@@ -9,8 +9,9 @@ from ..ops.core.registry import KERNELS
 from .frame import Hook
 from .program import Program, Slot, Step
 
-_LEAST_SAVING = 32  # steps that need no compiling, for which a loop repays its own
-_MAX_PERIODS = 64  # that are tried for a block, which may hold its first step's like that often
+# XLA compiles equal kernels once anyway, and a loop runs a few percent slower, so it must spare many steps.
+_LEAST_SAVING = 256
+_MAX_PERIODS = 64  # tried at each step, for a block that holds several steps like its first
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def _has_scales(tensor: Tensor, is_decoded: bool) -> bool:
 
 def find_runs(program: Program, hook: Hook, steps: Sequence[Step]) -> Iterator[Run]:
     """In order and without overlap, each the longest that begins at its first step."""
+    if len(steps) <= _LEAST_SAVING:
+        return
     numbers: dict[Hashable, int] = {}
     tokens = [numbers.setdefault(_token(program, hook, step), len(numbers)) for step in steps]
     later = defaultdict(list)

@@ -66,7 +66,7 @@ def depthwise_by_filters(window: Window, x: Array, g: Array, filters: Like) -> A
         return rows_of(x, number * band * down, (band - 1) * down + height), rows_of(g, number * band, band)
 
     # XLA vectorizes no loop that holds a dynamic slice, so each turn takes the slices for the next.
-    def add_band(carry: Any, following: Array) -> tuple[Any, None]:
+    def add_band(carry: Any, following: Any) -> tuple[Any, None]:
         sums, (cells, slopes) = carry
 
         def for_column(met: Array) -> Array:
