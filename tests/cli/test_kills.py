@@ -99,6 +99,7 @@ def test_no_command_harms_an_earlier_output_when_the_disk_fills():
         "embed m.circle o.h5 -o e.circle",
         "quantize m.circle --ranges o.h5 -o q.circle",
     ]
-    done = subprocess.run([sys.executable, "-c", SHORT_OF_ROOM, *commands], capture_output=True, text=True)
+    python = [sys.executable, "-B"]  # or it may leave bytecode that is cut short
+    done = subprocess.run([*python, "-c", SHORT_OF_ROOM, *commands], capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert done.stderr.count("File too large") == 4 * len(commands)

@@ -25,8 +25,14 @@ def at_once(*jobs):
         barrier.wait()
         return job()
 
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        return list(pool.map(run, jobs))
+    # Each thread is to compile, and none to read what another has half written to the tests' cache.
+    least = jax.config.jax_persistent_cache_min_compile_time_secs
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", np.inf)
+    try:
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            return list(pool.map(run, jobs))
+    finally:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
 
 
 def test_threads_share_one_fresh_model_and_each_has_its_own(tmp_path):
