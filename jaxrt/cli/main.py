@@ -32,6 +32,7 @@ NATIVE = (
     "compare",
     "evaluate",
     "convert",
+    "selftest",
     "shims",
 )
 STAND_INS = (
