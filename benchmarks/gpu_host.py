@@ -3,8 +3,8 @@
 usage: python benchmarks/gpu_host.py [--quick]
 
 The command's own code runs on ResNet-18's records with a GPU's batch size. Only the device's work is left
-out: its program returns at once, with fixed ranges. Figures are records a second, less the cost of
-starting, and leave out the copy over PCIe.
+out: its program returns at once, with fixed ranges. Figures are records a second, and leave
+out the copy over PCIe.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
 from contextlib import redirect_stderr
 from importlib.util import find_spec
 from io import StringIO
@@ -28,42 +28,56 @@ from networks import loaded, resnet18
 
 from jaxrt.backends.devices import core_count
 from jaxrt.cli.main import main as jaxrt
+from jaxrt.ranges.ranges import Ranges
 from jaxrt.runtime.batching import Batched
 
-BATCH = 256
+BATCHES = 16
+STEADY = range(5, 13)  # before these, memory is fresh; after them, nothing is left to read
 
 
-class IdleDevice:
-    """Stands in for compiling. Every array of the program's result holds zeros."""
+def clocks() -> Counter[str]:
+    """Seconds on the wall, on all cores together, and on each of the command's threads."""
+    threads = [thread for thread in threading.enumerate() if thread.name in ("MainThread", "jaxrt-reader")]
+    busy = {t.name: time.clock_gettime(time.pthread_getcpuclockid(t.ident)) for t in threads}
+    return Counter(wall=time.perf_counter(), cores=time.process_time(), **busy)
 
-    results: Any = None
 
-    def __call__(self, batched: Batched, shared: Any, batch: Any, tiling: Any) -> Callable[..., Any]:
-        if self.results is None:
+def rates(arguments: list[Any], size: int) -> dict[str, int]:
+    """Steady batches, and each record's share of the time that writing takes after the last."""
+    results, marks = [], {}
+
+    def idle_device(batched: Batched, shared: Any, batch: Any, tiling: Any) -> Any:
+        if not results:
             function, *shapes = batched.traceable(batch, tiling)
             like = jax.eval_shape(function, shared, *shapes)
-            self.results = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
-        return lambda *_: self.results
+            results.append(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
+        if batch.start // size in (STEADY.start, STEADY.stop):
+            marks[batch.start // size] = clocks()
+        return results[0]
 
+    def save(*given: Any, **options: Any) -> None:
+        before = clocks()
+        write(*given, **options)
+        marks["writing"] = clocks() - before
 
-def seconds_of(arguments: list[Any], device: IdleDevice) -> np.ndarray:
-    """On the clock, on all cores together, and on the busiest of the command's threads."""
-    busy, run = [], threading.Thread.run
-
-    def timed(thread: threading.Thread) -> None:
-        run(thread)
-        busy.append(time.thread_time())
-
-    started = time.perf_counter(), time.process_time(), time.thread_time()
+    write = Ranges.save
     with (
-        patch.object(Batched, "_load_or_compile", lambda *given: device(*given)),
-        patch.object(threading.Thread, "run", timed),
+        patch.multiple(Batched, compile=lambda *_: None, __call__=idle_device),
+        patch.object(Ranges, "save", save),
         redirect_stderr(StringIO()) as log,
     ):
-        if jaxrt(list(map(str, arguments))):
+        if jaxrt([*map(str, arguments), f"--batch-size={size}", "--no-compile-cache"]):
             raise SystemExit(log.getvalue())
-    wall, used, main = np.subtract((time.perf_counter(), time.process_time(), time.thread_time()), started)
-    return np.array([wall, used, max([main, *busy])])
+    steady = marks[STEADY.stop] - marks[STEADY.start]
+    each = {key: (steady[key] / len(STEADY) + marks["writing"][key] / BATCHES) / size for key in steady}
+    writing = marks["writing"]["cores"] / BATCHES / size
+    return {
+        "a second": round(1 / each["wall"]),
+        "a core second": round(1 / each["cores"]),
+        "at most, by the reading thread": round(1 / (each["jaxrt-reader"] + writing)),
+        "at most, by the main thread": round(1 / each["MainThread"]),
+        "at most, by writing alone": round(1 / writing),
+    }
 
 
 def data_sets(folder: Path, count: int) -> dict[str, list[Any]]:
@@ -93,20 +107,14 @@ def data_sets(folder: Path, count: int) -> dict[str, list[Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--quick", action="store_true", help="768 records instead of 4,096")
-    count = 768 if parser.parse_args().quick else 4096
+    parser.add_argument("--quick", action="store_true", help="batches of 64 instead of 256")
+    size = 64 if parser.parse_args().quick else 256
     report: dict[str, Any] = {"cores": core_count()}
     with tempfile.TemporaryDirectory() as scratch, h100.posing_as_gpu():
-        folder, device = Path(scratch), IdleDevice()
+        folder = Path(scratch)
         loaded(resnet18()).save(model := folder / "model.circle")
-        for name, flags in data_sets(folder, count).items():
-            arguments = ["calibrate", model, "--data", *flags, "-o", folder / "out.h5", "--no-compile-cache"]
-            # The first run traces. The second costs what any run does, whatever its length.
-            _, short, long = (seconds_of([*arguments, "--limit", n], device) for n in (BATCH, BATCH, count))
-            rates = ((count - BATCH) / (long - short)).round().tolist()
-            report[name] = dict(
-                zip(("a second", "a core second", "if each thread had a core"), rates, strict=True)
-            )
+        for name, flags in data_sets(folder, BATCHES * size).items():
+            report[name] = rates(["calibrate", model, "--data", *flags, "-o", folder / "out.h5"], size)
     print(json.dumps(report, indent=2))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import DataError, UnsupportedError, quoted, warn
 from ..graph import Graph, Tensor
 from ..graph.names import input_positions
+from .buffers import in_pieces
 from .catalog import is_label_name
 from .conversion import normalize, to_type
 from .options import DataOptions
@@ -54,7 +55,13 @@ class Inputs:
 
     def convert(self, stacked: np.ndarray, tensor: Tensor) -> np.ndarray:
         is_scaled = self.scales(tensor, is_pixels=stacked.dtype == np.uint8)
-        return to_type(normalize(stacked, tensor, self.options) if is_scaled else stacked, tensor)
+        if not is_scaled and stacked.dtype == tensor.dtype:
+            return to_type(stacked, tensor)
+
+        def convert(part: np.ndarray) -> np.ndarray:
+            return to_type(normalize(part, tensor, self.options) if is_scaled else part, tensor)
+
+        return in_pieces(convert, stacked)
 
     def scales(self, tensor: Tensor, *, is_pixels: bool) -> bool:
         """Whether --scale applies. Among several inputs it is for pixels alone, and must find some."""

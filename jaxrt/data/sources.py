@@ -14,7 +14,8 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph.batch import Batch, Shapes
-from ..io.snapshots import Watch, aligned_empty
+from ..io.snapshots import Watch
+from . import buffers
 from .catalog import Catalog
 from .inputs import Record, error_at
 
@@ -204,7 +205,7 @@ class _BatchBuilder:
         if self._arrays is None:
             self._room = self._size if self._stop is None else min(self._size, self._stop - self._start)
             self._arrays = tuple(
-                aligned_empty((self._room, *shape), dtype)
+                buffers.empty((self._room, *shape), dtype)
                 for shape, dtype in zip(shapes, self._dtypes, strict=True)
             )
         return self._arrays

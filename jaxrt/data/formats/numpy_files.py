@@ -24,7 +24,8 @@ from ...errors import DataError, printable, quoted
 from ...io.file_kinds import RECORDS, ZIP_DAMAGE, ZIP_MAGIC
 from ...io.files import PathLike, check_inputs
 from ...io.reading import damage_as, naming_mixups, open_regular
-from ...io.snapshots import Watch, aligned_empty
+from ...io.snapshots import Watch
+from .. import buffers
 from ..catalog import Arrays, Catalog, is_label_name, label_array, label_rows
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, located
 from ..sources import Indexed, Read, Source
@@ -249,7 +250,7 @@ class _StoredArray:
 
     def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
         file: Any = self._file
-        array, position = aligned_empty(shape, self.dtype), self._offset + first * self.dtype.itemsize
+        array, position = buffers.empty(shape, self.dtype), self._offset + first * self.dtype.itemsize
         with _reading():
             if file.tell() != position:  # A needless seek would switch off a zip member's checksum.
                 file.seek(position)

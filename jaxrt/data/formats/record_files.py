@@ -19,6 +19,7 @@ from ...io.files import check_inputs
 from ...io.reading import content_of
 from ...io.snapshots import Watch
 from ...io.text import decode_text
+from ..buffers import THREADS
 from ..catalog import Catalog
 from ..inputs import IMAGE_OPTIONS, Inputs, Record, error_at
 from ..selection import choose
@@ -33,7 +34,6 @@ Row = tuple[str, tuple[str, ...]]
 
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8
 _MOST_VALUE_BYTES, _SPARE_BYTES = 128, 1 << 20  # generous even for text with headings
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 # No real float tensor is made of just these bytes, and "0.5 " is as long as a float32.
@@ -92,13 +92,12 @@ def open_files(
 
 def _on_threads(read: Read, count: int, stack: ExitStack) -> Read:
     """Decoding an image takes longer than most models do, and Pillow lets threads share that work."""
-    workers = min(os.cpu_count() or 1, _MOST_THREADS)
-    pool = ThreadPoolExecutor(workers, "jaxrt-decoder")
+    pool = ThreadPoolExecutor(THREADS, "jaxrt-decoder")
     stack.callback(pool.shutdown, cancel_futures=True)
     started: dict[int, Future[Record]] = {}
 
     def take(index: int, _slot: Record | None) -> Record:
-        for coming in range(index, min(index + 2 * workers, count)):
+        for coming in range(index, min(index + 2 * THREADS, count)):
             if coming not in started:
                 started[coming] = pool.submit(read, coming, None)
         return started.pop(index).result()

@@ -1,0 +1,45 @@
+"""Large batches reuse memory, and are converted in pieces."""
+
+import numpy as np
+import pytest
+from builder import Builder
+
+import jaxrt
+from jaxrt.data import buffers
+from jaxrt.pipelines.records import open_records
+
+
+def test_memory_is_reused_only_once_its_last_view_is_gone():
+    def allocate():
+        return buffers.empty((9, 1 << 20), np.dtype(np.float32))
+
+    view = allocate()[:1].reshape(-1).view(np.uint8)
+    view[:], address = 7, view.ctypes.data
+    other = allocate()
+    assert not np.may_share_memory(other, view)
+    del view
+    again = allocate()
+    assert (again.ctypes.data, again.view(np.uint8)[0, 0]) == (address, 7)
+
+
+@pytest.fixture
+def read(monkeypatch):
+    monkeypatch.setattr(buffers, "_PIECE_VALUES", 3 * 48)
+    b = Builder()
+    model = b.model(b.op("NEG", [b.input((1, 4, 4, 3))]))
+    return lambda data, options=None: next(open_records(data, model, options).batches(lambda _: 100)).inputs[
+        0
+    ]
+
+
+def test_pieces_give_the_values_of_the_whole(read):
+    pixels = np.random.default_rng(0).integers(256, size=(100, 4, 4, 3), dtype=np.uint8)
+    found = read(pixels, jaxrt.DataOptions(scale=1 / 255, mean=(0.1, 0.2, 0.3), std=0.7, layout="nhwc"))
+    np.testing.assert_array_equal(found[:, 0], np.float32((pixels * (1 / 255) - (0.1, 0.2, 0.3)) / 0.7))
+
+
+def test_a_fault_in_a_piece_names_its_record(read):
+    values = np.zeros((100, 4, 4, 3))
+    values[98, 0, 0, 0] = 1e300
+    with pytest.raises(jaxrt.DataError, match=r"record 98.*too large"):
+        read(values)
