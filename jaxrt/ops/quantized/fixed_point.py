@@ -129,7 +129,7 @@ def as_integers(x: jax.Array, dtype: Any) -> jax.Array:
         return x.astype(dtype)
     is_short = x.dtype == np.float32 and np.dtype(dtype).itemsize <= 2
     shift = np.float32(1.5 * 2**23) if is_short else np.float64(1.5 * 2**52)
-    bits = shift.view(np.int32 if is_short else np.int64)
+    bits: Any = shift.view(np.int32 if is_short else np.int64)
     return (lax.bitcast_convert_type(x.astype(shift.dtype) + shift, bits.dtype) - bits).astype(dtype)
 
 
