@@ -51,7 +51,6 @@ CASES = {
     ("cpu", "direct"): [
         conv((1, 7, 8, 6), (4, 3, 2, 3), dilation_h_factor=2),
         conv((1, 8, 8, 12), (32, 3, 3, 12), inference=False),
-        conv((1, 40, 30, 2), (8, 2, 3, 2), 2, inference=False),  # term by term
     ],
     ("cpu", "by_patches"): [conv((2, 7, 6, 16), (5, 3, 2, 16), 2, inference=False)],
     ("cpu", "winograd"): [conv((1, 9, 6, 32), (40, 3, 3, 32), padding="VALID")],

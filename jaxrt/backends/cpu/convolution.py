@@ -64,7 +64,7 @@ def _as_matrix(filters: Any) -> Any:
 
 
 def _has_few_terms(node: Context) -> bool:
-    if not (is_ordinary(node) and min(window_of(node).strides) > 0):
+    if not (node.inference and is_ordinary(node) and min(window_of(node).strides) > 0):
         return False
     outputs, height, width, depth = filter_shape(node)
     terms = height * width * depth
@@ -72,24 +72,12 @@ def _has_few_terms(node: Context) -> bool:
     return outputs % _LANES == 0 and (terms <= THIN or is_first_layer)
 
 
-@conv_2d_kernel(when=lambda node: node.inference and _has_few_terms(node), lay_out=_as_matrix)
+@conv_2d_kernel(when=_has_few_terms, lay_out=_as_matrix)
 def unrolled(x: Array, filters: Array, bias: Array | None = None, *, node: Context) -> Array:
     """A short sum, term by term. That makes one loop with the bias and the activation, and copies nothing."""
     x = lax.optimization_barrier(x)  # or its padding takes in the slicing of the batch, and is slow
-    return add_bias(_term_by_term(node, x, filters), bias)
-
-
-def _term_by_term(node: Context, x: Array, filters: Array) -> Array:
-    taps = rows.taps(node, window_of(node), x)
-    cells = [lax.slice_in_dim(tap, c, c + 1, axis=3) for tap in taps for c in range(x.shape[3])]
-    return _weighted_sum(cells, filters)
-
-
-def _weighted_sum(images: list[Array], filters: Array) -> Array:
-    """With a row of the filters for each image. In `lax`, which traces far sooner than `jnp`'s operators."""
-    factors = filters.reshape(1, 1, len(images), -1)
-    terms = (lax.mul(image, lax.slice_in_dim(factors, n, n + 1, axis=2)) for n, image in enumerate(images))
-    return reduce(lax.add, terms)
+    cells = (tap[..., c : c + 1] for tap in rows.taps(node, window_of(node), x) for c in range(x.shape[3]))
+    return add_bias(reduce(jnp.add, (cell * filters[n] for n, cell in enumerate(cells))), bias)
 
 
 @conv_2d_kernel(when=lambda node: node.inference and is_ordinary(node, (1, 1)), lay_out=_as_matrix)
@@ -130,9 +118,8 @@ def by_patches(x: Array, filters: Array, bias: Array | None = None, *, node: Con
 def direct(x: Array, filters: Array, node: Context) -> Array:
     window = window_of(node)
     is_dense = window.dilations == (1, 1) and x.shape[-1] == filters.shape[2]
-    is_short = _has_few_terms(node) and math.prod(x.shape[:3]) > _FEW_CELLS
     y = with_gradients(
-        partial(_term_by_term, node) if is_short else lambda x, filters: convolve(x, filters, "HWIO", window),
+        lambda x, filters: convolve(x, filters, "HWIO", window),
         partial(gradients.by_image, window) if is_dense and max(window.strides) > 1 else None,
         partial(gradients.by_filters, window) if is_dense and filters.shape[3] <= THIN else None,
     )(x, filters)
@@ -153,7 +140,8 @@ def depthwise(x: Array, filters: Array, bias: Array | None = None, *, node: Cont
         raise ModelError(f"its input has {x.shape[-1]} channels, but its filters have {channels}")
 
     def forward(x: Array, filters: Array) -> Array:
-        return _weighted_sum(rows.taps(node, window, x), filters)
+        factors = filters.reshape(-1, channels)
+        return reduce(jnp.add, (tap * factors[n] for n, tap in enumerate(rows.taps(node, window, x))))
 
     rules = partial(gradients.depthwise_by_image, window), partial(gradients.depthwise_by_filters, window)
     function = with_gradients(forward, *rules) if window.dilations == (1, 1) else forward

@@ -17,7 +17,7 @@ from ...ops.convolution import convolve
 from ...ops.core.windows import Window, pad_image
 
 Like = jax.ShapeDtypeStruct
-_BAND = 4  # rows at a time
+_BAND = 5  # rows at a time
 
 
 def by_image(window: Window, filters: Array, g: Array, x: Like) -> Array:
