@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import repeat
 
+from ..backends.devices import find_devices
 from ..data.records import Records
 from ..graph.batch import Batch
 from ..graph.fingerprint import fingerprint
@@ -47,7 +48,7 @@ def measure(model: Model, records: Records, request: Request, collector: Collect
 
     @cache
     def runner_for(plan: Plan) -> Runner:
-        observer = Observer(plan, request.statistics)
+        observer = Observer(plan, request.statistics, find_devices(settings.device)[0].platform)
         runners.append(runner_with_room(windows, model, observer, observer, settings))
         return runners[-1]
 

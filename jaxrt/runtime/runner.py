@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import limits
 from ..backends.devices import Device, core_count, describe_device, find_devices, is_out_of_memory
-from ..backends.tiling import Tiling, choose_tiling
+from ..backends.tiling import GPU_CALLS, Tiling, choose_tiling, within_memory
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
 from ..graph.batch import Batch, Shapes
 from ..io.signals import STOPS
@@ -134,6 +134,7 @@ class Runner:
         self._settings = settings
         self.state: dict[str, Any] = {}  # what `carry_state` hands to the next record
         self._tilings: dict[Shapes, Tiling] = {}
+        self._fitting: set[tuple[Tiling, Shapes]] = set()
         executable = executable_of(model)
         self._job = job_of(executable.graph, executable.entry, settings.total_records)
         # The kernels for finite values take longer to compile than they would save a brief job.
@@ -176,7 +177,7 @@ class Runner:
         On a CPU every core works on a batch of its own, which scales better than sharing out each
         operator. On a GPU, one batch is copied while another runs. One more waits for a free worker.
         """
-        workers = max(1, core_count() // len(self._devices)) if self.device.platform == "cpu" else 2
+        workers = max(1, core_count() // len(self._devices)) if self.device.platform == "cpu" else GPU_CALLS
         started: deque[tuple[Batch, list[Future[Attempt]]]] = deque()
         pool = ThreadPoolExecutor(workers, "jaxrt")
 
@@ -255,13 +256,30 @@ class Runner:
             tiling = self._tiling(batch.shapes)
             try:
                 with numerics(compiled.program):
-                    compiled.batched.compile(self._shared, batch, tiling)
-                return True
+                    code = compiled.batched.compile(self._shared, batch, tiling)
+                if self._fits(code, batch, tiling):
+                    return True
             except NeedsValues:
                 compiled.traceable = False
             except jax.errors.JaxRuntimeError as error:
                 self._halve(batch.shapes, tiling, error)
         return False
+
+    def _fits(self, code: Any, batch: Batch, tiling: Tiling) -> bool:
+        """If not, the next tiling is smaller. A size that the caller chose is tried anyway."""
+        if (
+            self.device.platform == "cpu"
+            or self._settings.batch_size
+            or (tiling, batch.shapes) in self._fitting
+        ):
+            return True
+        record_bytes = sum(array[:1].nbytes for array in batch.inputs)
+        chosen = within_memory(tiling, record_bytes, code.memory_analysis(), self.device)
+        if chosen == tiling:
+            self._fitting.add((tiling, batch.shapes))
+        else:
+            self._tilings[batch.shapes] = chosen
+        return chosen == tiling
 
     def _halve(self, shapes: Shapes, tiling: Tiling, error: Exception) -> None:
         if not is_out_of_memory(error):

@@ -1,4 +1,4 @@
-"""The reductions and the rounding that only a GPU gets, run on the CPU against NumPy."""
+"""The rounding, reductions and batch sizes that only a GPU gets, run on the CPU against NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ from sketch import Sketch
 
 import jaxrt
 from jaxrt.calibration.statistics import extremes
+from jaxrt.graph.batch import Batch
 from jaxrt.ops.core.rounding import in_double
+from jaxrt.runtime.runner import RunOptions, output_runner
 
 
 def test_quotients_and_roots_in_double_have_the_bits_of_ieee_float32():
@@ -38,3 +40,17 @@ def test_ranges_by_rows_are_those_of_whole_tensors(gpu_programs, monkeypatch):
     expected = [[np.nanmin(t, 1), np.nanmax(t, 1)] for t in flat] + [[flat[-1].min(1), np.full(4, 7)]]
     np.testing.assert_array_equal(bounds(ranges), np.transpose(expected, (2, 0, 1)))
     assert ranges.left_out[:, 0].tolist() == [1, 1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("memory", "size"), [(1 << 30, 256), (1 << 24, 64)])
+def test_a_batch_is_as_large_as_the_compiled_program_allows(memory, size, gpu_programs, monkeypatch):
+    """A record and its 20 results take 84 KB, and two batches are under way. No one tensor tells that."""
+    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", lambda _: {"bytes_limit": memory})
+    s = Sketch()
+    x, records = s.input((1, 1024)), s.random(300, 1, 1024)
+    model = loaded(s.graph(*(s.binary("MUL", x, np.float32(n)) for n in range(20))))
+    runner = output_runner(model, RunOptions())
+    assert runner.batch_size(((1, 1024),)) == 256
+    [(_, outputs)] = runner.stream([Batch(0, 300, (records,))])
+    assert runner.batch_size(((1, 1024),)) == size
+    np.testing.assert_array_equal(outputs, [records * np.float32(n) for n in range(20)])

@@ -1,11 +1,10 @@
 """The hook that shows every tensor to the statistics."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,7 +21,7 @@ class Observer(Hook):
 
     plan: Plan = ()
     statistics: tuple[Statistic, ...] = ()
-    platform: str = field(default_factory=lambda: jax.default_backend())
+    platform: str = "cpu"
 
     @cached_property
     def _all(self) -> tuple[Statistic, ...]:
