@@ -60,7 +60,8 @@ def quantize_well(
         return recipe.integer_graph(first_plan(recipe)), None
 
     graph = optimized(_without_ranges(source), target)
-    ranges, running = calibration.measure(graph, entry), RunOptions(**calibration.running)
+    ranges = calibration.measure(graph, entry)
+    running = RunOptions(**calibration.running, total_records=len(ranges.records))
     order = np.random.default_rng(tuning.seed).permutation(ranges.records)
     order = ranges.records[::-1] if running.carry_state else order
     strays = _stray_records(ranges, graph, entry)

@@ -28,7 +28,9 @@ class Caller:
 
     def __init__(self, program: Program) -> None:
         self._program, self._platform = program, jax.default_backend()
-        self._repays_compiling = self._platform == "cpu" and _is_large(program.subgraph)
+        # For an integer model that program also compiles sooner.
+        is_integer = any(tensor.is_quantized_activation for tensor in program.subgraph.tensors)
+        self._repays_compiling = self._platform == "cpu" and (is_integer or _is_large(program.subgraph))
         # By the weights' identities, for as long as they all live.
         self._prepared: dict[tuple[int, ...], tuple[Constants | None, list[Any]]] = {}
 

@@ -44,6 +44,6 @@ def share_of(records: Records, shard: Shard | None) -> Iterator[tuple[Records, d
         # A loader that shuffles gives each shard another order.
         checksum = None if records.source.repeatable else checksum_at(whole, 0)
         if records.source.catalog and (chosen := records.source.catalog.chosen) is not None:
-            checksum = zlib.crc32(chosen.astype("<i8"))
+            checksum = zlib.crc32(chosen.astype("<i8").tobytes())
         facts = {"total_records": total, "shard_count": shards, "data_checksum": checksum}
         yield whole.window(start, stop), facts

@@ -100,7 +100,11 @@ def quantize(values: Any, tensor: Tensor) -> Any:
     low, high = limits(tensor)
     if isinstance(values, np.ndarray | np.generic):
         with np.errstate(all="ignore"):
-            steps = round_away(np.nan_to_num(values.astype(np.float32) / scale))
+            steps = np.asarray(values.astype(np.float32, copy=False) / scale)
+            steps += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), steps)  # and cut: C's roundf()
+            steps[np.isnan(np.trunc(steps, out=steps))] = 0
+        if tensor.dtype.itemsize <= 2:  # float32 holds these, and is several times quicker
+            return np.asarray(np.clip(steps + zero_point.astype(np.float32), low, high)).astype(tensor.dtype)
         top = min(high, 2**63 - 1024)  # the greatest double that fits an int64
         return np.asarray(np.clip(steps + zero_point, low, top)).astype(tensor.dtype)
     rounded = lax.round(jnp.nan_to_num(divide(values.astype(np.float32), scale)))
