@@ -4,9 +4,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 from ...data.records import Records
+from ...data.sources import Source
 from ...errors import JaxrtError, UnsupportedError
 from ..results import checksum_at
 
@@ -43,7 +44,7 @@ def share_of(records: Records, shard: Shard | None) -> Iterator[tuple[Records, d
         start, stop = (-(-total * bound // shards) for bound in (index, index + 1))
         # A loader that shuffles gives each shard another order.
         checksum = None if records.source.repeatable else checksum_at(whole, 0)
-        if records.source.catalog and (chosen := records.source.catalog.chosen) is not None:
-            checksum = zlib.crc32(chosen.astype("<i8").tobytes())
+        if (catalog := cast(Source, records.source).catalog) and catalog.chosen is not None:
+            checksum = zlib.crc32(catalog.chosen.astype("<i8").tobytes())
         facts = {"total_records": total, "shard_count": shards, "data_checksum": checksum}
         yield whole.window(start, stop), facts
