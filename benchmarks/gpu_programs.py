@@ -38,7 +38,7 @@ def infer(model: "jaxrt.Model", data: Any, batch_size: int) -> None:
 
 def speed_set(folder: Path, only: str, assemble: bool) -> str:
     rows = []
-    for name in (name for name in zoo.RECORD_MINMAX_RATIOS if fnmatch(name, only)):
+    for name in (name for name in zoo.SPEED_SET if fnmatch(name, only)):
         model, data = jaxrt.load(folder / name / "model.circle"), folder / name / "inputs.h5"
         plain, calibrating = (
             h100.programs_of(partial(work, model, data, batch_size=BATCH), h100.BATCH_PROGRAM, whole)[-1]
@@ -58,6 +58,7 @@ def speed_set(folder: Path, only: str, assemble: bool) -> str:
                 f"{float(f'{1 / seconds:.2g}'):,.0f}",
             ]
         )
+        print(*rows[-1], sep=" | ", file=sys.stderr)
     header = [
         "Kernels",
         "MB moved a record",
