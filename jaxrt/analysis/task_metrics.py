@@ -74,7 +74,7 @@ def _misfit(output: Any, labels: Any, metric: str) -> DataError:
     needs = f"a row of more than {TOP_K.get(metric, 1)} scores" + " or a class number" * (metric == "top1")
     return DataError(
         f"the output is {output.dtype}{list(output.shape)}, for {len(labels)} label(s) in a record. "
-        f"For each label, {metric} needs {needs}. Labels are class numbers, not one-hot rows"
+        f"For each label, {metric} needs {needs}. A one-hot row must have a single 1 among zeros"
     )
 
 
@@ -150,13 +150,7 @@ class TaskMetrics:
                 f"{beyond / predictions.sum():.0%} of the predictions are higher. If the data has only some "
                 "of the classes, their labels must still be the model's own numbers"
             )
-        chance = TOP_K[self.metric] / self.classes
-        if value < chance + _ABOVE_CHANCE * (1 - chance):
-            return (
-                f"the accuracy is little or no better than guessing ({chance:.1%}). Check the order and the "
-                "numbering of the labels, and how the records are scaled"
-            )
-        return None
+        return guessing(value, TOP_K[self.metric] / self.classes)
 
     def _fits(self, shift: int) -> bool:
         return self._lowest[0] + shift >= 0 and self._highest[0] + shift < self.classes
@@ -167,6 +161,16 @@ class TaskMetrics:
             f"record {record} has the label {label}, but the output has scores for {self.classes} classes, "
             "which count from 0"
         )
+
+
+def guessing(value: float, chance: float) -> str | None:
+    """A warning, if an accuracy is too near `chance`."""
+    if value >= chance + _ABOVE_CHANCE * (1 - chance):
+        return None
+    return (
+        f"the accuracy is little or no better than guessing ({chance:.1%}). Check the order and the "
+        "numbering of the labels, and how the records are scaled"
+    )
 
 
 class Result(NamedTuple):

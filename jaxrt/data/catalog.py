@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import DataError, quoted
+from ..graph import Tensor
 
 _SPLIT = "train|val|valid|validation|test|true|gt"
 _LABEL_NAME = re.compile(
@@ -67,6 +68,15 @@ def label_array(arrays: Arrays) -> Any:
             "Name one of the data's own with --labels KEY, or save it as .npy"
         )
     return arrays[keys[0]]()
+
+
+def from_one_hot(labels: np.ndarray, outputs: Sequence[Tensor]) -> np.ndarray:
+    """Rows with a single 1, as long as an output's vector of scores, become class numbers. Others stay."""
+    vectors = [t.size for t in outputs if (t.type.is_float or t.is_quantized) and t.size in t.shape]
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.shape[1] not in vectors:
+        return labels
+    is_one_hot = ((labels == 1).sum(1) == 1).all() and np.count_nonzero(labels) == len(labels)
+    return labels.argmax(1) if is_one_hot else labels
 
 
 def label_rows(labels: Any, count: int) -> np.ndarray:

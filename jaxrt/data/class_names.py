@@ -28,7 +28,26 @@ def given_classes(classes: Any) -> list[str]:
         headers = [n for n, name in enumerate(names[:MOST_HEADINGS]) if is_label_name(unquoted(name))]
         if not (names := names[headers[0] + 1 :] if headers else names):
             raise DataError("it holds no names, expected text with one a line")
-    return list(map(unquoted, names))
+    return _by_own_numbers(list(map(unquoted, names)))
+
+
+def _by_own_numbers(lines: list[str]) -> list[str]:
+    """Lines such as `3 cat` or `cat,3` go where their numbers say, if those are 0, 1, 2... in any order."""
+    rows = list(map(cells_of, lines))
+    for end in (0, -1) if all(len(cells) > 1 for cells in rows) else ():
+        by_number = {cells[end].rstrip(":."): line for cells, line in zip(rows, lines, strict=True)}
+        if by_number.keys() == set(map(str, range(len(lines)))):
+            return [by_number[str(number)] for number in range(len(lines))]
+    return lines
+
+
+def among_numbered_classes(
+    labels: np.ndarray, classes: Sequence[str], outputs: Sequence[Tensor]
+) -> np.ndarray:
+    """Where all the classes' names are numbers, such as 1 to 10, labels are those names."""
+    if not classes or labels.ndim > 1 or not all(name.isdecimal() and len(name) < 10 for name in classes):
+        return labels
+    return class_numbers(list(map(str, labels)), [str(int(name)) for name in classes], outputs)
 
 
 def sorted_classes(names: Sequence[str]) -> list[str]:
@@ -46,7 +65,18 @@ def folder_numbers(names: Sequence[str], folders: Sequence[str], outputs: Sequen
             position, name = next((n, f) for n, f in enumerate(folders) if n != int(f))
             warn(
                 f"folder {quoted(name)} is class {position}, as torchvision sorts names. "
-                f"If the names are the class numbers: {_ADVICE}"
+                f"If the model has them in numerical order: {_ADVICE}"
+            )
+    if not _fits(len(folders), outputs):
+        if len(folders) == 1:
+            raise DataError(
+                f"its only class folder is {quoted(folders[0])}. If the classes' folders are inside that "
+                f"one, give it as the data. Otherwise: {_ADVICE}"
+            )
+        if (empty := sorted(set(folders) - set(names))) and _fits(len(folders) - len(empty), outputs):
+            raise DataError(
+                f"folder {quoted(empty[0])} has no images, but counts as a class, as in torchvision. "
+                f"That makes {len(folders)}, more than the model's scores. Remove it. Otherwise: {_ADVICE}"
             )
     return class_numbers(names, folders, outputs)
 

@@ -12,15 +12,15 @@ from ..graph.batch import Batch
 from ..io.file_kinds import NPY_MAGIC, kind_of
 from ..io.reading import naming_mixups
 from ..io.text import excerpt, text_of
-from .catalog import Catalog, PassingLabels, label_array, label_rows
-from .class_names import class_numbers, folder_numbers, given_classes, sorted_classes
+from .catalog import Catalog, PassingLabels, from_one_hot, label_array, label_rows
+from .class_names import among_numbered_classes, class_numbers, folder_numbers, given_classes, sorted_classes
 from .file_names import FileIndex, FileLabel, has_record_suffix
 from .formats.hdf5_stacked import hdf5_arrays
 from .formats.numpy_files import npz_arrays, parse_npy
 from .inputs import located
 from .label_tables import ADVICE, NUMBER, file_labels, numbers_in_order, require_ascending
 from .records import Records
-from .selection import warn_if_sorted
+from .selection import is_grouped, warn_if_sorted
 
 
 class Labels:
@@ -47,6 +47,13 @@ class Labels:
             total = items.count_up_to(len(values) + 1)
             check_count(values, total, limit=self._records.options.limit, at_least=total > len(values))
 
+    def misses_classes(self) -> bool:
+        """Whether a limit takes the first of records that are sorted by class, and could take others."""
+        values, limit = self._values, self._records.options.limit
+        if not isinstance(values, np.ndarray) or values.ndim > 1 or self._catalog.chosen is not None:
+            return False
+        return limit is not None and limit < len(values) == self._catalog.count and is_grouped(values)
+
     def _streamed(self, labels: list[Any], numbers: np.ndarray) -> np.ndarray:
         for number, label in zip(numbers, labels, strict=True):
             if label is None or isinstance(label, DataError):
@@ -55,7 +62,8 @@ class Labels:
             if not self._classes:  # Sorting them would need them all.
                 raise DataError("the data's labels are names: list all in order, as DataOptions(classes=...)")
             return class_numbers(list(map(str, labels)), self._classes, self._records.outputs)
-        return _class_numbers(labels, "the data's labels", numbers)
+        found = _class_numbers(labels, "the data's labels", numbers)
+        return among_numbered_classes(found, self._classes, self._records.outputs)
 
 
 def labels_for(records: Records, labels: Any = None) -> Labels | None:
@@ -82,10 +90,11 @@ def labels_for(records: Records, labels: Any = None) -> Labels | None:
             if (labels := catalog.labels and catalog.labels()) is None:
                 return None
             if catalog.folders and records.options.classes is None:
-                labels = folder_numbers(labels, catalog.folders, records.outputs)
-            elif catalog.folders:
-                labels = class_numbers(labels, given_classes(records.options.classes), records.outputs)
-            elif catalog.count == 1:
+                return Labels(folder_numbers(labels, catalog.folders, records.outputs), records, catalog)
+            if catalog.folders:
+                classes = given_classes(records.options.classes)
+                return Labels(class_numbers(labels, classes, records.outputs), records, catalog)
+            if catalog.count == 1:
                 labels = label_rows(labels, 1)
     limit = records.options.limit if catalog.chosen is None else None
     values = _numbers_for(labels, name, records, catalog, limit)
@@ -93,9 +102,10 @@ def labels_for(records: Records, labels: Any = None) -> Labels | None:
         check_count(values, catalog.count, limit=limit)
     elif catalog.items:
         catalog.items.keeps_place = True
-    if limit and limit < len(values):
+    truth = Labels(values, records, catalog)
+    if limit and limit < len(values) and not truth.misses_classes():
         warn_if_sorted(values[:limit])
-    return Labels(values, records, catalog)
+    return truth
 
 
 def read_labels(labels: Any) -> np.ndarray:
@@ -132,9 +142,10 @@ def _numbers_for(labels: Any, name: str, records: Records, catalog: Catalog, lim
     """In the order of the data set's records."""
     index = FileIndex(catalog.files)
     values, rows = _read(labels, name, catalog, index)
+    classes = given_classes(records.options.classes)
     with located(name):
-        if isinstance(values, list) and (names := [value for value in values if not NUMBER.fullmatch(value)]):
-            classes = given_classes(records.options.classes)
+        names = [value for value in values if not NUMBER.fullmatch(value)] if isinstance(values, list) else []
+        if names:
             if not classes and not set(values) - set(catalog.folders):
                 classes = list(catalog.folders)
             if not classes and len(names) < len(values):
@@ -143,8 +154,12 @@ def _numbers_for(labels: Any, name: str, records: Records, catalog: Catalog, lim
                     f"they mix numbers and names, such as {excerpt(number)} and {excerpt(names[0])}"
                 )
             values = class_numbers(values, classes or sorted_classes(values), records.outputs)
+        elif isinstance(values, np.ndarray):
+            values = from_one_hot(values, records.outputs)
         order = index.rows_by_record(rows, limit) if rows and catalog.files else slice(None)
-    return _class_numbers(values, name, [row.file for row in rows] or None)[order]
+    numbers = _class_numbers(values, name, [row.file for row in rows] or None)[order]
+    with located(name):
+        return numbers if names else among_numbered_classes(numbers, classes, records.outputs)
 
 
 def _read(

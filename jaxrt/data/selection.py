@@ -24,15 +24,16 @@ def choose(catalog: Catalog, options: DataOptions) -> Catalog:
     groups = _groups(catalog)
     if takes_first and not is_grouped(groups):
         return catalog
-    # A part never depends on the seed, so that two commands cannot disagree about it.
-    numbers = _spread_order(groups, [0])
+    numbers = np.arange(count)
     if options.part is not None:
-        numbers = numbers[slice(*part_bounds(options.part, count))]
+        # Two commands must agree about a part. So it depends on no seed, and on no array of labels, which
+        # one of them may lack: `x` for calibration and `(x, y)` for scoring.
+        order = _spread_order(groups if catalog.files else np.zeros(count, int), [0])
+        numbers = order[slice(*part_bounds(options.part, count))]
         if not len(numbers):
             raise DataError(f"--part {quoted(options.part)} takes none of the {count} record(s)")
-    if options.sample is not None:
-        numbers = numbers[_spread_order(groups[numbers], [1, options.seed])]
-    return replace(catalog, chosen=np.sort(numbers[: options.sample or options.limit]))
+    spread = _spread_order(groups[numbers], [0] if options.sample is None else [1, options.seed])
+    return replace(catalog, chosen=np.sort(numbers[spread[: options.sample or options.limit]]))
 
 
 def select(source: Source, options: DataOptions) -> Source:

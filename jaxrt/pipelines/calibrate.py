@@ -20,7 +20,6 @@ from ..calibration.results import Collector, merge_results
 from ..calibration.statistics.options import OPTIONS
 from ..calibration.statistics.statistic import Statistic
 from ..circle import write_graph
-from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import DataError, JaxrtError
 from ..graph import Graph
@@ -30,13 +29,13 @@ from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
 from ..ranges.table import columns_of, summaries_of
-from ..runtime.model import Model, as_model, executable_of, load
+from ..runtime.model import AnyModel, Model, as_model, executable_of, load
 from ..runtime.runner import RunOptions
 from .records import open_records
 
 
 def calibrate(
-    model: Model | Source,
+    model: AnyModel,
     data: Any,
     *,
     histograms: bool = False,
@@ -81,7 +80,7 @@ def calibrate(
 
 
 def calibrate_with(
-    statistics: Sequence[Statistic], model: Model | Source, data: Any, checkpoint: Any = None, **options: Any
+    statistics: Sequence[Statistic], model: AnyModel, data: Any, checkpoint: Any = None, **options: Any
 ) -> Ranges:
     """`calibrate` with further statistics, whose results `summaries_by_tensor` gives."""
     if not isinstance(checkpoint, str | os.PathLike | None):

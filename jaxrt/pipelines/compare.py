@@ -17,10 +17,11 @@ from ..analysis.layer_measures import LayerMetrics
 from ..analysis.matching import Matching
 from ..analysis.metrics import OutputMetrics
 from ..analysis.report.records import Report
+from ..analysis.task_metrics import guessing
 from ..analysis.token_measures import TokenMeasures
 from ..data.conversion import for_input
 from ..data.inputs import located
-from ..data.labels import Labels, labels_for
+from ..data.labels import Labels
 from ..data.options import DataOptions
 from ..data.records import Records
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
@@ -31,7 +32,7 @@ from ..runtime.executable import Executable
 from ..runtime.model import AnyModel, Model, as_model, cache_of, executable_of
 from ..runtime.progress import Timing, progress_bar
 from ..runtime.runner import Runner, RunOptions, output_runner
-from .real_records import open_real_records
+from .real_records import labelled, open_real_records
 
 _SIDES = ("first", "second")
 
@@ -81,7 +82,7 @@ def timed_compare(
     optional = suppress(DataError) if labels is None else nullcontext()
     truth = None
     with optional:
-        truth = labels_for(records, labels)
+        records, truth = labelled(records, data, models[0], labels)
 
     outputs = [OutputMetrics(tensor.name) for tensor, _ in comparison.matching.outputs]
     tokens = np.zeros((len(outputs), len(TokenMeasures._fields)))
@@ -114,6 +115,15 @@ def timed_compare(
         replace(o.summary(), **TokenMeasures(*t).means()) for o, t in zip(outputs, tokens, strict=True)
     ]
     report = comparison.report(names, count, summaries, layers)
+    if labels is None:  # Nobody has said that the data's own are numbered as the model's classes are.
+        doubts = [
+            guessing(max(summary.first_accuracy, summary.second_accuracy or 0), 1 / output.classes)
+            for output, summary in zip(outputs, summaries, strict=True)
+            if output.classes and summary.first_accuracy is not None
+        ]
+        if doubts and all(doubts):
+            doubt = f"by the labels in {records.name}, {doubts[0]}"
+            report = replace(report, warnings=(*report.warnings, doubt))
     for message in report.warnings:
         warn(message)
     return report, Timing(count, runner.device, runner.compile_seconds, time.perf_counter() - started)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from ..circle import write_graph
-from ..circle.sources import Source
 from ..errors import DataError, quoted
 from ..io.files import PathLike, check_output
 from ..ranges.embedding import embed_graph
@@ -12,11 +11,11 @@ from ..ranges.ranges import Ranges, as_ranges
 from .graphs import graph_of
 
 if TYPE_CHECKING:
-    from ..runtime.model import Model
+    from ..runtime.model import AnyModel, Model
 
 
 def embed(
-    model: "Model | Source",
+    model: "AnyModel",
     ranges: Ranges | PathLike,
     *,
     method: str = "percentile",

@@ -14,14 +14,14 @@ from ..analysis.next_tokens import IGNORED, as_next_tokens, next_tokens, token_i
 from ..analysis.report.scores import Score, Scores
 from ..analysis.scoring import Marked, likely_outputs, output_named
 from ..analysis.task_metrics import METRICS, PERPLEXITY
-from ..data.labels import Labels, labels_for
+from ..data.labels import Labels
 from ..data.options import DataOptions
 from ..errors import DataError, JaxrtError, ModelError, quoted, warn
 from ..graph.batch import Batch, Shapes
 from ..runtime.model import AnyModel, Model, as_model
 from ..runtime.progress import progress_bar
 from ..runtime.runner import RunOptions
-from .real_records import open_real_records
+from .real_records import labelled, open_real_records
 from .scored_model import ScoredModel
 
 _NO_METRIC = "none"
@@ -73,7 +73,7 @@ def evaluate_with(
     models = list(map(load, sources))
     readers = _readers(models, data, options)
     for reader in dict.fromkeys(readers) if metric != _NO_METRIC else ():
-        reader.labels = labels_for(reader.records, labels)
+        reader.records, reader.labels = labelled(reader.records, data, reader.model, labels)
     metric = _settled(metric, readers[0], len(models))
     settings = replace(settings, total_records=readers[0].records.count)
 
@@ -127,6 +127,7 @@ class _Reader:
 
     def __init__(self, model: Model, data: Any, options: DataOptions | None) -> None:
         self.records, self.read_as = open_real_records(data, model, options)
+        self.model = model
         self.labels: Labels | None = None
 
     def batches(self, models: Sequence[ScoredModel], metric: str | None) -> Generator[Batch, None, None]:
@@ -169,9 +170,11 @@ def _settled(metric: str | None, reader: _Reader, models: int) -> str | None:
     if (metric is None and models == 1) or (
         metric not in (None, PERPLEXITY) and not token_inputs(reader.read_as)
     ):
+        keys = " or ".join(map(quoted, reader.records.catalog().arrays))
         raise DataError(
             f"there are no labels in {reader.records.name}, so there is nothing to score. Give --labels "
-            "(labels=), or --metric perplexity for a language model, or several models and no metric."
+            f"(labels=){keys and f', such as its array {keys}'}, or --metric perplexity for a language "
+            "model, or several models and no metric."
         )
     return metric
 

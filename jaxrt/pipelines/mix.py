@@ -12,7 +12,6 @@ from ..accuracy.mixed.budget import Budget, Outputs, judge_for, judged_outputs
 from ..accuracy.mixed.layers import config_for
 from ..accuracy.mixed.patterns import pattern_layers
 from ..accuracy.mixed.solver import MixedPrecision, Problem, solve
-from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import JaxrtError, JaxrtWarning, quoted, warn
 from ..quantization.passes import check_boundaries
@@ -21,7 +20,7 @@ from ..quantization.settings import Precision, Settings, boundary_types, read_co
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
-from ..runtime.model import Model, as_model, executable_of
+from ..runtime.model import AnyModel, Model, as_model, executable_of
 from ..runtime.runner import RunOptions
 from .calibrate import calibrate, check_calibratable
 from .quantize_plainly import Calibration, is_ranges_file, to_integers
@@ -32,7 +31,7 @@ _RECORDED = Calibration(None, None, Estimator(), {"carry_state": False}, progres
 
 
 def mix_precision(
-    model: Model | Source,
+    model: AnyModel,
     data: Any,
     *,
     cosine: float | None = None,

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..circle import write_graph
-from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import DataError, UnsupportedError
 from ..graph import Graph
 from ..io.files import PathLike, check_output
 from ..optimizer.checking import Record, largest_difference, seeded_records
 from ..optimizer.passes import optimize_graph
-from ..runtime.model import Model, as_model, executable_of
+from ..runtime.model import AnyModel, Model, as_model, executable_of
 from .graphs import graph_of
 from .records import open_records
 
@@ -48,7 +47,7 @@ class Summary:
 
 
 def optimize(
-    model: Model | Source,
+    model: AnyModel,
     data: Any = None,
     *,
     target: str = "circle",

@@ -9,18 +9,16 @@ from typing import Any
 from ..accuracy.equalization import equalized
 from ..accuracy.rewrites import noting_equalization, with_output_names
 from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
-from ..circle.sources import Source
 from ..data.options import DataOptions
 from ..errors import JaxrtError
-from ..graph import TensorType
 from ..io.files import PathLike, check_output
 from ..quantization.choices import EFFORTS
 from ..quantization.fake import fake_quantize
 from ..quantization.preparation import quantized_activation, require_float
-from ..quantization.settings import Config, Settings, choice, read_config
+from ..quantization.settings import Config, Settings, WeightsOnly, choice, read_config
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
-from ..runtime.model import Model, as_model, executable_of, load
+from ..runtime.model import AnyModel, Model, as_model, executable_of, load
 from ..runtime.runner import RunOptions
 from .calibrate import check_calibratable
 from .quantize_check import check_trial, try_on_calibration_records
@@ -31,7 +29,7 @@ from .records import open_records
 
 
 def quantize(
-    model: Model | Source,
+    model: AnyModel,
     data: Any = None,
     *,
     scheme: str | None = None,
@@ -116,7 +114,7 @@ def quantize_file(
 
 
 def _quantize(
-    model: Model | Source,
+    model: AnyModel,
     data: Any,
     *,
     effort: str,
@@ -153,8 +151,8 @@ def _quantize(
     if fake and not calibration.has_data and quantized_activation(graph) and not options["weights_only"]:
         return Model(fake_quantize(graph), subgraph=entry), []
     types = choose_types(graph, entry, is_plain=effort == "none", **options)
-    if isinstance(types, TensorType):
-        if types.is_float and (tune or fake or calibration.has_data):
+    if isinstance(types, WeightsOnly):
+        if types.type.is_float and (tune or fake or calibration.has_data):
             raise JaxrtError("float16 weights take no data, and there is nothing to tune or to fake")
         if (calibration.has_data and not tune) or estimator != Estimator():
             raise JaxrtError("quantizing weights only takes no data, but to tune it, and chooses no ranges")

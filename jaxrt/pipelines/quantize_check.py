@@ -10,7 +10,7 @@ from ..accuracy.verdict import Verdict
 from ..errors import JaxrtError, JaxrtWarning, ModelError, quoted
 from ..graph import TensorType
 from ..graph.batch import Batch
-from ..quantization.settings import Settings
+from ..quantization.settings import Settings, WeightsOnly
 from ..runtime.model import Model, executable_of
 from ..runtime.runner import RunOptions
 from .compare import compare
@@ -49,7 +49,7 @@ def check_trial(
     model: Model,
     quantized: Model,
     trial: Trial | None,
-    types: Settings | TensorType,
+    types: Settings | WeightsOnly,
     effort: str,
     force: bool,
 ) -> list[str]:
@@ -89,9 +89,9 @@ def _blame(model: Model, quantized: Model, trial: Trial) -> str:
     return f"The first layers at fault are {', '.join(listed)}. " if listed else ""
 
 
-def _remedy(types: Settings | TensorType, effort: str) -> str:
-    if isinstance(types, TensorType):
-        return "--weights-only int16" if types is TensorType.INT8 else "--weights-only int8"
+def _remedy(types: Settings | WeightsOnly, effort: str) -> str:
+    if isinstance(types, WeightsOnly):
+        return "--weights-only int16" if types.type is TensorType.INT8 else "--weights-only int8"
     if effort == "none":
         return "--effort fast"
     if types.default.weights in (TensorType.INT4, TensorType.UINT4):

@@ -6,12 +6,12 @@ from typing import Any
 
 from ..data.options import DataOptions
 from ..errors import JaxrtError
-from ..graph import Graph, TensorType
+from ..graph import Graph
 from ..io.file_kinds import kind_of
 from ..quantization.float16 import with_float16_weights
 from ..quantization.hazards import warn_of_outliers
 from ..quantization.passes import quantize_graph, quantize_weights, round_weights
-from ..quantization.settings import Settings
+from ..quantization.settings import Settings, WeightsOnly
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.formats.minmax_h5 import holds_ranges
@@ -66,10 +66,12 @@ class Calibration:
             raise JaxrtError(f"{reason} records, for which ranges cannot stand in; give calibration data")
 
 
-def to_integers(graph: Graph, entry: int, types: TensorType | Settings, calibration: Calibration) -> Graph:
-    """Round the weights, calibrate, embed the ranges and quantize. A bare type is for weights only."""
-    if isinstance(types, TensorType):
-        return with_float16_weights(graph) if types.is_float else quantize_weights(graph, types)
+def to_integers(graph: Graph, entry: int, types: WeightsOnly | Settings, calibration: Calibration) -> Graph:
+    """Round the weights, calibrate, embed the ranges and quantize."""
+    if isinstance(types, WeightsOnly):
+        if types.type.is_float:
+            return with_float16_weights(graph)
+        return quantize_weights(graph, types.type, types.layers)
     ranges = calibration.data
     if calibration.has_records:
         graph = round_weights(graph, types)

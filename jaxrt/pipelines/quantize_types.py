@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import JaxrtError
+from ..errors import JaxrtError, quoted
 from ..graph import Graph, TensorType
+from ..graph.selection import layers_of, select
 from ..quantization.choices import SCHEMES
 from ..quantization.passes import check_boundaries
 from ..quantization.preparation import quantized_activation
@@ -13,11 +14,13 @@ from ..quantization.schemes import TARGETS, precisions
 from ..quantization.settings import (
     DTYPES,
     LAYER_DTYPES,
+    WEIGHT_DTYPES,
     WEIGHTS_ONLY_DTYPES,
     Config,
     Precision,
     Selections,
     Settings,
+    WeightsOnly,
     boundary_types,
     choice,
     read_config,
@@ -25,6 +28,7 @@ from ..quantization.settings import (
 )
 
 _WEIGHTS_ONLY = {"w8": "int8", "w4": "int4"}
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
 def choose_types(
@@ -43,8 +47,7 @@ def choose_types(
     weights_only: str | None,
     tf_style_maxpool: bool,
     save_min_max: bool,
-) -> Settings | TensorType:
-    """A bare type is that of the weights, in a model that stays float."""
+) -> Settings | WeightsOnly:
     target = None if target is None else choice(target, TARGETS, "target")
     if scheme is not None:
         if dtype is not None or weights_only is not None:
@@ -52,12 +55,12 @@ def choose_types(
         scheme = choice(scheme, SCHEMES, "scheme")
         weights_only = _WEIGHTS_ONLY.get(scheme)
     if weights_only is not None:
-        others = config or layers or input_type or output_type or dtype not in (None, "uint8")
+        others = config or input_type or output_type or dtype not in (None, "uint8")
         if others or granularity not in (None, "channel"):
-            raise JaxrtError(
-                "quantizing weights only is by channel, and takes no config, layers or other type"
-            )
-        return type_named(weights_only, WEIGHTS_ONLY_DTYPES, "weight type")
+            raise JaxrtError("quantizing weights only is by channel, and takes no config or other type")
+        return _weights_only(
+            graph, entry, type_named(weights_only, WEIGHTS_ONLY_DTYPES, "weight type"), layers
+        )
 
     config = config if isinstance(config, Config) else read_config(config)
     if dtype is None and scheme is None:
@@ -67,7 +70,7 @@ def choose_types(
     granularity = config.granularity or "channel" if granularity is None else granularity
     named = default = Precision.named(usual if dtype is None else dtype, granularity)
     layers, inputs, outputs = (
-        config.layers_for(graph, entry, _selections(layers, named.per_channel)),
+        config.layers_for(graph, entry, _selections(layers, named.per_channel, LAYER_DTYPES)),
         boundary_types(input_type, "input"),
         boundary_types(output_type, "output"),
     )
@@ -91,10 +94,24 @@ def choose_types(
     return settings
 
 
-def _selections(layers: Any, per_channel: bool) -> Selections:
+def _weights_only(graph: Graph, entry: int, type: TensorType, layers: Any) -> WeightsOnly:
+    selections = _selections(layers, True, (*WEIGHT_DTYPES, "float32"))
+    if selections and type.is_float:
+        raise JaxrtError("float16 is for all weights alike; leave out the layers, or choose integer weights")
+    for selector, _ in selections:
+        if not any(layer.op.kind in _WEIGHTED for layer in select(layers_of(graph), entry, selector)):
+            raise JaxrtError(
+                f"{quoted(str(selector))} would change nothing: only the weights of {', '.join(_WEIGHTED)} "
+                "are quantized, and it selects none of those"
+            )
+    by_name = Config().layers_for(graph, entry, selections)
+    return WeightsOnly(type, {name: precision.type for name, precision in by_name.items()})
+
+
+def _selections(layers: Any, per_channel: bool, known: Sequence[str]) -> Selections:
     if layers is None:
         return ()
     if not isinstance(layers, Mapping):
         raise JaxrtError('`layers` takes {selector: type}, such as {"SOFTMAX": "int16"}')
-    types = {selector: type_named(word, LAYER_DTYPES, "layer type") for selector, word in layers.items()}
+    types = {selector: type_named(word, known, "layer type") for selector, word in layers.items()}
     return tuple((s, Precision(type, per_channel or type is TensorType.INT16)) for s, type in types.items())

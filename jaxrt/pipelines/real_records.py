@@ -7,12 +7,23 @@ from typing import Any
 
 from ..analysis.joint import as_float
 from ..analysis.matching import holds_reals
+from ..data.labels import Labels, labels_for
 from ..data.options import DataOptions
 from ..data.records import Records
 from ..errors import DataError
 from ..graph import Tensor
 from ..runtime.model import Model, executable_of
 from .records import open_records
+
+
+def labelled(records: Records, data: Any, model: Model, labels: Any) -> tuple[Records, Labels | None]:
+    """The opened records and their labels. A limit becomes a sample if the labels show them to be sorted."""
+    truth = labels_for(records, labels)
+    if truth and truth.misses_classes() and records is not data:
+        options = replace(records.options, limit=None, sample=records.options.limit)
+        records, _ = open_real_records(data, model, options)
+        truth = labels_for(records, labels)
+    return records, truth
 
 
 def open_real_records(

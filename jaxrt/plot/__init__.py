@@ -9,11 +9,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.report.records import Report
-from ..circle.sources import Source
 from ..errors import JaxrtError
 from ..io.files import PathLike
 from ..ranges.ranges import Ranges, as_ranges
-from ..runtime.model import Model, as_model, executable_of
+from ..runtime.model import AnyModel, as_model, executable_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +76,7 @@ def errors(report: Report, *, ax: "Axes | None" = None) -> "Figure":
 
 
 def graph(
-    model: Model | Source,
+    model: AnyModel,
     report: Report | None = None,
     *,
     ops: Iterable[int] | None = None,

@@ -64,8 +64,10 @@ def round_weights(graph: Graph, settings: Settings) -> Graph:
     return close_drafts(graph, drafts)
 
 
-def quantize_weights(graph: Graph, type: TensorType, *, as_one: bool = False) -> Graph:
-    """Integer filters, by channel, in a model that is otherwise float.
+def quantize_weights(
+    graph: Graph, type: TensorType, layers: Mapping[str, TensorType] = {}, *, as_one: bool = False
+) -> Graph:
+    """Integer filters, by channel, in a model that is otherwise float. `layers` have other types, by name.
 
     TRANSPOSE_CONV is left, since runtimes have no such kernel. With `as_one`, so is a filter with a table.
     """
@@ -83,7 +85,8 @@ def quantize_weights(graph: Graph, type: TensorType, *, as_one: bool = False) ->
     if not ops:
         warn("no convolution or FULLY_CONNECTED has a plain float filter, so no weight was quantized")
     for op in ops:
-        quantize_filter(op, Precision(type))
+        if (own := layers.get(op.outputs[0].name, type)).is_integer:
+            quantize_filter(op, Precision(own))
     return close_drafts(graph, drafts)
 
 

@@ -114,6 +114,14 @@ class Settings:
                 )
 
 
+@dataclass(frozen=True)
+class WeightsOnly:
+    """The weights' type in a model that stays float. `layers` have their own, by the name of an output."""
+
+    type: TensorType
+    layers: Mapping[str, TensorType] = field(default_factory=dict)
+
+
 Layers = tuple[tuple[str, Precision], ...]
 Selections = tuple[tuple[Selector, Precision], ...]
 

@@ -135,7 +135,7 @@ def test_labels_of_another_numbering_get_a_warning(labels, message):
         (8, {"labels": [0, 1, 2, 3]}, "4 labels for 3 records"),
         (5, {"labels": [0, 1, 2], "metric": "top5"}, "more than 5 scores"),
         (1, {"labels": [0, 1, 0]}, "more than 1 scores"),
-        (8, {"labels": np.eye(8)[:3]}, "not one-hot"),
+        (8, {"labels": np.ones((3, 8))}, "a single 1"),
         (8, {"metric": "top1"}, "nothing to score"),
         (8, {"metric": "perplexity"}, "token ids, but it has none"),
         (8, {"metric": "f1"}, "one of top1, top5, perplexity"),
@@ -145,6 +145,30 @@ def test_labels_of_another_numbering_get_a_warning(labels, message):
 def test_what_cannot_be_scored_is_refused(classes, options, message):
     with pytest.raises(jaxrt.JaxrtError, match=message):
         jaxrt.evaluate(passing(1, classes), np.ones((3, classes), np.float32), **options)
+
+
+def test_one_hot_labels():
+    scores, labels = np.eye(8, dtype=np.float32)[[5, 1, 2, 0]], np.eye(8, dtype=np.float32)[[5, 1, 7, 0]]
+    batch = {"x": scores, "y": labels}
+    for data in (batch, iter([batch]), [{"x": x, "y": y} for x, y in zip(scores, labels, strict=True)]):
+        assert jaxrt.evaluate(passing(1, 8), data)[0].value == 0.75
+
+
+def test_a_limit_looks_past_the_first_class_when_the_labels_come_separately():
+    model, labels = passing(1, 8), np.arange(40) // 20
+    scores = np.eye(8, dtype=np.float32)[np.zeros(40, int)]  # right for the first class alone
+    options = {"labels": labels, "data_options": jaxrt.DataOptions(limit=20)}
+    value = jaxrt.evaluate(model, scores, **options)[0].value
+    assert 0.25 < value < 0.75
+    assert (
+        jaxrt.compare(model, model, scores, outputs_only=True, **options).outputs[0].first_accuracy == value
+    )
+
+
+def test_compare_doubts_labels_that_it_was_not_given():
+    data = {"x": np.eye(8, dtype=np.float32), "y": np.arange(8)[::-1]}
+    with pytest.warns(jaxrt.JaxrtWarning, match="the labels in the data.*no better than guessing"):
+        jaxrt.compare(passing(1, 8), passing(1, 8), data, outputs_only=True)
 
 
 def test_one_of_several_outputs_and_a_class_number():

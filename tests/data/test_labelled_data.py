@@ -124,6 +124,12 @@ def test_a_choice_is_spread_over_the_classes(form, stored, model):
         assert sorted(pairs(data, model, **options).values()) == [0, 0, 1, 1, 2, 2]
 
 
+def test_a_part_of_arrays_is_the_same_with_and_without_their_labels(model):
+    scored = pairs((X, Y), model, part="6:")
+    assert {*scored, *pairs(X, model, Y, part=":6")} == set(range(18))
+    assert sorted(pairs((X, Y), model, part=":", limit=3).values()) == [0, 1, 2]
+
+
 def test_classes_of_other_sizes_are_taken_in_proportion(model):
     assert sorted(pairs((X, Y // 2), model, limit=6).values()) == [0, 0, 0, 0, 1, 1]
 
@@ -134,7 +140,7 @@ def test_a_limit_takes_the_first_records_of_unsorted_data(model):
 
 def test_a_limit_that_cannot_be_spread_warns(model):
     with pytest.warns(JaxrtWarning, match="sorted by class.*first 16 records"):
-        pairs(X, model, Y, limit=16)
+        pairs(iter(X), model, Y, limit=16)
     with pytest.warns(JaxrtWarning, match="sorted by class"):
         list(open_records(zip(X, Y, strict=True), model, DataOptions(limit=16)))
 
@@ -204,6 +210,28 @@ def test_folders_named_by_numbers_sort_as_text(model):
     with pytest.warns(JaxrtWarning, match="folder '10' is class 0"):
         assert pairs("val", model) == right()
     assert pairs("val", model, classes=[2, 3, 10]) == {n: (y + 2) % 3 for n, y in right().items()}
+
+
+@pytest.mark.parametrize("line", ["{0} {1}", "{0}: {1}", "{1},{0}"])
+def test_classes_that_carry_their_numbers_go_by_those(line, model):
+    class_folders()
+    Path("classes.txt").write_text("\n".join(line.format(n, NAMES[n]) for n in (1, 2, 0)))
+    assert pairs("val", model, classes="classes.txt") == right()
+
+
+def test_labels_are_names_where_the_classes_are_named_by_numbers(model):
+    class_folders(["1", "2", "3"])
+    for data in ((X, Y + 1), zip(X, Y + 1, strict=True), "val"):
+        assert pairs(data, model, classes=[1, 2, 3]) == right()
+
+
+def test_a_folder_too_many_or_too_high_is_named(model):
+    class_folders()
+    Path("val/spare").mkdir()
+    with pytest.raises(DataError, match="folder 'spare' has no images"):
+        pairs("val", model)
+    with pytest.raises(DataError, match="its only class folder is 'val'"):
+        pairs(".", model)
 
 
 def test_fewer_classes_than_scores_need_their_numbers(model):

@@ -164,7 +164,8 @@ def test_positions_are_those_of_the_signature_that_runs():
         ({"layers": {0: "int16"}}, "operator 1 of subgraph 0 shares the name 'same'"),
         ({"layers": {"last": "float16"}}, "Unsupported layer type"),
         ({"layers": ["last"]}, "takes {selector: type}"),
-        ({"layers": {"last": "int16"}, "scheme": "w8"}, "takes no config, layers"),
+        ({"layers": {"last": "uint8"}, "scheme": "w8"}, "use int4, int8, int16, float32"),
+        ({"layers": {"last": "int8"}, "weights_only": "float16"}, "for all weights alike"),
         ({"config": {"layers": [{"name": "las", "dtype": "int16"}]}}, "named 'las'; did you mean 'last'"),
         ({"config": {"layers": [{"select": None, "dtype": "int16"}]}}, "cannot select layers by a NoneType"),
         ({"config": {"layers": [{"select": [], "dtype": "int16"}]}}, "selects nothing"),
@@ -173,6 +174,14 @@ def test_positions_are_those_of_the_signature_that_runs():
 def test_bad_selections(options, message):
     with pytest.raises(jaxrt.JaxrtError, match=message):
         jaxrt.quantize(dense_layers("same", "same", "last"), **options)
+
+
+def test_layers_have_their_own_weights_in_a_model_that_stays_float():
+    dense_layers("a", "b", "c").save("m.circle")
+    flags = ["--scheme=w4", "--layer=0=int8", "--layer=c=float32"]
+    assert main(["quantize", "m.circle", *flags, "-o", "q.circle"]) == 0
+    graph = jaxrt.load("q.circle").graph
+    assert [str(graph.tensors[op.inputs[1]].type) for op in graph.operators] == ["int8", "int4", "float32"]
 
 
 @pytest.mark.parametrize("texts", [["b"], ["=int16"], ["int16=b"], ["b=int16", "b=uint8"]])

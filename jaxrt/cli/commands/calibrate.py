@@ -11,6 +11,7 @@ from ...ranges.estimators import Estimator
 from ..options.data import data_options
 from ..options.device import device_options, entry_options
 from ..options.estimator import dtype_option, estimator_options
+from ..options.headings import WithHeadings, heading
 from ..options.outputs import hdf5_name, model_name
 from ..process import prepare_jax
 
@@ -24,7 +25,7 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
     return int(match[1]), int(match[2])
 
 
-@click.command(short_help="Record the range of every tensor over a data set.")
+@click.command(cls=WithHeadings, short_help="Record the range of every tensor over a data set.")
 @click.argument("model_path", metavar="MODEL")
 @click.option(
     "-o", "--output", required=True, metavar="MINMAX.h5", callback=hdf5_name, help="Where the ranges go."
@@ -46,9 +47,12 @@ def _shard(_context: click.Context, _parameter: click.Parameter, text: str | Non
 @click.option("--append", is_flag=True, help="Add the runs to those that the output already holds.")
 @click.option("--allow-repeats", is_flag=True, help="With --append, add runs that the output already holds.")
 @click.option("--skip-bad-records", is_flag=True, help="Leave out, and list, what cannot be read or run.")
+@heading("Reading the data")
 @data_options
+@heading("Choosing the ranges of --output-model")
 @estimator_options
 @dtype_option
+@heading("Running")
 @device_options
 @click.option(
     "--precision",

@@ -11,6 +11,7 @@ from ...errors import quoted
 from ...io.files import check_output
 from ..options.data import data_options
 from ..options.device import device_options, entry_options
+from ..options.headings import WithHeadings, heading
 
 if TYPE_CHECKING:
     from ...analysis.report.records import Report
@@ -24,10 +25,11 @@ def _a_number(_context: click.Context, _parameter: click.Parameter, value: float
     return value
 
 
-@click.command(short_help="Run two models side by side, and say which layer adds the most error.")
+@click.command(
+    cls=WithHeadings, short_help="Run two models side by side, and say which layer adds the most error."
+)
 @click.argument("first")
 @click.argument("second")
-@data_options
 @click.option("--labels", metavar="LABELS", help="Adds accuracy. Default: those of the data, if they fit.")
 @click.option("--html", metavar="REPORT.html", help="Also write the report as one self-contained page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON instead of tables.")
@@ -49,6 +51,9 @@ def _a_number(_context: click.Context, _parameter: click.Parameter, value: float
     metavar="POINTS",
     help="Exit with 3 if SECOND loses more percentage points of accuracy.",
 )
+@heading("Reading the data")
+@data_options
+@heading("Running")
 @device_options
 @entry_options
 def command(

@@ -8,11 +8,19 @@ import click
 from ...data.options import DataOptions
 from ..options.data import data_options
 from ..options.device import device_options, entry_options
+from ..options.headings import WithHeadings, heading
 
 
-@click.command(short_help="Score models side by side: accuracy or perplexity, size and bit widths.")
+@click.command(
+    cls=WithHeadings, short_help="Score models side by side: accuracy or perplexity, size and bit widths."
+)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
-@click.option("--labels", metavar="LABELS", help="Default: those of the data, such as its class folders.")
+@click.option(
+    "--labels",
+    metavar="LABELS",
+    help="A table of files and classes, class numbers in order, or an array's key. "
+    "Default: those of the data, such as its class folders.",
+)
 @click.option(
     "--metric",
     type=click.Choice(["top1", "top5", "perplexity", "none"]),
@@ -20,7 +28,9 @@ from ..options.device import device_options, entry_options
 )
 @click.option("--output", metavar="NAME|N", help="The output to score, where a model has several.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+@heading("Reading the data")
 @data_options
+@heading("Running")
 @device_options
 @entry_options
 def command(

@@ -26,10 +26,10 @@ def _layer_types(
     layers: dict[str, str] = {}
     for text in texts:
         selector, _, word = text.rpartition("=")  # a name may hold "=" too
-        if not selector or (type := word.strip().lower()) not in LAYER_DTYPES:
+        if not selector or (type := word.strip().lower()) not in (*LAYER_DTYPES, "int4"):
             raise click.BadParameter(
                 f"got {quoted(text)}, expected LAYERS=TYPE, such as SOFTMAX=int16. "
-                f"The types are {', '.join(LAYER_DTYPES)}."
+                f"The types are {', '.join(LAYER_DTYPES)}; for weights only, also int4."
             )
         if layers.setdefault(selector, type) != type:
             raise click.BadParameter(f"{quoted(selector)} is given two types")

@@ -63,7 +63,7 @@ _READING = [
         "--limit",
         type=click.IntRange(1),
         metavar="N",
-        help="Read only N records: the first, or some from each class folder.",
+        help="Read only N records: the first, unless they are sorted by class.",
     ),
     click.option("--sample", type=click.IntRange(1), metavar="N", help="Read N records, drawn with --seed."),
     click.option("--classes", metavar="FILE", help="The model's class names in order, one a line."),

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError, quoted
 from ...graph import Tensor
-from ..catalog import Arrays, Catalog, is_label_name, label_array, label_rows
+from ..catalog import Arrays, Catalog, from_one_hot, is_label_name, label_array, label_rows
 from ..inputs import Inputs, error_at, located
 from ..selection import warn_if_sorted
 from ..sources import Chunk, Source, Streamed
@@ -79,7 +79,7 @@ class Items:
             except DataError as error:
                 chunks, others = [error], {}
             count = sum(1 if isinstance(chunk, DataError) else chunk[0] for chunk in chunks)
-            self.labels[position : position + count] = _item_labels(others, count, place)
+            self.labels[position : position + count] = _item_labels(others, count, place, self._inputs)
             if limit and position < limit <= position + count:
                 warn_if_sorted(self.labels[:limit])
             position += count
@@ -87,12 +87,12 @@ class Items:
                 yield error_at(place, chunk) if isinstance(chunk, DataError) else chunk
 
 
-def _item_labels(others: Arrays, count: int, place: str) -> list[Any]:
+def _item_labels(others: Arrays, count: int, place: str, inputs: Inputs) -> list[Any]:
     """What is wrong with a label matters only once somebody asks for it."""
     if not any(map(is_label_name, others)):
         return [None] * count
     try:
-        rows = label_rows(label_array(others), count)
+        rows = from_one_hot(label_rows(label_array(others), count), inputs.outputs)
         if rows.dtype.kind not in ("biufU" if rows.ndim == 1 else "iu"):  # Others could be large to keep.
             raise DataError(f"its labels are {rows.dtype}{list(rows.shape)}, expected class numbers")
     except DataError as error:
