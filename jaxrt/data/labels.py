@@ -145,7 +145,7 @@ def _numbers_for(labels: Any, name: str, records: Records, catalog: Catalog, lim
     classes = given_classes(records.options.classes)
     with located(name):
         names = [value for value in values if not NUMBER.fullmatch(value)] if isinstance(values, list) else []
-        if names:
+        if names and isinstance(values, list):
             if not classes and not set(values) - set(catalog.folders):
                 classes = list(catalog.folders)
             if not classes and len(names) < len(values):

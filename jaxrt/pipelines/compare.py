@@ -119,7 +119,7 @@ def timed_compare(
         doubts = [
             guessing(max(summary.first_accuracy, summary.second_accuracy or 0), 1 / output.classes)
             for output, summary in zip(outputs, summaries, strict=True)
-            if output.classes and summary.first_accuracy is not None
+            if output.classes > 1 and summary.first_accuracy is not None
         ]
         if doubts and all(doubts):
             doubt = f"by the labels in {records.name}, {doubts[0]}"
