@@ -1,4 +1,8 @@
-"""Dequantize, run the float kernel, requantize. Quantized constants are decoded once, on the host."""
+"""Dequantize, run the float kernel, requantize. Quantized constants are decoded once, on the host.
+
+One step's difference grows through later layers, so the result must not depend on what XLA fuses. Operands
+are rounded to float32 before the kernel sees them, and sums, whose order is XLA's choice, are float64.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,15 +13,23 @@ from jax import Array
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, TensorType, Usage
+from ...graph.kinds import kinds
 from ..core.binding import Call, plain_call
 from ..core.node import Node
 from ..core.registry import Kernel, Require
+from .fixed_point import single
 from .grid import Grid, grid
 from .legacy import as_signed, round_rows
 from .registry import NoIntegerForm
+from .reuse import reused
 from .values import dequantize, quantize, real_values, table
 
 _WIDE_RESULTS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D")
+_SUMMING = kinds(
+    "AVERAGE_POOL_2D BATCH_MATMUL CONV_2D CUMSUM DEPTHWISE_CONV_2D FULLY_CONNECTED INSTANCE_NORM "
+    "L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG_SOFTMAX MEAN REDUCE_PROD RESIZE_BILINEAR "
+    "RMS_NORM ROPE SOFTMAX SUM TRANSPOSE_CONV"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +81,9 @@ def via_float(kernel: Kernel, node: Node) -> Call:
     inputs = [
         _as_float(t, constants.get(p)) if t and p in real_inputs else t for p, t in enumerate(node.inputs)
     ]
-    outputs = [_as_float(t) if p in real_outputs else t for p, t in enumerate(node.outputs)]
+    in_double = node.operator.kind in _SUMMING and any(map(is_real, node.outputs))
+    results_as = TensorType.FLOAT64 if in_double else TensorType.FLOAT32
+    outputs = [_as_float(t, type=results_as) if p in real_outputs else t for p, t in enumerate(node.outputs)]
     view = _FloatNode(node.graph, node.subgraph, node.position, tuple(inputs), tuple(outputs))
     compute = plain_call(kernel, view).function
     stored_as = real_outputs | {
@@ -85,6 +99,8 @@ def via_float(kernel: Kernel, node: Node) -> Call:
             reals[p] = _dequantize(values[p].astype(tensor.dtype), tensor)
         if rounds_rows:
             reals[0] = round_rows(reals[0], reals[1].shape[-1])
+        if in_double:
+            reals = [x.astype(np.float64) if x is not None and x.dtype == np.float32 else x for x in reals]
         results = compute(*reals, require=require)
         return tuple(_quantize(r, stored_as[p]) if p in stored_as else r for p, r in enumerate(results))
 
@@ -92,11 +108,18 @@ def via_float(kernel: Kernel, node: Node) -> Call:
 
 
 def _dequantize(stored: Any, tensor: Tensor) -> Any:
-    found = traced_grid(stored, tensor)
-    return found.dequantize(stored) if found else dequantize(stored, tensor)
+    if not (isinstance(stored, Array) and is_real(tensor)):
+        return dequantize(stored, tensor)
+    return _scaled(stored, *(part.astype(np.float64) for part in table(tensor, stored.ndim)))
+
+
+@reused
+def _scaled(stored: Array, scale: Array, zero_point: Array) -> Array:
+    return single((stored.astype(np.float64) - zero_point) * scale).astype(np.float32)
 
 
 def _quantize(real: Any, tensor: Tensor) -> Any:
+    real = single(real) if real.dtype == np.float64 else real  # XLA may drop a mere conversion
     found = traced_grid(real, tensor)
     return found.quantize(real) if found else quantize(real, tensor)
 
@@ -108,6 +131,8 @@ def traced_grid(values: Any, tensor: Tensor) -> Grid | None:
     return None
 
 
-def _as_float(tensor: Tensor, values: np.ndarray | None = None) -> Tensor:
+def _as_float(
+    tensor: Tensor, values: np.ndarray | None = None, type: TensorType = TensorType.FLOAT32
+) -> Tensor:
     raw = None if values is None else np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    return replace(tensor, type=TensorType.FLOAT32, raw=raw, quantization=None, sparsity=None)
+    return replace(tensor, type=type, raw=raw, quantization=None, sparsity=None)

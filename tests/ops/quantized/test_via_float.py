@@ -9,10 +9,12 @@ from quantized_cases import Cases, ints, table
 
 import jaxrt
 from jaxrt.graph import Quantization, Tensor, TensorType
+from jaxrt.graph.batch import Batch
 from jaxrt.graph.storage import SparseLevel, Sparsity
 from jaxrt.ops.core.registry import KERNELS
 from jaxrt.ops.quantized.registry import EXACT
 from jaxrt.ops.quantized.values import dequantize, quantize
+from jaxrt.runtime.runner import RunOptions, output_runner
 
 
 def real(c, index, stored):
@@ -167,3 +169,26 @@ def test_a_negative_root_is_refused_as_in_litert():
 
 def test_every_integer_kernel_has_a_float_one():
     assert {label for label, _ in EXACT} <= set(KERNELS)
+
+
+def test_bits_do_not_depend_on_the_program():
+    """XLA would fuse a scale into the next sum, and order a sum by what surrounds it."""
+    c, shape = Cases(np.int16), (64, 384)
+    x, y = c.x(shape), c.x(shape)
+    centred = c.case("SUB", [x, c.x((64, 1))], c.table(12))
+    gamma = c.constant(c.integers(shape[1:]), quantization=c.table(2))
+    normed = c.case("RMS_NORM", [centred, gamma], c.table(6), "RmsNormOptions", epsilon=1e-6)
+    c.case("GELU", [normed], c.table(6))
+    c.case("DIV", [y, c.constant(np.int16([12345]), quantization=c.table())], c.table())
+    c.case("SOFTMAX", [y], table(1e-6), "SoftmaxOptions", beta=1.0)
+    c.case("SUM", [y, ints(0)], c.table(100), "ReducerOptions")
+    c.case("BATCH_MATMUL", [x, y], c.table(800), "BatchMatMulOptions", adjoint_rhs=True)
+    model = c.model(*c.outputs)
+    called, mapped = model(*c.first()), jax.jit(jax.vmap(model))(*c.records)
+    a, _, b = map(dequantize, c.first(), model.inputs)
+    np.testing.assert_array_equal(called[0], quantize(a - b, model.outputs[0]))
+    runner = output_runner(model, RunOptions(batch_size=2, plain=True))
+    ((_, plain),) = runner.stream([Batch(0, 2, tuple(c.records))])
+    for expected, *others in zip(called, mapped, plain, strict=True):
+        for records in others:
+            np.testing.assert_array_equal(records[0], expected)
