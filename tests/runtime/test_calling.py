@@ -42,6 +42,9 @@ def test_unusual_values_come_out_as_from_the_direct_sum(monkeypatch):
         assert np.isinf(found).sum(axis=(1, 2, 3, 4)).tolist() == [0, 0, 9 * 32, 0]
         ordinary = abs(expected) < 100
         assert_same(found[ordinary], expected[ordinary], 1e-4)
+    for mark in -9999, 1e9:  # its rounding error must not reach the cells that do not see it
+        image[0, 4, 4] = mark
+        assert_same(model(image)[0][0, 6:], litert(graph, image)[0][0, 6:], 1e-4)
     assert traced == ["guarded_winograd"] * 2
 
 

@@ -1,7 +1,7 @@
 """3x3 convolution of stride 1 by Winograd's minimal filtering (Lavin and Gray, 2016).
 
 Tiles of m x m outputs take (m + 2)^2 products instead of 9 m^2. Rounding errors are a few times those of
-the direct sum, and a value that is not finite spoils its whole tile.
+the direct sum, but they go by the largest value of a tile: one that is huge or not finite spoils it all.
 """
 
 import math
@@ -21,6 +21,7 @@ from .convolution import THIN, conv_2d_kernel, filter_shape, is_ordinary, window
 from .rows import pad_by_rows
 
 _GUARDED_PRODUCTS = 1 << 24  # in a layer; with fewer, only calibration's many records repay the compiling
+_MAX_CONTRAST = 64  # between two cells of an image; the fainter keeps about four digits. ResNet-18 has 4
 
 # The paper's B^T, G and A^T, by m.
 _INPUT = {
@@ -72,7 +73,7 @@ def _repays_a_guard(node: Context) -> bool:
 def guarded_winograd(
     x: Array, matrices: Array, filters: Array, bias: Array | None = None, *, node: Context, **options: Any
 ) -> Array:
-    """If a result is not finite, the direct sum gives them all again."""
+    """If a tile may be spoiled, the direct sum gives all the results again."""
     window = window_of(node)
 
     def checked(x: Array, matrices: Array, filters: Array) -> Array:
@@ -80,10 +81,17 @@ def guarded_winograd(
             return convolve(x, lax.optimization_barrier(filters.transpose(1, 2, 3, 0)), "HWIO", window)
 
         y = lax.optimization_barrier(_convolve(window.pads(x.shape), x, matrices))
-        return lax.cond(jnp.isfinite(y.sum()), lambda: y, directly)
+        return lax.cond(_is_trustworthy(y), lambda: y, directly)
 
     kernel = with_bias(lambda x, matrices, node: _side_by_side(checked, x, matrices, filters))
     return kernel(x, matrices, bias, node=node, **options)
+
+
+def _is_trustworthy(y: Array) -> Array:
+    """Whether all is finite, and no cell dwarfs another, as a mark for missing data would."""
+    sizes = abs(y).sum(-1)
+    faintest = jnp.where(sizes > 0, sizes, np.inf).min((1, 2))
+    return jnp.isfinite(sizes.sum()) & (sizes.max((1, 2)) <= _MAX_CONTRAST * faintest).all()
 
 
 def _side_by_side(function: Callable[..., Array], x: Array, *weights: Array) -> Array:
