@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.buffers import on_threads
 from ..data.records import Records
 from ..graph.batch import Batch
 from ..ranges.summaries import RecordRanges, Summaries, merge_summaries
@@ -93,7 +94,7 @@ def checksums_of(batch: Batch) -> np.ndarray:
     sums = [zlib.crc32(repr(batch.shapes).encode())] * batch.count
     for array in batch.inputs:
         rows = np.ascontiguousarray(array).reshape(batch.count, array.size // batch.count).view(np.uint8)
-        sums = [zlib.crc32(row.data, before) for row, before in zip(rows, sums, strict=True)]
+        sums = on_threads(lambda pair: zlib.crc32(*pair), list(zip(rows, sums, strict=True)), array.nbytes)
     return np.array(sums, np.int64)
 
 

@@ -22,7 +22,11 @@ from .inputs import Record, error_at
 SizeFor = Callable[[Shapes], int]
 Batches = Generator[Batch, None, None]
 Read = Callable[[int, Record | None], Record]
-"""Reads record i. It is offered the record's place in the batch, and may fill and return that."""
+"""Reads record i. It is offered the record's place in the batch, and may fill and return that.
+
+It may also have a method `fill(i, rows)`, which is offered the rest of the batch, and returns how many
+records it has put there.
+"""
 Chunk = tuple[int, tuple[np.ndarray, ...]]
 """A number of records, stacked."""
 Skip = Callable[[int, str], None]
@@ -49,7 +53,12 @@ class Indexed:
         builder = _BatchBuilder(size_for, start, stop)
         with ExitStack() as stack:
             read = self.open(stack)
-            for index in range(start, stop):
+            fill = getattr(read, "fill", None)
+            while (index := builder.position) < stop:
+                if fill and (rows := builder.rest()) and (count := fill(index, rows)):
+                    if builder.advance(count):
+                        yield from builder.flush()
+                    continue
                 slot = builder.slot()
                 try:
                     record = read(index, slot)
@@ -159,6 +168,17 @@ class _BatchBuilder:
         self._arrays: tuple[np.ndarray, ...] | None = None
         self._start = start
         self._filled = self._size = self._room = 0
+
+    @property
+    def position(self) -> int:
+        """The number of the next record."""
+        return self._start + self._filled
+
+    def rest(self) -> Record | None:
+        """The rows of the batch that are still free."""
+        if self._shapes is None:
+            return None
+        return tuple([array[self._filled :] for array in self._current(self._shapes)])
 
     def slot(self) -> Record | None:
         """Where the next record goes if it has the shapes of the last."""

@@ -1,11 +1,15 @@
 """Large batches reuse memory, and are converted in pieces."""
 
+import zlib
+
 import numpy as np
 import pytest
 from builder import Builder
 
 import jaxrt
+from jaxrt.calibration.results import checksums_of
 from jaxrt.data import buffers
+from jaxrt.data.formats import numpy_files
 from jaxrt.pipelines.records import open_records
 
 
@@ -43,3 +47,16 @@ def test_a_fault_in_a_piece_names_its_record(read):
     values[98, 0, 0, 0] = 1e300
     with pytest.raises(jaxrt.DataError, match=r"record 98.*too large"):
         read(values)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "h5"])
+def test_threads_read_and_sum_up_the_same_records(suffix, model_of, write_hdf5, monkeypatch):
+    monkeypatch.setattr(buffers, "_SHARED_BYTES", 1)
+    monkeypatch.setattr(numpy_files, "_PIECE_BYTES", 50)
+    values = np.arange(23 * 6, dtype=np.float32).reshape(23, 1, 6)
+    np.save("data.npy", values)
+    write_hdf5([[x.astype(">f4" if r == 13 else "<f4")] for r, x in enumerate(values)])
+    batches = list(open_records(f"data.{suffix}", model_of([1, 6]), None).batches(lambda _: 10))
+    np.testing.assert_array_equal(np.concatenate([batch.inputs[0] for batch in batches]), values)
+    expected = [zlib.crc32(b"((1, 6),)" + x.tobytes()) for x in values]
+    assert np.concatenate([checksums_of(batch) for batch in batches]).tolist() == expected

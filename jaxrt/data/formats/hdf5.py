@@ -4,7 +4,7 @@ import math
 import operator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from h5py import h5t
@@ -96,8 +96,8 @@ class _Reader:
     def __init__(self, value: Node, inputs: Inputs, descriptor: int) -> None:
         self._value, self._is_raw, self._inputs = value, value.has_attribute(b"rawData"), inputs
         self._names = [b"%d" % position for position in range(len(inputs.tensors))]
-        # How each input was last stored, if its bytes needed no conversion: HDF5 type and shape.
-        self._plain: list[tuple[h5t.TypeID, tuple[int, ...]] | None] = [None] * len(self._names)
+        # If an input last needed no conversion: its type and shape in the file, and in memory.
+        self._plain: list[tuple[Any, ...] | None] = [None] * len(self._names)
         self._addresses, file = _record_addresses(value), value.structures
         self._fast_path = None
         if file.base == 0 and file.sizes == (8, 8):
@@ -105,7 +105,7 @@ class _Reader:
 
     def __call__(self, index: int, slot: Record | None) -> Record:
         fast_path, address = self._fast_path, self._addresses[index]
-        if fast_path and slot and address > 0 and fast_path.read(address, slot):
+        if fast_path and slot and fast_path.read(address, slot):
             return slot
         with reading():
             datasets = self._datasets(index)
@@ -116,6 +116,10 @@ class _Reader:
             elif fast_path:
                 fast_path.forget()
         return slot if slot and is_in_place else arrays
+
+    def fill(self, index: int, rows: Record) -> int:
+        groups = (self._addresses[number] for number in range(index, index + len(rows[0])))
+        return self._fast_path.read_many(groups, rows) if self._fast_path else 0
 
     def _datasets(self, index: int) -> list[Node]:
         record = self._value.child(b"%d" % index)
@@ -133,11 +137,11 @@ class _Reader:
         if not dataset.is_dataset:
             raise DataError(f"input {tensor.describe()} is not a dataset")
         stored = dataset.id.get_type(), dataset.id.shape
-        if target is not None and stored == self._plain[position]:
+        if target is not None and (*stored, target.dtype, target.shape) == self._plain[position]:
             dataset.read_into(target, stored[0])
             return target
         values, is_plain = self._convert(dataset, tensor)
-        self._plain[position] = stored if is_plain else None
+        self._plain[position] = (*stored, values.dtype, values.shape) if is_plain else None
         return values
 
     def _convert(self, dataset: Node, tensor: Tensor) -> tuple[np.ndarray, bool]:

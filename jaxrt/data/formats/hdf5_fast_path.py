@@ -13,9 +13,11 @@ import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from ...io.hdf5.messages import CONTINUATION, LAYOUT, SYMBOL_TABLE
+from ..buffers import on_threads
 from ..inputs import Record
 
 _HEADER = struct.Struct("<BxH4xI4x")  # version, message count, bytes of messages
@@ -57,20 +59,43 @@ class FastPath:
 
     def read(self, group: int, slot: Record) -> bool:
         """Fill `slot`, and tell whether that was possible."""
-        if self._templates is None:
-            return False
+        offsets = self._offsets(group, [target.nbytes for target in slot])
+        return offsets is not None and self._copy(offsets, slot)
+
+    def read_many(self, groups: Iterable[int], rows: Record) -> int:
+        """Fill `rows`, which are stacked, as far as that is possible. Returns the number of records."""
+        sizes = [array[:1].nbytes for array in rows]
+        found = list(takewhile(bool, (self._offsets(group, sizes) for group in groups)))
+
+        def copy(row: int) -> bool:
+            return self._copy(found[row], [array[row : row + 1] for array in rows])
+
+        return [*on_threads(copy, range(len(found)), len(found) * sum(sizes)), False].index(False)
+
+    def _offsets(self, group: int, sizes: Sequence[int]) -> Any:
+        """Where the values of each input lie, or None if the record does not match the pattern."""
+        if self._templates is None or group <= 0:
+            return None
+        offsets = []
         try:
-            for start, (before, after), target in zip(
-                self._datasets(group), self._templates, slot, strict=True
+            for start, (before, after), size in zip(
+                self._datasets(group), self._templates, sizes, strict=True
             ):
                 middle = len(before)
                 header = self._bytes(start, middle + 8 + len(after))
                 if header[:middle] != before or header[middle + 8 :] != after:
-                    return False
-                offset = _PAIR.unpack_from(header, middle)[0]
-                if not self._start <= offset <= self._end - target.nbytes:
-                    return False
-                if os.preadv(self._descriptor, [target], offset) != target.nbytes:  # type: ignore[list-item]
+                    return None
+                offsets.append(_PAIR.unpack_from(header, middle)[0])
+                if not self._start <= offsets[-1] <= self._end - size:
+                    return None
+        except _NOT_AS_EXPECTED:
+            return None
+        return offsets
+
+    def _copy(self, offsets: Sequence[int], targets: Sequence[Any]) -> bool:
+        try:
+            for offset, target in zip(offsets, targets, strict=True):
+                if os.preadv(self._descriptor, [target], offset) != target.nbytes:
                     return False
         except _NOT_AS_EXPECTED:
             return False

@@ -33,7 +33,7 @@ from .arrays import Layout, item_layouts, open_stacked, slice_records
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without any bound
 _LONGEST_HEADER = 1 << 16
-_WINDOW_BYTES = 1 << 28
+_WINDOW_BYTES, _PIECE_BYTES = 1 << 28, 1 << 20
 _MOST_AXES = 62  # NumPy has 64, and a record may get two more
 _NUMBERS = "biufc"
 _reading = partial(damage_as, "it cannot be read as NumPy data", (*ZIP_DAMAGE, zlib.error))
@@ -205,7 +205,7 @@ class _StoredArray:
             raise DataError(
                 f"it holds values of type {printable(str(self.dtype))[:200]}, which are not numbers"
             )
-        self._file, self._offset = file, file.tell()
+        self._file, self._offset, self._seeks = file, file.tell(), seeks
         found, expected = size - self._offset, math.prod(self.shape) * self.dtype.itemsize
         if found != expected:
             cause = "it is cut short" if found < expected else "save one array a file, with one numpy.save"
@@ -251,9 +251,18 @@ class _StoredArray:
     def _read(self, first: int, shape: tuple[int, ...]) -> np.ndarray:
         file: Any = self._file
         array, position = buffers.empty(shape, self.dtype), self._offset + first * self.dtype.itemsize
+        target: Any = array.reshape(-1).view(np.uint8)
+
+        def read_piece(start: int) -> int:
+            return os.preadv(file.fileno(), [target[start : start + _PIECE_BYTES]], position + start)
+
         with _reading():
-            if file.tell() != position:  # A needless seek would switch off a zip member's checksum.
-                file.seek(position)
-            if array.nbytes and file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
+            if self._seeks and target.size > _PIECE_BYTES:
+                done = sum(buffers.on_threads(read_piece, range(0, target.size, _PIECE_BYTES), target.size))
+            else:
+                if file.tell() != position:  # A needless seek would switch off a zip member's checksum.
+                    file.seek(position)
+                done = target.size and file.readinto(target)
+            if done != target.size:
                 raise EOFError("it ends early")
         return array
