@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -83,6 +85,30 @@ def test_64_bit_inputs_and_outputs_stay_whole():
     offset = np.int64([2**40])
     run = jax.jit(lambda twin: twin(np.float32([[0, 1, 4]]), offset)[0])
     assert np.asarray(run(Twin(net.model(total)))).tolist() == [2**40 + 2]
+
+
+RUNNING_AHEAD = """
+import sys, jax, jax.numpy as jnp, jaxrt
+
+twin, x = jaxrt.Twin(sys.argv[1]), jnp.float32([[-1, 1, 4]])
+step = jax.jit(lambda twin, x: twin(x)[0] + 0.5)
+step(twin, x)
+x = jax.jit(lambda x, a: x + (a @ a).sum())(x, jnp.zeros((1500, 1500)))  # late, so the steps are queued
+for _ in range(40):
+    x = step(twin, x)
+print(x.tolist())
+"""
+
+
+@slow
+def test_a_loop_that_runs_ahead_of_its_steps_ends(tmp_path):
+    net, halves = Builder(), Quantization((0.5,), (0,))
+    x = net.input((1, 3), np.int8, quantization=halves)
+    twice, y = (net.tensor((1, 3), np.int8, quantization=q) for q in (Quantization((1.0,), (3,)), halves))
+    twice = net.op("ADD", [x, x], "AddOptions", out=twice)  # its scale is a parameter
+    net.model(net.op("SUB", [twice, x], "SubOptions", out=y)).save(tmp_path / "m")
+    command = [sys.executable, "-c", RUNNING_AHEAD, tmp_path / "m"]
+    assert subprocess.check_output(command, text=True, timeout=120) == "[[19.0, 21.0, 24.0]]\n"
 
 
 def curve(kind, dtype):

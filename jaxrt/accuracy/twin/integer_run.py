@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxlib.xla_client import make_cpu_client
 
 from ...graph.names import Place
 from ...ops.core.registry import NeedsValues
@@ -35,6 +36,7 @@ class IntegerRun:
         leaves, self._tree = jax.tree.flatten(twin.stored_params())
         self._shapes = [leaf.shape for leaf in leaves]
         self._executable = lru_cache(_KEPT_MODELS)(self._built)
+        self._host_executable = lru_cache(1)(self._built)  # its arrays are on another device
 
     def __call__(self, params: Params, inputs: Sequence[Any]) -> Activations:
         """Run with these parameters. The results have no derivative."""
@@ -90,14 +92,15 @@ class IntegerRun:
         return values, {(self._twin.entry, 0, "the integer model failed"): failed | ~is_finite}
 
     def _on_host(self, packed: Array, inputs: list[Array]) -> Any:
-        with numerics(self._twin.integer.program):
-            return call_retraced(partial(self._mapped, np.asarray(packed)), inputs)
+        with numerics(self._twin.integer.program), jax.default_device(_host_device()):
+            return call_retraced(partial(self._mapped, np.asarray(packed)), [*map(np.asarray, inputs)])
 
     def _mapped(self, packed: np.ndarray, inputs: list[Array]) -> Any:
         """Each `vmap` has put an axis in front, of length 1 on what it does not map."""
         if packed.ndim == 1:
             dtypes = [tensor.dtype for tensor in self._twin.executable.subgraph.input_tensors]
-            values, faults = self._run(self._executable(packed.tobytes()), [*map(_widened, inputs, dtypes)])
+            executable = self._host_executable(packed.tobytes())
+            values, faults = self._run(executable, [*map(_widened, inputs, dtypes)])
             return _narrow(values), any_fault(faults)
         count = max([len(packed), *map(len, inputs)])
         inputs = [jnp.broadcast_to(x, (count, *x.shape[1:])) for x in inputs]
@@ -105,6 +108,16 @@ class IntegerRun:
             return jax.vmap(partial(self._mapped, packed[0]), axis_size=count)(inputs)
         rows = [self._mapped(row, [x[n] for x in inputs]) for n, row in enumerate(packed)]
         return jax.tree.map(lambda *parts: jnp.stack(parts), *rows)
+
+
+@cache
+def _host_device() -> Any:
+    """A CPU device with a queue of its own.
+
+    JAX's admits 32 programs. A training loop that runs ahead fills it with steps that wait for the callback,
+    which would then wait for a place in it for ever.
+    """
+    return make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
 
 
 def _is_traced(tree: Any) -> bool:
