@@ -22,7 +22,7 @@ from nbformat import NotebookNode
 from jaxrt.io.files import atomic_path
 
 FOLDER = Path(__file__).resolve().parent
-OPTIONAL = ("torch", "tico")  # a notebook that imports one is skipped where it is absent
+OPTIONAL = ("torch", "tico", "timm", "skimage")  # a notebook that imports one is skipped without all
 CELL_SECONDS = 1200
 MOST_BYTES = 250_000
 METADATA = {
@@ -39,7 +39,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 def missing_packages(notebook: NotebookNode) -> list[str]:
     code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
     imported = re.findall(r"^\s*(?:import|from) (\w+)", code, re.MULTILINE)
-    return [name for name in OPTIONAL if name in imported and find_spec(name) is None]
+    return [name for name in OPTIONAL if find_spec(name) is None] if {*imported} & {*OPTIONAL} else []
 
 
 def execute(notebook: NotebookNode, folder: Path) -> None:
@@ -93,7 +93,7 @@ def run(path: Path, write: bool) -> str | None:
     except (ValueError, nbformat.ValidationError) as error:
         return f"it is no notebook ({error})"
     if missing := missing_packages(notebook):
-        click.echo(f"{path.name}: skipped, for want of {' and '.join(missing)}")
+        click.echo(f"{path.name}: skipped, for want of {', '.join(missing)}")
         return None
     started = time.perf_counter()
     try:
@@ -114,7 +114,7 @@ def run(path: Path, write: bool) -> str | None:
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--write", is_flag=True, help="Store the outputs, without timestamps or machine details.")
 def main(files: tuple[Path, ...], write: bool) -> None:
-    """Execute FILES, or every notebook beside this script. Exit with 1 if any fails."""
+    """Execute FILES, or every notebook beside this script, in order. Exit with 1 if any fails."""
     failed = False
     for path in files or sorted(FOLDER.glob("*.ipynb")):
         if problem := run(path, write):
