@@ -117,7 +117,8 @@ def _host_device() -> Any:
     JAX's admits 32 programs. A training loop that runs ahead fills it with steps that wait for the callback,
     which would then wait for a place in it for ever.
     """
-    return make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 def _is_traced(tree: Any) -> bool:
