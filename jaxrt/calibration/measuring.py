@@ -56,6 +56,8 @@ def measure(model: Model, records: Records, request: Request, collector: Collect
     quick = runner_for(() if settings.plain or settings.carry_state else fingerprint_and_plan(model)[1])
     totals = Accumulator(model.graph, request.statistics, collector, records.start)
     quick.state = dict(totals.state)
+    if quick.device.platform != "cpu":
+        records = records.as_pixels()  # a quarter of the bytes to copy
     batches = records.batches(quick.batch_size, totals.unread.__setitem__)
     try:
         with progress_bar(records.count, progress, collector.count) as bar:

@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..data.buffers import on_threads
 from ..data.records import Records
-from ..graph.batch import Batch
+from ..graph.batch import Batch, PixelTable
 from ..ranges.summaries import RecordRanges, Summaries, merge_summaries
 
 UNREAD = -1  # in place of the checksum of a record that could not be read
@@ -90,12 +91,21 @@ def _total_bytes(part: PartialResult) -> int:
 
 
 def checksums_of(batch: Batch) -> np.ndarray:
-    """One for each record, of its shapes and values, so it does not depend on the batch."""
+    """One for each record, of its shapes and values, so it depends neither on the batch nor the device."""
     sums = [zlib.crc32(repr(batch.shapes).encode())] * batch.count
-    for array in batch.inputs:
+    for position, array in enumerate(batch.inputs):
+        if table := dict(batch.tables).get(position):
+            pairs = list(zip(array[:, None], sums, strict=True))
+            sums = on_threads(partial(_checksum_of_pixels, table), pairs, 4 * array.size)
+            continue
         rows = np.ascontiguousarray(array).reshape(batch.count, array.size // batch.count).view(np.uint8)
         sums = on_threads(lambda pair: zlib.crc32(*pair), list(zip(rows, sums, strict=True)), array.nbytes)
     return np.array(sums, np.int64)
+
+
+def _checksum_of_pixels(table: PixelTable, pair: tuple[np.ndarray, int]) -> int:
+    """That of the values which they stand for. One record's stay in a core's cache."""
+    return zlib.crc32(table.look_up(pair[0]), pair[1])
 
 
 def checksum_at(records: Records, number: int) -> int | None:

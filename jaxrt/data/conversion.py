@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..graph import Tensor, TensorType
+from ..graph.batch import PixelTable
 from ..ops.quantized.values import dequantize, limits, quantize
 from .options import DataOptions
 from .shapes import channel_axis, shape_error
@@ -71,8 +72,22 @@ def normalize(array: np.ndarray, tensor: Tensor, options: DataOptions) -> np.nda
     return values
 
 
+def pixel_table(tensor: Tensor, options: DataOptions) -> PixelTable:
+    """What `normalize` and `to_type` make of every uint8 value, for a float32 input."""
+    channels = max(np.size(numbers) for numbers in (options.mean, options.std, 0) if numbers is not None)
+    shape = (channels,) + (1,) * (-1 - _channel_axis(tensor, options)) if channels > 1 else ()
+    if len(shape) > len(tensor.shape):
+        raise DataError(f"input {tensor.describe()} has no channels")
+    levels = np.arange(256, dtype=np.uint8).repeat(channels).reshape(256, *shape)
+    return PixelTable(to_type(normalize(levels, tensor, options), tensor).T.tobytes(), shape)
+
+
 def whole_limits(tensor: Tensor) -> tuple[int, int]:
     return (0, 1) if tensor.type is TensorType.BOOL else limits(tensor)
+
+
+def _channel_axis(tensor: Tensor, options: DataOptions) -> int:
+    return channel_axis(tensor, options.layout) if len(tensor.shape) in (3, 4) else -1
 
 
 def _per_channel(
@@ -81,7 +96,7 @@ def _per_channel(
     values, shape = np.asarray(numbers, like.dtype).reshape(-1), like.shape[1:]
     if values.size == 1:
         return values
-    axis = channel_axis(tensor, options.layout) if len(tensor.shape) in (3, 4) else -1
+    axis = _channel_axis(tensor, options)
     channels = shape[axis] if shape else 1
     if values.size != channels:
         raise DataError(

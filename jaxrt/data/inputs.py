@@ -1,17 +1,19 @@
 """Match arrays to a model's inputs and convert them, as the user's options say."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, UnsupportedError, quoted, warn
 from ..graph import Graph, Tensor
+from ..graph.batch import Batch, PixelTable
 from ..graph.names import input_positions
 from .buffers import in_pieces
 from .catalog import is_label_name
-from .conversion import normalize, to_type
+from .conversion import normalize, pixel_table, to_type
 from .options import DataOptions
 from .shapes import record_shape
 
@@ -41,6 +43,7 @@ class Inputs:
         self.skips_bad = skips_bad  # then a fault of one record must wait until that record is read
         self.signatures = {signature.key: signature.subgraph == entry for signature in graph.signatures}
         self.positions = input_positions(graph, entry)
+        self._tables: dict[int, PixelTable] = {}  # by tensor: `convert` leaves pixels for these as they are
         self._warned: set[str] = set()
         self._unscaled: set[int] = set()
         for tensor in self.tensors:
@@ -57,11 +60,32 @@ class Inputs:
         is_scaled = self.scales(tensor, is_pixels=stacked.dtype == np.uint8)
         if not is_scaled and stacked.dtype == tensor.dtype:
             return to_type(stacked, tensor)
+        if stacked.dtype == np.uint8 and (table := self._tables.get(tensor.index)):
+            sides = zip(table.shape[::-1], stacked.shape[:0:-1], strict=False)
+            if all(channels in (1, side) for channels, side in sides):
+                return stacked
 
         def convert(part: np.ndarray) -> np.ndarray:
             return to_type(normalize(part, tensor, self.options) if is_scaled else part, tensor)
 
         return in_pieces(convert, stacked)
+
+    def keep_pixels(self) -> None:
+        """From now on, leave it to `with_tables` to say what uint8 pixels for a float32 input stand for."""
+        for tensor in self.tensors if self.options.scale is not None else ():
+            if tensor.dtype == np.float32 and not tensor.is_quantized:
+                with suppress(DataError):  # `convert` then refuses the records to which that applies
+                    self._tables[tensor.index] = pixel_table(tensor, self.options)
+
+    def with_tables(self, batch: Batch) -> Batch:
+        if not self._tables:
+            return batch
+        tables = tuple(
+            (position, self._tables[tensor.index])
+            for position, (array, tensor) in enumerate(zip(batch.inputs, self.tensors, strict=True))
+            if array.dtype == np.uint8 and tensor.index in self._tables
+        )
+        return replace(batch, tables=tables)
 
     def scales(self, tensor: Tensor, *, is_pixels: bool) -> bool:
         """Whether --scale applies. Among several inputs it is for pixels alone, and must find some."""

@@ -54,6 +54,8 @@ class Records:
     origin: Origin | None = field(default=None, kw_only=True)  # None if only this process can read them
     skips_bad: bool = field(default=False, kw_only=True)  # whether `batches` may go on after a bad one
     watch: Watch = field(default_factory=Watch, kw_only=True)  # on the file that is read again in each pass
+    inputs: Inputs | None = field(default=None, kw_only=True)  # with which the source converts
+    gives_pixels: bool = field(default=False, kw_only=True)
     # For labels:
     catalog: Callable[[], Catalog] = field(default=Catalog, kw_only=True)
     options: DataOptions = field(default=DataOptions(), kw_only=True)
@@ -68,6 +70,13 @@ class Records:
     def window(self, start: int, stop: int) -> "Records":
         """Records `start` to before `stop` of the data set. A format that can seek reads no others."""
         return replace(self, start=start, limit=stop)
+
+    def as_pixels(self) -> "Records":
+        """Their batches may hold uint8 pixels as they are, with `tables` to normalize them."""
+        if not (self.inputs and self.source.repeatable):  # a resumed iterator has converted some already
+            return self
+        self.inputs.keep_pixels()
+        return replace(self, gives_pixels=True)
 
     def split(self, position: int) -> tuple["Records", "Records"]:
         """The records before `position`, and the rest. Those of an iterator must be read in that order."""
@@ -103,7 +112,7 @@ class Records:
                 yield tuple(array[0, ...] for array in batch.inputs)
 
     def batches(self, size_for: SizeFor, skip: Skip | None = None) -> Batches:
-        """Batches of `size_for(shapes)` records, shorter at the end and before a change of shape.
+        """Batches of `size_for(shapes)` records, shorter at the end and before a change of shape or type.
 
         They are read ahead on a thread, which also calls `size_for`. Closing the iterator ends it.
         With `skips_bad`, that thread tells `skip` of each record that it cannot read, and ends a batch there.
@@ -141,7 +150,8 @@ class Records:
             for batch in batches:
                 is_empty = False
                 self.watch.check()
-                yield batch
+                read = self.inputs.with_tables(batch) if self.inputs else batch
+                yield read if self.gives_pixels else read.normalized()
                 self.watch.check()  # A shorter file would end a read from the caller's memory map in SIGBUS.
         if is_empty:
             raise DataError(f"{self.name} holds no records; an iterator can be read only once")
@@ -209,7 +219,7 @@ def _open(
         return cast(Catalog, whole.catalog)
 
     labelling: dict[str, Any] = {"catalog": catalog, "options": options, "outputs": inputs.outputs}
-    return Records(source, name, options.limit, skips_bad=skips_bad, watch=watch, **labelling)
+    return Records(source, name, options.limit, skips_bad=skips_bad, watch=watch, inputs=inputs, **labelling)
 
 
 def size_within(values: int, records: int) -> SizeFor:

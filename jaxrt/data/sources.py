@@ -193,9 +193,10 @@ class _BatchBuilder:
 
     def add(self, count: int, arrays: tuple[np.ndarray, ...]) -> Iterator[Batch]:
         shapes = tuple([array.shape[1:] for array in arrays])
-        if count and shapes != self._shapes:
+        dtypes = [array.dtype for array in arrays]
+        if count and (shapes != self._shapes or dtypes != self._dtypes):
             yield from self.flush()
-            self._shapes, self._dtypes = shapes, [array.dtype for array in arrays]
+            self._shapes, self._dtypes = shapes, dtypes
             self._size = self._size_for(shapes)
         done = 0
         while done < count:

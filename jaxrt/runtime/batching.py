@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ..backends.devices import Device
 from ..backends.tiling import Tiling
 from ..backends.xla import Options, compile_batches
-from ..graph.batch import Batch, Shapes
+from ..graph.batch import Batch, Shapes, Tables, looked_up
 from .cache_keys import types_of
 from .disk_cache import load_or_compile
 
@@ -36,7 +36,7 @@ class Batched:
     ) -> None:
         self._devices, self._options, self._key = tuple(devices), options, key
         self._function, self._mesh = function, Mesh(np.array(devices), ("records",))
-        self._compiled: dict[tuple[Tiling, Shapes], Any] = {}
+        self._compiled: dict[tuple[Tiling, Shapes, Tables], Any] = {}
         self._single = jax.device_put(np.int32(0), devices[0]).sharding
         self._lock = threading.Lock()
         self.compile_seconds = 0.0
@@ -47,7 +47,12 @@ class Batched:
 
     def traceable(self, batch: Batch, tiling: Tiling) -> tuple[Any, Any, Any]:
         """The function of (shared, inputs, counts), and the shapes of the last two."""
-        run, devices, sharding = tiled(self._function, tiling), self._mesh.size, self._sharding(_BY_RECORD)
+        function, tables = self._function, batch.tables
+
+        def per_record(shared: Any, inputs: tuple[Any, ...]) -> Any:
+            return function(shared, looked_up(inputs, tables, jnp))
+
+        run, devices, sharding = tiled(per_record, tiling), self._mesh.size, self._sharding(_BY_RECORD)
         if devices > 1:
             specs = (_WHOLE, _BY_RECORD, _BY_RECORD)
             run = jax.shard_map(run, mesh=self._mesh, in_specs=specs, out_specs=_BY_RECORD, check_vma=False)
@@ -56,7 +61,7 @@ class Batched:
         return run, inputs, like((devices,), np.int32)
 
     def compile(self, shared: Any, batch: Batch, tiling: Tiling) -> Any:
-        key = tiling, batch.shapes
+        key = tiling, batch.shapes, batch.tables
         with self._lock:
             if key not in self._compiled:
                 start = time.perf_counter()
@@ -80,7 +85,8 @@ class Batched:
         def build(jitted: Any) -> Any:
             return compile_batches(jitted.lower(shared, *shapes), platform, self._options, tiling.one_thread)
 
-        facts = self._key and ("batches", self._key, tiling, self._options, types_of((shared, shapes)))
+        types = types_of((shared, shapes))
+        facts = self._key and ("batches", self._key, tiling, self._options, types, batch.tables)
         return load_or_compile(function, build, self._devices, facts)
 
     def _sharding(self, spec: PartitionSpec) -> Any:

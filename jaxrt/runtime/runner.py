@@ -199,7 +199,7 @@ class Runner:
                     started.append((batch, [pool.submit(self._run_together, part) for part in parts]))
                 yield from finished(workers if together else 0)
                 if not together:
-                    yield from map(self._run_alone, batch.split(1))
+                    yield from map(self._run_alone, batch.normalized().split(1))
             yield from finished(0)
         finally:
             pool.shutdown(wait=not isinstance(sys.exception(), STOPS), cancel_futures=True)

@@ -53,6 +53,14 @@ def test_ranges_cost_few_kernels_and_bytes_beside_inference():
     assert plain.bytes_moved < calibrating[-1].bytes_moved <= 1.25 * plain.bytes_moved
 
 
+def test_pixels_reach_the_card_as_bytes():
+    graph = NETWORKS["resnet18"](small=True)
+    pixels, options = random_records(graph, 2).astype(np.uint8), {"scale": 1 / 255, "mean": (0.4, 0.5, 0.6)}
+    work = partial(jaxrt.calibrate, loaded(graph), pixels, data_options=jaxrt.DataOptions(**options))
+    programs = h100.programs_of(work, h100.BATCH_PROGRAM, assemble=False)
+    assert faults(programs) == [] and programs[-1].traced.jaxpr.in_avals[-2].dtype == np.uint8
+
+
 def test_kernels_and_bytes_are_counted():
     [program] = h100.programs_of(lambda: jax.jit(jnp.add)(*np.ones((2, 100), np.float32)), assemble=False)
     assert [size for _, size in program.kernels] == [3 * 400]
