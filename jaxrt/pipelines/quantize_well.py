@@ -9,6 +9,7 @@ from ..accuracy.judge import Judge
 from ..accuracy.recipe import Recipe
 from ..accuracy.rewrites import layers_after, optimized
 from ..accuracy.search import Contest, first_plan, search
+from ..accuracy.tuning.context import records_in_step
 from ..accuracy.tuning.sample import pick_records
 from ..accuracy.tuning.tune import Tuning
 from ..errors import warn
@@ -28,7 +29,7 @@ from .quantize_plainly import Calibration
 _HELD_ASIDE = 5  # one record in so many
 _STRAY, _FEWEST_USUAL = 4, 10  # a factor; records
 _MOST_FITTED, _MOST_TUNED = 256, 1024
-_TUNING_WORK, _WORK_PER_WEIGHT = 2e12, 150  # multiply-adds over all steps; what updating one weight costs
+_TUNING_WORK, _WORK_PER_VALUE = 2e12, 150  # multiply-adds over all steps; what rounding one value costs
 
 
 def quantize_well(
@@ -135,4 +136,7 @@ def _without_records(ranges: Ranges, numbers: np.ndarray) -> Ranges:
 def _affordable_steps(recipe: Recipe) -> int:
     units, _ = recipe.units()
     weights = sum(op.sources[1].tensor.size for op, work in units.work.items() if work)
-    return max(100, int(_TUNING_WORK / (units.total_work + _WORK_PER_WEIGHT * weights)))
+    activations = sum(abs(value.tensor.size) for value in units.draft.activations())
+    records = records_in_step(units.total_work)
+    step = records * units.total_work + _WORK_PER_VALUE * (weights + records * activations)
+    return max(100, int(_TUNING_WORK / step))

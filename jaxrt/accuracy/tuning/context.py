@@ -30,6 +30,11 @@ _MEAN_OVER = 256  # records
 _PRODUCTS_PER_STEP = 4e8
 
 
+def records_in_step(products: float) -> int:
+    """Given the multiply-adds of one."""
+    return int(np.clip(_PRODUCTS_PER_STEP / products, 1, FULL_STEP))
+
+
 def holds_loop(graph: Graph, subgraph: int) -> bool:
     return any(op.kind == "WHILE" for s in graph.reachable(subgraph) for op in graph.subgraphs[s].operators)
 
@@ -138,7 +143,7 @@ class Context:
             products += output.size * filter.size / max(*output.shape[-1:], 1)
         declared = sum(tensor.size for tensor in subgraph.input_tensors)
         growth = sum(array[0].size for array in self.records[0].inputs) / max(1, declared)
-        return int(np.clip(_PRODUCTS_PER_STEP / (products * max(growth, 1)), 1, FULL_STEP))
+        return records_in_step(products * max(growth, 1))
 
     @cached_property
     def means(self) -> Means:
