@@ -4,7 +4,7 @@ usage: python benchmarks/gpu_host.py [--quick]
 
 The command's own code runs on ResNet-18's records with a GPU's batch size. Only the device's work is left
 out: its program returns at once, with fixed ranges. Figures are records a second, and leave
-out the copy over PCIe.
+out the copy over PCIe. A thread's limit counts its own processor time, not that of the threads that help it.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from jaxrt.cli.main import main as jaxrt
 from jaxrt.ranges.ranges import Ranges
 from jaxrt.runtime.batching import Batched
 
-BATCHES = 16
+BATCHES, GPU_BATCH = 16, 256
 STEADY = range(5, 13)  # before these, memory is fresh; after them, nothing is left to read
 
 
@@ -80,19 +80,20 @@ def rates(arguments: list[Any], size: int) -> dict[str, int]:
     }
 
 
-def data_sets(folder: Path, count: int) -> dict[str, list[Any]]:
-    """The flags that name each."""
-    pixels = np.random.default_rng(0).integers(256, size=(count, 3, 224, 224), dtype=np.uint8)
+def data_sets(folder: Path, size: int) -> dict[str, tuple[list[Any], int]]:
+    """The flags that name each, and its batch size. Pixels are small enough always to have a GPU's."""
+    pixels = np.random.default_rng(0).integers(256, size=(BATCHES * GPU_BATCH, 3, 224, 224), dtype=np.uint8)
     np.save(folder / "pixels.npy", pixels)
+    pixels = pixels[: BATCHES * size]
     np.save(folder / "floats.npy", pixels.astype(np.float32))
     with h5py.File(folder / "floats.h5", "w") as file:
         for number, record in enumerate(pixels):
             file[f"value/{number}/0"] = record[None].astype(np.float32)
     normalizing = ["--scale", "1/255", "--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225"]
     found = {
-        "float32 .npy": [folder / "floats.npy"],
-        "float32 HDF5": [folder / "floats.h5"],
-        "uint8 .npy": [folder / "pixels.npy", *normalizing],
+        "float32 .npy": ([folder / "floats.npy"], size),
+        "float32 HDF5": ([folder / "floats.h5"], size),
+        "uint8 .npy": ([folder / "pixels.npy", *normalizing], GPU_BATCH),
     }
     if find_spec("PIL"):
         from PIL import Image
@@ -101,20 +102,20 @@ def data_sets(folder: Path, count: int) -> dict[str, list[Any]]:
         for number, record in enumerate(pixels):
             smooth = Image.fromarray(record[:, :48, :64].transpose(1, 2, 0)).resize((500, 375))
             smooth.save(photos / f"{number}.jpg", quality=90)
-        found["JPEG, 500 x 375"] = [photos, "--preset", "imagenet"]
+        found["JPEG, 500 x 375"] = [photos, "--preset", "imagenet"], size
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--quick", action="store_true", help="batches of 64 instead of 256")
-    size = 64 if parser.parse_args().quick else 256
+    parser.add_argument("--quick", action="store_true", help="batches of 64 instead of 256, but for uint8")
+    size = 64 if parser.parse_args().quick else GPU_BATCH
     report: dict[str, Any] = {"cores": core_count()}
     with tempfile.TemporaryDirectory() as scratch, h100.posing_as_gpu():
         folder = Path(scratch)
         loaded(resnet18()).save(model := folder / "model.circle")
-        for name, flags in data_sets(folder, BATCHES * size).items():
-            report[name] = rates(["calibrate", model, "--data", *flags, "-o", folder / "out.h5"], size)
+        for name, (flags, own_size) in data_sets(folder, size).items():
+            report[name] = rates(["calibrate", model, "--data", *flags, "-o", folder / "out.h5"], own_size)
     print(json.dumps(report, indent=2))
 
 

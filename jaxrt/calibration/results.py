@@ -94,18 +94,17 @@ def checksums_of(batch: Batch) -> np.ndarray:
     """One for each record, of its shapes and values, so it depends neither on the batch nor the device."""
     sums = [zlib.crc32(repr(batch.shapes).encode())] * batch.count
     for position, array in enumerate(batch.inputs):
-        if table := dict(batch.tables).get(position):
-            pairs = list(zip(array[:, None], sums, strict=True))
-            sums = on_threads(partial(_checksum_of_pixels, table), pairs, 4 * array.size)
-            continue
+        table = dict(batch.tables).get(position)
         rows = np.ascontiguousarray(array).reshape(batch.count, array.size // batch.count).view(np.uint8)
-        sums = on_threads(lambda pair: zlib.crc32(*pair), list(zip(rows, sums, strict=True)), array.nbytes)
+        pairs = list(zip(array[:, None] if table else rows, sums, strict=True))
+        sums = on_threads(partial(_checksum, table), pairs, 4 * array.size if table else array.nbytes)
     return np.array(sums, np.int64)
 
 
-def _checksum_of_pixels(table: PixelTable, pair: tuple[np.ndarray, int]) -> int:
-    """That of the values which they stand for. One record's stay in a core's cache."""
-    return zlib.crc32(table.look_up(pair[0]), pair[1])
+def _checksum(table: PixelTable | None, pair: tuple[Any, int]) -> int:
+    """Pixels count as the values that they stand for, of which one record's stay in a core's cache."""
+    row, before = pair
+    return zlib.crc32(np.ascontiguousarray(table.look_up(row)) if table else row, before)
 
 
 def checksum_at(records: Records, number: int) -> int | None:
