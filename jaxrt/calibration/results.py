@@ -104,7 +104,7 @@ def checksums_of(batch: Batch) -> np.ndarray:
 def _checksum(table: PixelTable | None, pair: tuple[Any, int]) -> int:
     """Pixels count as the values that they stand for, of which one record's stay in a core's cache."""
     row, before = pair
-    return zlib.crc32(np.ascontiguousarray(table.look_up(row)) if table else row, before)
+    return zlib.crc32(np.ascontiguousarray(table.look_up(row)).data if table else row, before)
 
 
 def checksum_at(records: Records, number: int) -> int | None:
