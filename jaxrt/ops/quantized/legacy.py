@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from ...graph import Tensor, TensorType
 from ..core.node import Node
-from .values import divide
+from ..core.rounding import exact_quotient
 
 _KINDS = ("FULLY_CONNECTED", "CONV_2D", "EMBEDDING_LOOKUP", "SVDF", "RNN", "LSTM")
 
@@ -30,5 +30,5 @@ def round_rows(x: Array, width: int) -> Any:
     """
     rows = lax.stop_gradient(x).reshape(-1, width)
     peak = abs(rows).max(-1, keepdims=True)
-    levels = lax.round(rows * divide(jnp.full_like(peak, 127), jnp.where(peak > 0, peak, 1)))
+    levels = lax.round(rows * exact_quotient(jnp.full_like(peak, 127), jnp.where(peak > 0, peak, 1)))
     return x + (levels * (peak / 127) - rows).reshape(x.shape)

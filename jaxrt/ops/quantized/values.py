@@ -9,7 +9,7 @@ from jax import lax
 
 from ...errors import ModelError, UnsupportedError
 from ...graph import Tensor, TensorType
-from ..core.rounding import exact_quotient as divide
+from ..core.rounding import exact_quotient
 
 _PACKED_LIMITS = {TensorType.INT4: (-8, 7), TensorType.UINT4: (0, 15)}
 
@@ -107,7 +107,7 @@ def quantize(values: Any, tensor: Tensor) -> Any:
             return np.asarray(np.clip(steps + zero_point.astype(np.float32), low, high)).astype(tensor.dtype)
         top = min(high, 2**63 - 1024)  # the greatest double that fits an int64
         return np.asarray(np.clip(steps + zero_point, low, top)).astype(tensor.dtype)
-    rounded = lax.round(jnp.nan_to_num(divide(values.astype(np.float32), scale)))
+    rounded = lax.round(jnp.nan_to_num(exact_quotient(values.astype(np.float32), scale)))
     return jnp.clip(rounded + zero_point.astype(np.float32), float(low), float(high)).astype(tensor.dtype)
 
 
