@@ -73,12 +73,8 @@ class Caller:
             if any_fault(result.faults):
                 return None
             made = dict(zip(body.outputs, result.outputs, strict=True))
-        for step in hoisted.layouts:
-            (slot,) = step.inputs
-            assert step.function is not None and slot is not None
-            weight = made.get(slot, constants.get(slot, self._program.inline.get(slot)))
-            # A view of the weight would keep it alive.
-            made[step.outputs[0]] = jax.device_put(step.function(np.array(weight), require=None)[0])
+        # A view of the weight would keep it alive.
+        made |= hoisted.laid_out(constants | made, lambda arranged: jax.device_put(np.array(arranged)))
         read = slots_read(hoisted.rest.bodies)
         return {slot: value for slot, value in made.items() if slot in read}
 

@@ -3,39 +3,29 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from .. import limits
-from ..backends.devices import Device, core_count, describe_device, find_devices, is_out_of_memory
+from ..backends.devices import core_count, describe_device, find_devices, is_out_of_memory
 from ..backends.tiling import GPU_CALLS, Tiling, choose_tiling, within_memory
 from ..errors import DataError, JaxrtError, ModelError, UnsupportedError, warn
 from ..graph.batch import Batch, Shapes
 from ..io.signals import STOPS
-from ..ops.core.registry import NeedsValues, kernel_of
-from . import disk_cache
-from .batching import Batched
-from .cache_keys import key_of, types_of
-from .evaluation import evaluate
-from .evaluator import Evaluator, numerics
-from .executable import Executable
+from ..ops.core.registry import NeedsValues
+from .compiled import Compiled, Finish, key_on_disk
+from .evaluator import numerics
 from .frame import Arguments, Check, Freedom, Hook, Result, fault_error
 from .job_size import fitted, job_of
 from .model import Model, cache_of, executable_of, host_params
-from .passes.hoisting import hoist
 from .passes.speed import optimize
 from .program import Program, slots_read
-from .structure import structure_digest
-
-Finish = Callable[[Result], Any]
-"""Picks, on the device, what leaves it for one record."""
 
 PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bf16": "bfloat16"}
 
@@ -71,58 +61,6 @@ def _at_precision(program: Program, precision: str) -> Program:
     return replace(program, precision=PRECISIONS[precision])
 
 
-def _disk_key(executable: Executable, *choices: Any) -> str | None:
-    """It covers every constant but the learnable weights, on whose values no program depends."""
-    graph, weights = executable.graph, executable.param_places
-    kernels = (kernel_of(op) for subgraph in graph.subgraphs for op in subgraph.operators)
-    if not disk_cache.is_on() or any(kernel and kernel.is_users for kernel in kernels):
-        return None
-    # Kernels for quantized tensors read their operands from the graph, so there every weight counts.
-    is_quantized = any(tensor.is_quantized for subgraph in graph.subgraphs for tensor in subgraph.tensors)
-    structure = structure_digest(graph, () if is_quantized else weights.values())
-    inline = dict(executable.program.inline)
-    return key_of(structure, inline, weights, executable.entry, executable.loop_bound, choices)
-
-
-class _Compiled:
-    """The programs and compiled functions of a Runner, which serve for any values of the weights."""
-
-    def __init__(
-        self, program: Program, hook: Hook, finish: Finish, devices: tuple[Device, ...], key: str | None
-    ) -> None:
-        hoisted = hoist(program)
-        self.program, self.layouts = hoisted.rest, hoisted.layouts
-        rest = hoisted.rest  # a closure over `self` would be a cycle, which keeps the weights in memory
-        self.setup = Evaluator(hoisted.setup, hook)
-        self.single = Evaluator(self.program, hook)
-        self.traceable = True
-        self._device, self._key = devices[0], key
-        self._setups: dict[str | None, Any] = {}  # by the types of the arguments
-
-        def conclude(result: Result, setup_notes: Any) -> tuple[Any, dict[Check, Any]]:
-            return finish(result._replace(notes=setup_notes | result.notes)), result.faults
-
-        def per_record(shared: tuple[Arguments, Any], inputs: tuple[Any, ...]) -> Any:
-            return conclude(evaluate(rest, hook, shared[0], inputs, {}), shared[1])
-
-        self.conclude = jax.jit(conclude)
-        self.batched = Batched(per_record, devices, program.compile_options, key)
-
-    def run_setup(self, arguments: Arguments) -> Result:
-        program, types = self.setup.program, self._key and key_of(types_of(arguments))
-        if types and types not in self._setups:
-
-            def build(jitted: Any) -> Any:
-                return jitted.lower(arguments, (), {}).compile(program.compile_options)
-
-            function, facts = partial(evaluate, program, self.setup.hook), ("setup", self._key, types)
-            try:
-                self._setups[types] = disk_cache.load_or_compile(function, build, (self._device,), facts)
-            except NeedsValues:
-                self._setups[types] = self.setup
-        return self._setups.get(types, self.setup)(arguments, (), {})
-
-
 class Runner:
     """Compiled code is kept with the model, so `hook` and `finish` should compare equal when they are."""
 
@@ -145,9 +83,9 @@ class Runner:
             program = _at_precision(executable.program, settings.precision)
             if not settings.plain:
                 program = optimize(program, self.device.platform, freedom, inference=True)
-            disk_key = _disk_key(executable, *choices)
-            executable.cache[key] = _Compiled(program, hook, finish, self._devices, disk_key)
-        self._compiled: _Compiled = executable.cache[key]
+            disk_key = key_on_disk(executable, *choices)
+            executable.cache[key] = Compiled(program, hook, finish, self._devices, disk_key)
+        self._compiled: Compiled = executable.cache[key]
         self._compile_seconds = -self._compiled.batched.compile_seconds
         if extras is not None:
             self._shared = self._prepare(model, extras)
@@ -239,12 +177,7 @@ class Runner:
                     raise ModelError(str(fault_error(program, check)))
                 constants |= dict(zip(body.outputs, result.outputs, strict=True))
                 notes = result.notes
-            for step in self._compiled.layouts:
-                assert step.function is not None and step.inputs[0] is not None
-                weight = np.asarray(constants.get(step.inputs[0], program.inline.get(step.inputs[0])))
-                constants[step.outputs[0]] = self._compiled.batched.share(
-                    step.function(weight, require=None)[0]
-                )
+            constants |= self._compiled.laid_out(constants, self._compiled.batched.share)
             shared = jax.block_until_ready(self._compiled.batched.share((arguments_of(program), notes)))
         self._compile_seconds += time.perf_counter() - started
         return shared

@@ -12,7 +12,7 @@ from jaxrt import limits
 from jaxrt.graph import Quantization
 from jaxrt.graph.batch import Batch
 from jaxrt.ops.core.registry import KERNELS
-from jaxrt.runtime import cache_keys, disk_cache, runner
+from jaxrt.runtime import cache_keys, compiled, disk_cache, runner
 from jaxrt.runtime.cache_keys import key_of
 from jaxrt.runtime.frame import Hook
 
@@ -23,8 +23,8 @@ WEIGHTS = np.float32([[1, 2], [3, -4]])
 @pytest.fixture
 def traces(tmp_path, monkeypatch):
     """Turns the cache on, and lists the programs that are traced."""
-    seen, evaluate = [], runner.evaluate
-    monkeypatch.setattr(runner, "evaluate", lambda *given: seen.append(given[0]) or evaluate(*given))
+    seen, evaluate = [], compiled.evaluate
+    monkeypatch.setattr(compiled, "evaluate", lambda *given: seen.append(given[0]) or evaluate(*given))
     disk_cache.use_folder(tmp_path)
     yield seen
     disk_cache.use_folder(None)

@@ -16,9 +16,10 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from ...ranges.histograms import BIN_LIMIT, MANTISSA_BITS, SHIFT, Histogram
+from ...runtime.compiled import Finish
 from ...runtime.frame import Hook
 from ...runtime.model import Model
-from ...runtime.runner import Finish, Runner, RunOptions
+from ...runtime.runner import Runner, RunOptions
 from .extremes import is_kept
 
 _DOUBLINGS = 16

@@ -1,6 +1,10 @@
 """Split off the steps that read only weights, so that they run once instead of for every record."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from ..program import Body, Program, Slot, Step
 
@@ -10,6 +14,14 @@ class Hoisted:
     setup: Program  # has no inputs; its outputs are further constants
     layouts: tuple[Step, ...]  # rearrange constants after that, in NumPy, which needs no compiling
     rest: Program
+
+    def laid_out(self, constants: Mapping[Slot, Any], place: Callable[[np.ndarray], Any]) -> dict[Slot, Any]:
+        """What `layouts` make of the constants. Each is placed at once, so that the host holds only one."""
+        known, made = {**self.rest.inline, **constants}, {}
+        for step in self.layouts:
+            assert step.function is not None and step.inputs[0] is not None
+            made[step.outputs[0]] = place(step.function(np.asarray(known[step.inputs[0]]), require=None)[0])
+        return made
 
 
 def hoist(program: Program) -> Hoisted:
