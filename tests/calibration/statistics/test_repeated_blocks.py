@@ -7,6 +7,7 @@ from on_device import bounds
 
 import jaxrt
 from jaxrt.calibration.statistics.observer import Observer
+from jaxrt.runtime import repeats
 
 FACTORS = np.linspace(0.8, 1.5, 14, dtype=np.float32)
 
@@ -16,6 +17,7 @@ def test_each_block_has_its_own_ranges(monkeypatch):
     """The first record makes a NaN, and so is measured again with masks."""
     unstacked, unstack = [], Observer.unstack
     monkeypatch.setattr(Observer, "unstack", lambda *a: unstacked.append(len(a[1])) or unstack(*a))
+    monkeypatch.setattr(repeats, "_LEAST_SAVING", 4)
     b, records = Builder(), np.float32([[[-1, 1, 2]], [[9, 30, 70]]])
     x, expected = b.input((1, 3)), [records]
     for factor in FACTORS:
