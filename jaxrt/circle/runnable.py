@@ -1,11 +1,12 @@
 """Refuse to save as .tflite a quantized model whose types LiteRT has no kernels for."""
 
 from ..errors import UnsupportedError, quoted
-from ..graph import Graph, Operator, Tensor, TensorType
+from ..graph import Graph, Operator, Subgraph, Tensor, TensorType
 from ..graph.kinds import kinds
 
 INT4, INT8, INT16, UINT8 = TensorType.INT4, TensorType.INT8, TensorType.INT16, TensorType.UINT8
 _DATA_POSITION = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}
+_TABLE_POSITION = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 _FILTER_TYPES = {
     UINT8: (UINT8,),
     INT8: (INT8, INT4),
@@ -31,10 +32,17 @@ def check_litert_can_run(graph: Graph) -> None:
     for subgraph in graph.subgraphs:
         for op in subgraph.operators:
             inputs = {p: subgraph.tensors[index] for p, index in enumerate(op.inputs) if index >= 0}
-            if op.outputs and (lack := _lack(op, inputs, subgraph.tensors[op.outputs[0]], is_as_read)):
+            if not op.outputs:
+                continue
+            output = subgraph.tensors[op.outputs[0]]
+            if lack := (
+                _lack(op, inputs, output, is_as_read)
+                or _lack_for_lookup(op, inputs, output)
+                or _lack_for_blocks(op, inputs, output, subgraph)
+            ):
                 raise UnsupportedError(
                     f"LiteRT has no kernel for {op.label} {lack}, which writes "
-                    f"{quoted(subgraph.tensors[op.outputs[0]].name)}. Save this model as .circle, or "
+                    f"{quoted(output.name)}. Save this model as .circle, or "
                     "quantize the float model for TFLite: to a .tflite output with no --dtype, or with "
                     '--dtype int8 (in Python, target="tflite").'
                 )
@@ -58,6 +66,33 @@ def _lack(op: Operator, inputs: dict[int, Tensor], output: Tensor, is_as_read: b
         return "from int16 to uint8"
     elif quantized and op.kind in _MISSING.get(quantized[0].type, ()):
         return f"on {quantized[0].type}"
+    return None
+
+
+def _lack_for_lookup(op: Operator, inputs: dict[int, Tensor], output: Tensor) -> str | None:
+    """GATHER would copy the stored integers without a word. EMBEDDING_LOOKUP can decode them to floats."""
+    table = inputs.get(_TABLE_POSITION.get(op.kind, -1))
+    if table is None or not table.is_quantized or table.dtype == output.dtype:
+        return None
+    is_decoded = op.kind == "EMBEDDING_LOOKUP" and output.type.is_float
+    return None if is_decoded else f"from {table.type} to {output.type}"
+
+
+def _lack_for_blocks(
+    op: Operator, inputs: dict[int, Tensor], output: Tensor, subgraph: Subgraph
+) -> str | None:
+    for position, tensor in inputs.items():
+        if not tensor.quantization or tensor.quantization.details_type != "BlockwiseQuantization":
+            continue
+        scales, zero_points = (tensor.quantization.details[name] for name in ("scales", "zero_points"))
+        if op.kind in _DATA_POSITION or op.kind in _TABLE_POSITION or op.kind == "DEQUANTIZE":
+            has_kernel = op.kind in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP") and position == 1
+            if not (has_kernel and tensor.type is INT4 and output.type.is_float):
+                return f"on {output.type} with blockwise {tensor.type} weights"
+            if subgraph.tensors[scales].type is not TensorType.FLOAT16:
+                return f"with {subgraph.tensors[scales].type} scales for its blocks"
+            if zero_points >= 0 and subgraph.tensors[zero_points].data.any():
+                return "with zero points for its blocks"
     return None
 
 
