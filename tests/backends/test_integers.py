@@ -78,6 +78,31 @@ def test_fast_layers_run_and_change_no_bit(dtype, wanted, monkeypatch):
         assert_same(fast, reference, tolerance=0)
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+def test_int16_times_narrow_weights_runs_in_bytes_and_is_exact(rows, monkeypatch):
+    """With the extremes of both, sums past 2 ** 31, and zero points at and beyond the ends of the range."""
+    c, depth, expected = Cases(np.int16), 300, []
+    records = c.integers((2, rows, depth))
+    records[0, 0], records[1, 0, :150] = -32768, 32767
+    types = {"UINT4": (0, 15), "UINT8": (0, 255), "INT4": (-8, 7), "INT8": (-128, 127)}
+    for name, (low, high) in types.items():
+        stored, zero_points = c.rng.integers(low, high + 1, (32, depth)), c.rng.integers(low, high + 1, 32)
+        stored[:2], zero_points[:4] = [[high], [low]], [low, high, high + 3, low - 3]
+        zero_points *= name.startswith("U")
+        bias, shift = c.rng.integers(-9999, 9999, 32) * (name != "UINT8"), c.size(0, 1) * 5
+        totals = (records.astype(np.int64) - shift) @ (stored - zero_points[:, None]).T + bias
+        scales = 2.0 ** -np.ceil(np.log2(abs(totals).max((0, 1)) / 32767))
+        weights = c.constant(stored, TensorType[name], quantization=table(scales, zero_points))
+        operands = [c.x((rows, depth), table(1, shift), records), weights, bias if bias.any() else None]
+        c.case("FULLY_CONNECTED", operands, table(1), "FullyConnectedOptions")
+        expected.append(np.int16(np.sign(totals) * np.floor(abs(totals) * scales + 0.5)))
+    monkeypatch.setattr(integers, "_in_bytes", spy := Mock(wraps=integers._in_bytes))
+    for found in outputs(c), outputs(c, plain=True):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, tolerance=0)
+    assert spy.call_count == len(types)
+
+
 def test_layers_that_differ_only_in_their_scales_give_equal_kernels_that_repeat_no_work():
     """XLA compiles equal kernels once. Each sum has two readers, into which it would copy the whole chain."""
     c = Cases(np.uint8)

@@ -49,24 +49,22 @@ class _Layout:
 class Layer:
     """The function of an operator with weights, in steps that a backend may arrange in another way.
 
-    sums     takes centred values, centred weights with their output channels last, and the first input
+    filters  takes the stored weights, and gives them centred, with their output channels last
+    sums     takes centred values, those filters, and the first input
     finish   takes the sums and what `per_channel` gives, and works value by value
     """
 
     layout: _Layout
     source: Grid
     zero_points: np.ndarray  # of the weights
-    is_constant: bool  # the weights arrive centred, and as `products`
     products: Any  # the type in which sums are exact
     totals: Any  # the type that holds a sum and its bias
+    filters: Callable[[Any], Any]
     sums: Callable[[Array, Array, Any], Array]
     finish: Callable[..., Array]
 
     def __call__(self, *operands: Any, require: Require) -> tuple[Array]:
-        filters = operands[1]
-        if not self.is_constant:
-            filters = _centred(filters, self.layout, self.zero_points).astype(self.products)
-        total = self.sums(self.values(operands[self.layout.x]), filters, operands[0])
+        total = self.sums(self.values(operands[self.layout.x]), self.filters(operands[1]), operands[0])
         return (self.finish(total, *self.per_channel(operands, total.shape[-1])),)
 
     def values(self, stored: Array) -> Array:
@@ -144,23 +142,21 @@ def _layer(node: Node, layout: _Layout, sums: Callable[[Array, Array, Any], Arra
     source, output = grid(inputs.get(layout.x)), grid(node.outputs[0])
     scales, zero_points = _channel_table(weights, layout)
     output = activated(node, symmetric(output) if weights.type is INT16 else output)
-    known = _centred(weights.data, layout, zero_points) if weights.usage is Usage.CONSTANT else None
-    bound = _greatest_sum(source, weights, known, zero_points, layout)
+    bound = _greatest_sum(source, weights, zero_points, layout)
     products, totals = product_type(bound), sum_type(bound + _greatest(bias))
     factors, scale = _output_stage(node, source, scales, output, totals)
     constants = {p: np.asarray(factor) for p, factor in enumerate(factors, _FIRST_FACTOR)}
-    if known is not None:
-        constants[1] = np.ascontiguousarray(known, products)
+
+    def filters(stored: Any) -> Any:
+        if isinstance(stored, Array):  # under a caller's jit, XLA would take long to fold a constant
+            stored = lax.optimization_barrier(stored)
+        return stored.transpose(layout.axes).astype(products) - zero_points.astype(products)
 
     def finish(total: Array, bias: Array, *factors: Array) -> Array:
         return output.store(scale(_with_bias(total, bias), *factors))
 
-    layer = Layer(layout, source, zero_points, known is not None, products, totals, sums, finish)
+    layer = Layer(layout, source, zero_points, products, totals, filters, sums, finish)
     return Call(layer, KERNELS[node.operator.label], constants)
-
-
-def _centred(stored: Any, layout: _Layout, zero_points: np.ndarray) -> Any:
-    return stored.transpose(layout.axes).astype(np.int32) - zero_points
 
 
 @reused
@@ -177,19 +173,26 @@ def _channel_table(weights: Tensor, layout: _Layout) -> tuple[np.ndarray, np.nda
     return scales, zero_points.astype(np.int32).reshape((1,) * (len(layout.axes) - 1) + (-1,))
 
 
-def _greatest_sum(
-    source: Grid, weights: Tensor, known: np.ndarray | None, zero_points: np.ndarray, layout: _Layout
-) -> int:
+def _greatest_sum(source: Grid, weights: Tensor, zero_points: np.ndarray, layout: _Layout) -> int:
     """The greatest magnitude that any part of one output channel's sum can have."""
-    if known is not None:
-        axes = tuple(range(known.ndim - 1))
-        net, gross = known.sum(axes, np.int64), abs(known).sum(axes, np.int64)
-        parts = np.stack([gross + net, gross - net]) // 2  # of the positive weights, and of the negative
+    if weights.usage is Usage.CONSTANT:
+        parts = _sums_by_sign(weights.data.transpose(layout.axes), zero_points)
         above, below = source.high - source.zero_point, source.zero_point - source.low
         return int((above * parts + below * parts[::-1]).max(initial=0))
     sizes = [weights.signature[axis] for axis in layout.axes[:-1]]
     count = 2**20 if min(sizes) < 0 else math.prod(sizes)
     return source.reach * count * max(int(abs(limit - zero_points).max()) for limit in limits(weights))
+
+
+def _sums_by_sign(stored: np.ndarray, zero_points: np.ndarray) -> np.ndarray:
+    """For each channel, the sum of its positive centred weights, and minus that of its negative ones."""
+    axes, bounds = tuple(range(stored.ndim - 1)), np.iinfo(stored.dtype)
+    # Staying in the stored type spares a wide copy of the weights.
+    pivots = zero_points.clip(bounds.min, bounds.max).astype(stored.dtype)
+    raised, total = np.maximum(stored, pivots).sum(axes, np.int64), stored.sum(axes, np.int64)
+    count, pivots, zero_points = np.int64(math.prod(stored.shape[:-1])), pivots.ravel(), zero_points.ravel()
+    positive = raised - count * np.minimum(pivots, zero_points)
+    return np.stack([positive, positive - (total - count * zero_points)])
 
 
 def _greatest(bias: Tensor | None) -> int:

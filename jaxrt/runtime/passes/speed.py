@@ -59,7 +59,8 @@ def _computed_once(step: Step) -> Step:
 
 def _with_fast_kernel(step: Step, node: Context, platform: str, spare_slots: Iterator[Slot]) -> list[Step]:
     """The step, after one that rearranges its filters if its kernel asks for that."""
-    if kernel := choose_kernel(node, platform):
+    is_float = bool(kernel := choose_kernel(node, platform))
+    if kernel:
         step = replace(step, function=plain_call(Kernel(kernel.function), node).function)
     elif kernel := choose_integer_kernel(step.function, node, platform):
         step = replace(step, function=kernel.function)
@@ -69,7 +70,7 @@ def _with_fast_kernel(step: Step, node: Context, platform: str, spare_slots: Ite
         return [step]
 
     def prepare(filters: Any, *, require: Any) -> tuple[Any]:
-        arranged = lay_out(filters.astype(np.float32, copy=False))
+        arranged = lay_out(filters.astype(np.float32, copy=False) if is_float else filters)
         # Without the barrier, XLA would fold a transpose back into the convolution.
         return (arranged if isinstance(arranged, np.ndarray) else lax.optimization_barrier(arranged),)
 
