@@ -103,6 +103,19 @@ def test_int16_times_narrow_weights_runs_in_bytes_and_is_exact(rows, monkeypatch
     assert spy.call_count == len(types)
 
 
+def test_bytes_whose_sums_pass_int32_are_added_up_in_64_bits(monkeypatch):
+    """The bias cancels all but the last few units of each sum, and the multiplier is 1."""
+    c, depth, unit = Cases(np.uint8), 40_000, table(1)
+    values, stored = c.rng.integers(240, 256, (1, depth)), c.rng.integers(240, 256, (32, depth))
+    sums = stored @ values[0]
+    assert sums.min() > 2**31
+    weights = c.constant(np.uint8(stored), quantization=unit)
+    operands = [c.x((1, depth), unit, [values] * 2), weights, np.arange(32) - sums]
+    c.case("FULLY_CONNECTED", operands, unit, "FullyConnectedOptions")
+    monkeypatch.setattr(integers, "_in_bytes", spy := Mock(wraps=integers._in_bytes))
+    assert outputs(c)[0].tolist() == [[list(range(32))]] * 2 and spy.called
+
+
 def test_layers_that_differ_only_in_their_scales_give_equal_kernels_that_repeat_no_work():
     """XLA compiles equal kernels once. Each sum has two readers, into which it would copy the whole chain."""
     c = Cases(np.uint8)

@@ -72,7 +72,7 @@ def layer_kernel(layer: Layer, node: Context) -> FastKernel | None:
         if repays and (x.dtype.itemsize == 1 or kind == "FULLY_CONNECTED"):
             return _in_bytes(layer, node)
     if kind == "FULLY_CONNECTED":
-        return kernel(_projected, lambda filters: filters.T)
+        return kernel(_projected, lambda filters: filters.T) if cells < _MANY_ROWS else kernel()
     if outputs % _LANES == 0 and outputs <= 32 and depth <= 4 and terms <= _MAX_TAPS:
         return kernel(_unrolled)
     if terms == depth and cells > 1:

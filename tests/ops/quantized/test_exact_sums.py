@@ -14,6 +14,7 @@ from quantized_cases import Cases, ints, table
 from jaxrt.ops.core.windows import Window
 from jaxrt.ops.quantized.fixed_point import multiplier, rescale, rescale_coarsely
 from jaxrt.ops.quantized.sums import convolve, convolve_by_taps
+from jaxrt.ops.quantized.weighted import _sums_by_sign
 
 HALF = Fraction(1, 2)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -78,6 +79,15 @@ def test_long_sums_lose_no_unit(dtype, depth):
     operands[1] = c.constant(weights.astype(dtype).reshape(4, depth), quantization=unit)
     c.case("FULLY_CONNECTED", operands, unit, "FullyConnectedOptions")
     assert [output.ravel().tolist() for output in c.run()] == [wanted.tolist()] * 2
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_the_bound_on_a_sum_counts_each_weight_by_its_sign(dtype):
+    stored = Cases(dtype).integers((3, 50, 6))
+    zero_points = np.int32([[[0, 7, -200, 300, 2**16, -(2**16)]]])
+    centred = stored.astype(np.int64) - zero_points
+    expected = [centred.clip(min=0).sum((0, 1)), -centred.clip(max=0).sum((0, 1))]
+    np.testing.assert_array_equal(_sums_by_sign(stored, zero_points), expected)
 
 
 def test_int8_sums_past_int32_do_not_wrap():

@@ -88,6 +88,21 @@ def test_float_layers_take_weights_in_any_storage():
         np.testing.assert_allclose(found, values @ weights.T, rtol=1e-5, atol=1e-5)
 
 
+def test_one_table_with_a_scale_for_each_row_is_both_embedding_and_head():
+    """The scales are powers of two, so that the real values are exact."""
+    c, tokens = Cases(np.int16), ints(39, 0, 7)
+    stored, zero_points = c.integers((40, 256), np.uint8), c.rng.integers(100, 156, 40)
+    scales = 2.0 ** -c.rng.integers(6, 10, 40)
+    shared = c.constant(stored, quantization=table(scales, zero_points))
+    rows = c.case("GATHER", [shared, c.input((3,), np.int32)], table(2.0**-12), "GatherOptions")
+    c.case("FULLY_CONNECTED", [rows, shared, None], table(2.0**-5), "FullyConnectedOptions")
+    found = c.model(*c.outputs)(tokens)
+    values = (stored - zero_points[:, None]) * scales[:, None]
+    logits = values[tokens] @ values.T * 2**5
+    np.testing.assert_array_equal(found[0], values[tokens] * 2**12)
+    np.testing.assert_array_equal(found[1], np.sign(logits) * np.floor(abs(logits) + 0.5))
+
+
 def test_old_hybrid_weights_are_signed_bytes():
     rng, b = np.random.default_rng(0), Builder()
     weights = b.constant(rng.integers(-127, 128, (5, 16)).astype(np.uint8), quantization=table(0.01))
