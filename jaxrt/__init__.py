@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .pipelines.compare import compare as compare
     from .pipelines.embed import embed as embed
     from .pipelines.evaluate import evaluate as evaluate
+    from .pipelines.generate import generate as generate
     from .pipelines.mix import mix_precision as mix_precision
     from .pipelines.optimize import optimize as optimize
     from .pipelines.quantize import quantize as quantize
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "compare": "pipelines.compare",
     "embed": "pipelines.embed",
     "evaluate": "pipelines.evaluate",
+    "generate": "pipelines.generate",
     "optimize": "pipelines.optimize",
     "quantize": "pipelines.quantize",
     "custom_operator": "ops.core.registry",

@@ -14,6 +14,7 @@ from ..quantization.scales import INT16
 from ..quantization.schemes import WIDE, has_kernel
 from ..quantization.seams import is_integer_already
 from ..quantization.settings import Precision, Settings
+from ..quantization.shared_filters import filters_following
 from ..quantization.visible import visible_bounds
 from .rewrites import Plan, rescale, with_note
 from .rounding import round_layer
@@ -81,12 +82,13 @@ class Recipe:
         draft = drafts[self.entry]
         wide, divisors = rescale(draft, plan)
         settings = self._settings_for(draft, wide)
-        for position, measured in (moments or {}).items():
-            op = draft.originals[position]
-            if (precision := precision_of(op, settings)).weights.dtype.itemsize == 1:
-                moved = round_layer(op, precision, measured, divisors.get(op))
-                if unrounded is not None:
-                    unrounded[op.sources[1].name] = moved
+        with filters_following(self.graph, drafts, self.entry):
+            for position, measured in (moments or {}).items():
+                op = draft.originals[position]
+                if (precision := precision_of(op, settings)).weights.dtype.itemsize == 1:
+                    moved = round_layer(op, precision, measured, divisors.get(op))
+                    if unrounded is not None:
+                        unrounded[op.sources[1].name] = moved
         if not self.keeps_ranges:
             narrow = {name: r for each in drafts for name, r in _settle_ranges(each, settings).items()}
             settings = replace(settings, narrow_ranges=narrow)

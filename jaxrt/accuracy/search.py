@@ -13,6 +13,7 @@ from ..graph import Graph
 from ..graph.batch import Batch
 from ..graph.edit.draft import Value
 from ..graph.kinds import MASK_LEVEL
+from ..quantization.counterparts import count_shared_layers
 from ..quantization.scales import INT16
 from ..quantization.schemes import FILTER_LIMITS
 from ..quantization.visible import visible_bounds
@@ -149,7 +150,9 @@ def _planned(
     narrow, broad = (int(np.ptp(FILTER_LIMITS[each.weights])) for each in (default, recipe.wide))
     steps = Steps(WIDE_STEPS if default.type is INT16 else 255, narrow, broad, default.per_channel)
     bounds = _channel_ranges(measured, gains, units, default.target)
-    noise = NoiseModel(bounds, measured.moments, dict(gains), steps, may_scale=not recipe.keeps_ranges)
+    # Scaling changes the filters of one subgraph alone.
+    may_scale = not (recipe.keeps_ranges or count_shared_layers(recipe.graph))
+    noise = NoiseModel(bounds, measured.moments, dict(gains), steps, may_scale=may_scale)
     wide, found = Planner(units, noise).plan(start.wide_in(units.draft))
 
     def scaling(region: Region, factors: np.ndarray) -> Scaling:

@@ -9,27 +9,35 @@ from typing import Any
 from ..accuracy.equalization import equalized
 from ..accuracy.rewrites import noting_equalization, with_output_names
 from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
+from ..circle import write_graph
 from ..data.options import DataOptions
-from ..errors import JaxrtError
-from ..io.files import PathLike, check_output
+from ..errors import JaxrtError, warn
+from ..generation.naming import GivenTies
+from ..graph.edit.joining import join_graphs, split_graph
+from ..graph.sharing import with_shared_constants
+from ..io.files import PathLike, check_output, together
 from ..quantization.choices import EFFORTS
+from ..quantization.counterparts import count_shared_layers, with_counterparts
 from ..quantization.fake import fake_quantize
 from ..quantization.preparation import quantized_activation, require_float
 from ..quantization.settings import Config, Settings, WeightsOnly, choice, read_config
+from ..quantization.ties import with_tied_grids
 from ..ranges.estimators import Estimator
 from ..ranges.ranges import Ranges
-from ..runtime.model import AnyModel, Model, as_model, executable_of, load
+from ..runtime.model import Model, executable_of, load
 from ..runtime.runner import RunOptions
 from .calibrate import check_calibratable
-from .quantize_check import check_trial, try_on_calibration_records
+from .quantize_check import check_decode, check_trial, try_on_calibration_records
 from .quantize_plainly import Calibration, is_ranges_file, to_integers
+from .quantize_ties import find_links, with_feed
 from .quantize_types import choose_types
 from .quantize_well import quantize_well
 from .records import open_records
+from .several_models import Models, as_one_model, graphs_by_key
 
 
 def quantize(
-    model: AnyModel,
+    model: Models,
     data: Any = None,
     *,
     scheme: str | None = None,
@@ -42,6 +50,7 @@ def quantize(
     output_type: str | Sequence[str] | None = None,
     config: PathLike | Mapping[str, Any] | Config | None = None,
     layers: Mapping[str | int | range, str] | None = None,
+    ties: GivenTies | None = None,
     weights_only: str | None = None,
     tune: bool = False,
     tune_steps: int | None = None,
@@ -88,6 +97,11 @@ def quantize(
     name or a unique part of one, a glob, an operator kind, or positions: `12`, `"10-20"` or a `range`. Where
     two overlap, the later wins. `config` is a JSON file of such settings, in ONE's format, or its contents.
 
+    A list of models, or {signature key: model}, becomes one model with a signature each. Equal weights stay
+    equal. An output that is fed to an input, as a cache or a state is, shares its type, scale and zero point.
+    Names show such `ties`, or they are given, as in `["present.*=past.*"]`; "none" asks for none. Of a
+    prefill and a decode graph, `data` is for prefill, whose cache then calibrates decode.
+
     A `method` and its settings, as in `embed`, choose the ranges in place of jaxrt; at effort "none" the
     default is "percentile". The other arguments are those of `calibrate`.
     """
@@ -97,24 +111,43 @@ def quantize(
     return quantized
 
 
-def quantize_file(
-    model: PathLike, output: str, *, signature: str | None, subgraph: int | None, **options: Any
+def quantize_files(
+    models: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    signature: str | None,
+    subgraph: int | None,
+    **options: Any,
 ) -> list[str]:
-    """`quantize` from file to file, for the target that the name says. Returns a line for each output."""
+    """`quantize` to one file, or to one for each model, for the target that their names say.
+
+    Returns a line for each output of the model.
+    """
     data, ranges, path = options.pop("data"), options.pop("ranges"), options.pop("config")
-    check_output(output, [model, data, ranges, path])
+    for position, output in enumerate(outputs):
+        check_output(output, [*models, data, ranges, path, *outputs[:position]])
     config = read_config(path) if path else None  # only once, since it may be a pipe
-    target = "tflite" if output.lower().endswith(".tflite") else None
-    loaded = load(model, signature=signature, subgraph=subgraph)
+    target = "tflite" if outputs[0].lower().endswith(".tflite") else None
+    graphs = graphs_by_key(models) if len(models) > 1 else {}
+    graph = join_graphs(graphs) if graphs else load(models[0]).graph
     quantized, lines = _quantize(
-        loaded, Ranges.load(ranges) if ranges else data, config=config, target=target, **options
+        Model(graph, signature=signature, subgraph=subgraph),
+        Ranges.load(ranges) if ranges else data,
+        config=config,
+        target=target,
+        are_several=bool(graphs),
+        is_entry_chosen=(signature, subgraph) != (None, None),
+        **options,
     )
-    quantized.save(output)
+    parts = split_graph(quantized.graph, graphs) if len(outputs) > 1 else [quantized.graph]
+    with together():
+        for part, output in zip(parts, outputs, strict=True):
+            write_graph(part, output)
     return lines
 
 
 def _quantize(
-    model: AnyModel,
+    model: Models,
     data: Any,
     *,
     effort: str,
@@ -126,11 +159,15 @@ def _quantize(
     data_options: DataOptions | None,
     method: str | None,
     progress: bool,
+    ties: GivenTies | None,
     seed: int = 0,
+    are_several: bool = False,
+    is_entry_chosen: bool = False,
     **options: Any,
 ) -> tuple[Model, list[str]]:
     """`options` are the estimator's settings, the `RunOptions`, and the arguments of `choose_types`."""
-    model, effort = as_model(model), choice(effort, EFFORTS, "effort")
+    are_several |= isinstance(model, list | tuple | Mapping)
+    model, effort = as_one_model(model), choice(effort, EFFORTS, "effort")
     graph, entry = model.graph, executable_of(model).entry
     data = Ranges.load(data) if is_ranges_file(data) else data
     settings = [options.pop(field.name) for field in fields(Estimator)[1:]]
@@ -150,7 +187,12 @@ def _quantize(
         require_float(graph, "tuning", "Start from the float model, or quantize the rest without tuning.")
     if fake and not calibration.has_data and quantized_activation(graph) and not options["weights_only"]:
         return Model(fake_quantize(graph), subgraph=entry), []
+    links = find_links(graph, entry, ties)
+    if links.pair and links.pair[1] == entry == 0 and calibration.has_records and not is_entry_chosen:
+        entry = links.pair[0]  # the records are for prefill, wherever the file has that
+        model = Model(graph, subgraph=entry)
     types = choose_types(graph, entry, is_plain=effort == "none", **options)
+    types = replace(types, layers=with_counterparts(types.layers, graph, entry))  # type: ignore[arg-type]
     if isinstance(types, WeightsOnly):
         if types.type.is_float and (tune or fake or calibration.has_data):
             raise JaxrtError("float16 weights take no data, and there is nothing to tune or to fake")
@@ -168,6 +210,9 @@ def _quantize(
             check_calibratable(model)
             records = stack.enter_context(open_records(data, model, data_options).replayable())
             calibration = replace(calibration, data=records)
+        if isinstance(types, Settings):
+            found, calibration = with_feed(model, links, calibration, must_fit=are_several)
+            types = replace(types, ties=found)
 
         # 2. Make the integer graph.
         source, trial = equalized(graph) if equalize else graph, None
@@ -185,9 +230,16 @@ def _quantize(
         else:
             result = to_integers(source, entry, types, calibration)
 
+        result = with_shared_constants(
+            with_tied_grids(result, types) if isinstance(types, Settings) else result
+        )
+        if lost := max(0, count_shared_layers(graph) - count_shared_layers(result)):
+            warn(f"{lost} of the layers that the subgraphs shared now have a filter of their own in each")
+
         # 3. Run it.
         quantized, lines = Model(result, subgraph=entry), []
         if calibration.has_records and (progress or not force):
             trial = trial or try_on_calibration_records(model, quantized, calibration)
             lines = check_trial(model, quantized, trial, types, effort, force)
+            lines += check_decode(model, quantized, calibration, types, effort, force)
     return Model(fake_quantize(result), subgraph=entry) if fake else quantized, lines

@@ -2,14 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import jax
 
 from ..accuracy.judge import Judge
 from ..accuracy.tuning.sample import pick_records
-from ..accuracy.verdict import Verdict
+from ..accuracy.verdict import Score, Verdict
+from ..analysis.metrics import OutputMetrics, as_real, errors_of
+from ..backends.devices import find_devices
 from ..errors import JaxrtError, JaxrtWarning, ModelError, quoted
 from ..graph import TensorType
 from ..graph.batch import Batch
+from ..graph.ends import key_of
 from ..quantization.settings import Settings, WeightsOnly
 from ..runtime.model import Model, executable_of
 from ..runtime.runner import RunOptions
@@ -53,7 +58,7 @@ def check_trial(
     effort: str,
     force: bool,
 ) -> list[str]:
-    """A line for each output."""
+    """A line for each output; of the tied ones, only for the worst."""
     if trial is None:
         return []
     count = sum(batch.count for batch in trial.records)
@@ -68,7 +73,52 @@ def check_trial(
             f"{_blame(model, quantized, trial)}Try the same command with {_remedy(types, effort)}; "
             "--force (force=True) keeps the model as it is."
         )
-    return [f"{score}, on {where}" for score in trial.verdict.scores]
+    return _lines(trial.verdict, executable_of(model).entry, types, where)
+
+
+def check_decode(
+    model: Model,
+    quantized: Model,
+    calibration: Calibration,
+    types: Settings | WeightsOnly,
+    effort: str,
+    force: bool,
+) -> list[str]:
+    """The same for decode, to which the integer prefill hands its cache as it is."""
+    if (feed := calibration.feed) is None:
+        return []
+    decode, graph = feed.convention.decode, quantized.graph
+    with jax.default_device(find_devices(calibration.running["device"])[0]):
+        found = feed.outputs_of(graph)
+    outputs = [OutputMetrics(tensor.name) for tensor in model.graph.subgraphs[decode].output_tensors]
+    for step in zip(feed.expected, found, strict=True):
+        for metrics, tensor, a, b in zip(outputs, graph.subgraphs[decode].output_tensors, *step, strict=True):
+            metrics.add(errors_of(a.reshape(1, -1), as_real(b, tensor).reshape(1, -1)))
+    verdict = Verdict.of(model.graph, decode, outputs)
+    where = f"{len(found)} steps of {quoted(key_of(graph, decode))} with the integer cache"
+    # So few steps tell nothing by their agreement.
+    scores = (replace(s, agreement=None) if isinstance(s, Score) else s for s in verdict.scores)
+    verdict = replace(verdict, scores=tuple(scores))
+    for score in (score for score in verdict.scores if score.has_collapsed and not force):
+        raise ModelError(
+            f"the integer model has collapsed, and is not kept. On {where}, {score}. Try the same command "
+            f"with {_remedy(types, effort)}; --force (force=True) keeps the model as it is."
+        )
+    return _lines(verdict, decode, types, where)
+
+
+def _lines(verdict: Verdict, subgraph: int, types: Settings | WeightsOnly, where: str) -> list[str]:
+    ends = {end for tie in types.ties for end in tie} if isinstance(types, Settings) else set()
+    tied = {
+        p: s for p, s in enumerate(verdict.scores) if (subgraph, "output", p) in ends and isinstance(s, Score)
+    }
+    lines = [
+        f"{score}, on {where}" for p, score in enumerate(verdict.scores) if p not in tied or len(tied) < 2
+    ]
+    if len(tied) > 1:
+        worst = min(tied.values(), key=lambda score: 1 if score.cosine is None else score.cosine)
+        lines.append(f"{worst}, the lowest of {len(tied)} tied outputs, on {where}")
+    return lines
 
 
 def _blame(model: Model, quantized: Model, trial: Trial) -> str:

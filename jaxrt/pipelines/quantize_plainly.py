@@ -6,12 +6,14 @@ from typing import Any
 
 from ..data.options import DataOptions
 from ..errors import JaxrtError
+from ..generation.feeding import Feed
 from ..graph import Graph
 from ..io.file_kinds import kind_of
 from ..quantization.float16 import with_float16_weights
 from ..quantization.hazards import warn_of_outliers
 from ..quantization.passes import quantize_graph, quantize_weights, round_weights
 from ..quantization.settings import Settings, WeightsOnly
+from ..ranges.derived import with_derived
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
 from ..ranges.formats.minmax_h5 import holds_ranges
@@ -29,6 +31,7 @@ class Calibration:
     estimator: Estimator
     running: dict[str, Any]
     progress: bool
+    feed: Feed | None = None  # for a decode subgraph
 
     @property
     def has_data(self) -> bool:
@@ -52,14 +55,13 @@ class Calibration:
             )
 
     def measure(self, graph: Graph, entry: int) -> Ranges:
-        return calibrate(
-            Model(graph, subgraph=entry),
-            self.data,
-            data_options=self.options,
-            histograms=self.estimator.needs_histograms,
-            progress=self.progress,
-            **self.running,
-        )
+        """The ranges of subgraph `entry`, and of the decode subgraph that it feeds."""
+        options = {"histograms": self.estimator.needs_histograms, "progress": self.progress, **self.running}
+        ranges = calibrate(Model(graph, subgraph=entry), self.data, data_options=self.options, **options)
+        if self.feed is None:
+            return ranges
+        decode = Model(graph, subgraph=self.feed.convention.decode)
+        return with_derived(ranges, calibrate(decode, self.feed.records(graph), **options), self.feed.numbers)
 
     def require_records(self, reason: str) -> None:
         if not self.has_records:

@@ -7,9 +7,11 @@ from ..errors import DataError, UnsupportedError, warn
 from ..graph import Graph, TensorType
 from ..graph.edit.draft import Draft, Op, Value, floats
 from ..graph.edit.opening import close_drafts, open_drafts
+from ..graph.ends import entry_points
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
 from .constants import narrow_indices, quantize_layer, quantize_operands
+from .counterparts import with_counterparts
 from .grids import (
     Conversions,
     drop_ranges,
@@ -40,9 +42,10 @@ from .propagation import (
     remove_redundant_conversions,
 )
 from .rules import FILTERED, LITERT, Rules, rules_for
-from .scales import FLOAT32, activation_table, without_range
+from .scales import FLOAT32, TOP, activation_table, without_range
 from .seams import FloatPart, float_part, share_grids
 from .settings import Precision, Settings
+from .ties import share_ranges, tie_grids
 from .weights import (
     float_filter,
     quantize_bias,
@@ -109,29 +112,39 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
         raise DataError(
             "the model has no recorded ranges. Give calibration data or saved ranges, or record them first."
         )
-    callees = {callee for subgraph in graph.subgraphs for op in subgraph.operators for callee in op.callees}
+    types = [_end_types(graph, settings, entry, draft.index) for draft in drafts]
+    if settings.ties or not settings.is_faithful:
+        settings = replace(settings, layers=with_counterparts(settings.layers, graph, entry))
+    if settings.ties:
+        settings = share_ranges(drafts, settings, types)
     hazards, controls = Hazards(), loop_controls(drafts)
     for draft in drafts:
-        subgraph = draft.subgraph
-        if draft.index in callees:
-            # Nothing rescales a tensor on its way into or out of a branch or loop, so it travels as float.
-            types = [t.type for t in subgraph.input_tensors], [t.type for t in subgraph.output_tensors]
-        elif draft.index == entry:
-            types = check_boundaries(graph, settings, entry)
-        else:
-            shared = [
-                given if len(given) == 1 else () for given in (settings.input_types, settings.output_types)
-            ]
-            others = replace(settings, input_types=shared[0], output_types=shared[1])
-            types = check_boundaries(graph, others, draft.index)
-        with float_part(draft, *types, mixes_int8=rules_for(settings) is LITERT) as part:
+        with float_part(draft, *types[draft.index], mixes_int8=rules_for(settings) is LITERT) as part:
             if not settings.is_faithful:
                 inherit_ranges(draft)
             layers = _choose_precisions(draft, settings, controls, hazards)
             quantize = _quantize_faithfully if settings.is_faithful else _quantize_finely
             quantize(draft, layers, settings, part, hazards)
+    tie_grids(drafts, settings)
     hazards.report()
     return close_drafts(graph, drafts)
+
+
+def _end_types(
+    graph: Graph, settings: Settings, entry: int, index: int
+) -> tuple[list[TensorType], list[TensorType]]:
+    subgraph = graph.subgraphs[index]
+    if index not in entry_points(graph):
+        # Nothing rescales a tensor on its way into or out of a branch or loop, so it travels as float.
+        return [t.type for t in subgraph.input_tensors], [t.type for t in subgraph.output_tensors]
+    if index != entry:
+        # A list is for the entry's own ends, and so is the type of a lone input of token ids.
+        inputs, outputs = (
+            given if len(given) == 1 and (given[0].is_float or given[0] in TOP) else ()
+            for given in (settings.input_types, settings.output_types)
+        )
+        settings = replace(settings, input_types=inputs, output_types=outputs)
+    return check_boundaries(graph, settings, index)
 
 
 def _quantize_finely(

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import DataError, UnsupportedError, printable, quoted
 from ..graph import Graph, TensorType
+from ..graph.ends import Tie
 from ..graph.names import did_you_mean
 from ..graph.selection import Layer, Selector, layers_of, select
 from ..io.file_kinds import explain
@@ -83,6 +84,7 @@ class Settings:
     as_one        keep ONE's result for an attention mask that ONE accepts, although it ruins the model
     faithful      give the bits of ONE's quantizer, or of plain int8, rather than the best such model
     narrow_ranges if not faithful: by a tensor's name, the range for its conversion to 8 bits
+    ties          inputs and outputs that get one type, scale and zero point
     """
 
     default: Precision
@@ -94,6 +96,7 @@ class Settings:
     as_one: bool = False
     faithful: bool = True
     narrow_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    ties: tuple[Tie, ...] = ()
 
     @property
     def is_faithful(self) -> bool:

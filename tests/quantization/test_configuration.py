@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from builder import litert
 from quantization.nets import FLOAT_ENDS, PLAIN, Recorded, chain, ints, named, random
@@ -152,7 +153,9 @@ def test_names_that_look_like_selectors_stay_names(capsys):
 
 
 def test_positions_are_those_of_the_signature_that_runs():
-    both = Graph((dense_layers("p", "q").graph.subgraphs[0], chain().graph.subgraphs[0]))
+    net, own = Recorded(), np.eye(4, dtype=np.float32)  # layers with equal weights would share a type
+    first = net.subgraph(net.dense(net.dense(net.source("x", -1, 3), "p", -8, 8, own), "q", -8, 8, own))
+    both = Graph((first, chain().graph.subgraphs[0]))
     result = jaxrt.quantize(jaxrt.Model(both, subgraph=1), layers={1: "int16"}, **PLAIN)
     assert [str(named(result, name).type) for name in ("q_w", "b_w")] == ["uint8", "int16"]
 

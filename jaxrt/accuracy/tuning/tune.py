@@ -17,6 +17,7 @@ from ...errors import JaxrtError, warn
 from ...graph import Graph, Subgraph
 from ...graph.batch import Batch
 from ...ops.core.registry import NeedsValues
+from ...quantization.shared_filters import with_tuned_filters
 from ...runtime.evaluator import numerics
 from ...runtime.model import Model, executable_of
 from ...runtime.progress import progress_bar
@@ -73,7 +74,11 @@ def best_model(
             context = Context(plain, twin, device.platform, fitted, tuning.steps, random, tuning.progress)
             can_tune = context.float_network.layers or context.float_network.outputs
             candidates = {name: method(context) for name, method in METHODS.items() if can_tune}
-        graphs |= {name: integer_graph(twin, params) for name, params in candidates.items() if params}
+        graphs |= {
+            name: with_tuned_filters(start, integer_graph(twin, params), entry)
+            for name, params in candidates.items()
+            if params
+        }
     except NeedsValues:
         warn("the model has shapes that depend on its inputs' values, so no gradient can tune it")
     errors = {
@@ -113,7 +118,7 @@ def fitted_graph(
                 stored[name] if is_bias else unrounded.get(name, context.float_weights[name])
             )
         if (context.float_network.layers or context.float_network.outputs) and (params := fit(context)):
-            return integer_graph(twin, params)
+            return with_tuned_filters(start, integer_graph(twin, params), entry)
     return None
 
 

@@ -37,14 +37,16 @@ def _layer_types(
 
 
 @click.command("quantize", cls=WithHeadings, short_help="Turn a float model into an integer one.")
-@click.argument("model")
+@click.argument("model", nargs=-1, required=True, metavar="MODEL...")
 @click.option(
     "-o",
     "--output",
+    "outputs",
     required=True,
+    multiple=True,
     metavar="Q.circle",
-    callback=model_name,
-    help="Circle, or TFLite if named .tflite.",
+    callback=lambda context, parameter, paths: [model_name(context, parameter, path) for path in paths],
+    help="Circle, or TFLite if named .tflite. Of several MODELs: one for all, or one for each.",
 )
 @click.option("--data", metavar="PATH", help="Records to calibrate on, in any form that `calibrate` takes.")
 @click.option("--scheme", type=click.Choice(SCHEMES), help="Bits of weights and activations. Default: w8a8.")
@@ -72,6 +74,14 @@ def _layer_types(
 @click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
 @click.option("--output-type", metavar="TYPE", help=_TYPES_HELP.format("output"))
 @click.option("--config", metavar="FILE.json", help="Types by layer, in ONE's format.")
+@click.option(
+    "--tie",
+    "ties",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="One scale for an output and the input that it is fed to: 'present.*=past.*', or by position "
+    "1-60=3-62. Repeatable; none for no ties. Default: what names show, and the cache of prefill and decode.",
+)
 @heading("Reading the data")
 @reading_options
 @heading("Choosing ranges")
@@ -91,20 +101,35 @@ def _layer_types(
 @heading("Running")
 @device_options
 @entry_options
-def command(output: str, estimator: Estimator, data_options: DataOptions, **options: Any) -> None:
+def command(
+    model: tuple[str, ...],
+    outputs: list[str],
+    estimator: Estimator,
+    data_options: DataOptions,
+    **options: Any,
+) -> None:
     """Write the best integer model of MODEL that the bit widths allow, and say how close it is.
 
     The output's name picks the types: ONE's for .circle, and those that LiteRT runs for .tflite. A MODEL with
     ranges recorded on its tensors needs neither --data nor --ranges, but data gives a better model. Without
     --method or a percentile, jaxrt chooses the ranges.
 
+    Several MODELs are quantized together. For a language model's prefill and decode, the data is prefill's.
+
     \b
         jaxrt quantize model.circle --data inputs.h5 -o w8a8.circle
         jaxrt quantize model.tflite --data inputs.h5 --scheme w8a16 -o w8a16.tflite
         jaxrt quantize model.circle --data inputs.h5 --scheme w4a8 --effort best -o w4a8.circle
+        jaxrt quantize prefill.circle decode.circle --data tokens.npy --scheme w8a16 -o pair.circle
     """
-    from ...pipelines.quantize import quantize_file
+    from ...pipelines.quantize import quantize_files
 
+    if len(outputs) not in (1, len(model)):
+        raise click.UsageError(
+            f"Got {len(outputs)} outputs for {len(model)} MODEL(s). Give one -o, or one for each."
+        )
+    if len({output.lower().endswith(".tflite") for output in outputs}) > 1:
+        raise click.UsageError("The outputs share their types, so name all .tflite or none.")
     if options["data"] and options["ranges"]:
         raise click.UsageError("Give --data or --ranges, not both.")
     is_seeded = options["tune"] or (options["effort"] != "none" and (options["data"] or data_options.format))
@@ -115,6 +140,8 @@ def command(output: str, estimator: Estimator, data_options: DataOptions, **opti
     options |= asdict(estimator)
     if click.get_current_context().get_parameter_source("method") is ParameterSource.DEFAULT:
         options["method"] = None
-    for line in quantize_file(output=output, data_options=data_options, progress=True, **options):
+    for line in quantize_files(model, outputs, data_options=data_options, progress=True, **options):
         click.echo(line)
-    click.echo(f"wrote {quoted(output)}; `jaxrt compare` says what each layer lost", err=True)
+    click.echo(
+        f"wrote {', '.join(map(quoted, outputs))}; `jaxrt compare` says what each layer lost", err=True
+    )
