@@ -19,6 +19,7 @@ from ..graph.kinds import COPYING, kinds
 from ..graph.names import unique_names
 from ..optimizer.building import TRANSPOSED
 from ..optimizer.passes import optimize_graph
+from ..quantization.counterparts import count_shared_layers
 from ..quantization.preparation import open_float_drafts, quantized_activation
 from ..quantization.schemes import TARGETS
 from ..quantization.settings import choice
@@ -29,6 +30,7 @@ from .scaling.regions import Regions, Wide
 NOTE, VERSION = "jaxrt_rewrites", 1
 Setting = TypeVar("Setting")
 _MOVING = COPYING | kinds("PAD PADV2 DEQUANTIZE DENSIFY")
+_CHANGING_WEIGHTS = ("weights", "siblings", "products")  # families of rules
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,23 @@ class Plan:
 
 def optimized(graph: Graph, target: str) -> Graph:
     """With float32 weights, and a name of its own for each tensor but the inputs and outputs."""
-    graph, _ = optimize_graph(close_drafts(graph, open_float_drafts(graph)), target=target)
+    graph = _optimized_alike(close_drafts(graph, open_float_drafts(graph)), target)
     ends = {(s, i) for s, subgraph in enumerate(graph.subgraphs) for i in subgraph.inputs + subgraph.outputs}
     tensors = {(s, i): (graph.subgraphs[s].tensors[i], name) for (s, i), name in unique_names(graph).items()}
     renamed = {
         p: replace(t, name=n) for p, (t, n) in tensors.items() if t.name != n and t.defined_by is not None
     }
     return graph.with_tensors({place: tensor for place, tensor in renamed.items() if place not in ends})
+
+
+def _optimized_alike(graph: Graph, target: str) -> Graph:
+    """Subgraphs that share layers must go on sharing them, though a rule may fit only one's shapes."""
+    shared = count_shared_layers(graph)
+    # That rule also folds into tables of positions, which only prefill has as constants.
+    result, _ = optimize_graph(graph, target=target, skip=["fold_scalar_into_earlier_weights"] * (shared > 0))
+    if shared and count_shared_layers(result) < shared:
+        result, _ = optimize_graph(graph, target=target, skip=_CHANGING_WEIGHTS)
+    return result
 
 
 def rescale(draft: Draft, plan: Plan) -> tuple[set[Op | Value], dict[Op, np.ndarray]]:
