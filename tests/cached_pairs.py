@@ -129,6 +129,13 @@ def subgraph(count, form, *, seed=0, mask="additive", grouped=False, with_logits
     return net.subgraph(*([net.dense(x, head, name="logits")] if with_logits else []), *cache)
 
 
+def without_embeddings(model):
+    """As TICO exports a layer: it takes the rows of the tables, and no token ids."""
+    tensors = model.graph.tensors
+    rows = [tensors[op.outputs[0]].name for op in model.graph.operators if op.kind == "GATHER"]
+    return model.cut(inputs=[*rows, *(tensor.name for tensor in model.inputs[1:])])
+
+
 def loaded(*subgraphs, signatures=()):
     return jaxrt.load(serialize_graph(Graph(subgraphs, signatures)))
 
@@ -152,11 +159,3 @@ def one_model(form, past="past_{}", present="present_{}", with_logits=True, **de
         for s, (key, each) in enumerate(zip(("decode", "prefill"), subgraphs, strict=True))
     )
     return loaded(*subgraphs, signatures=signatures)
-
-
-def records(form):
-    if form != "whole":
-        return TOKENS
-    mask = np.float32(-1e9) * (1 - np.tri(LENGTH, dtype=np.float32))
-    empty = [np.zeros((1, HEADS, LENGTH, DEPTH), np.float32)] * (2 * LAYERS)
-    return [(row[None], np.arange(LENGTH, dtype=np.int32), mask[None, None], *empty) for row in TOKENS]

@@ -40,14 +40,15 @@ def _guesses(
 ) -> Iterator[Convention]:
     stream = stream_of(graph, prefill, decode)
     assert stream is not None
-    length, given = record[stream[0]].shape[stream[1]], graph.subgraphs[prefill].input_tensors
+    given = graph.subgraphs[prefill].input_tensors
     tokens, token = token_input(graph, prefill), token_input(graph, decode)
     for slots in candidate_slots(graph, prefill, decode, ties):
         cache = {slot.past.position for slot in slots}
+        held = {dims(slot.past.tensor(graph))[slot.axis] for slot in slots}
         choices = {
             position: [TOKEN]
             if position == token and tokens is not None
-            else list(decode_roles(tensor, given, length))
+            else decode_roles(tensor, given, record, held)
             for position, tensor in enumerate(graph.subgraphs[decode].input_tensors)
             if position not in cache
         }

@@ -1,7 +1,8 @@
 """What the inputs beside the cache may mean: tokens, positions and masks, in their usual conventions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .naming import holds_reals
 from .slots import ANY, dims, token_axis
 
 _HIDDEN = -1e4  # low enough for any score, and known to the quantizer as a mask's
+_MASK_VALUES = 3  # seen, hidden, and hidden twice over as padding
 _KEEPING_INDICES = COPYING | kinds("CAST ADD SUB MINIMUM MAXIMUM SELECT SELECT_V2 CONCATENATION PACK")
 _LOOKUPS = {"GATHER": 1, "GATHER_ND": 1, "EMBEDDING_LOOKUP": 0}  # the position of their indices
 
@@ -71,25 +73,27 @@ def token_input(graph: Graph, subgraph: int) -> int | None:
     return max(sizes, key=rank, default=None)
 
 
-def decode_roles(tensor: Tensor, prefill_inputs: Sequence[Tensor], length: int) -> Iterator[Role]:
-    """All that its type and shape allow, the likeliest first. Prefill was given `length` tokens."""
+def decode_roles(
+    tensor: Tensor, prefill_inputs: Sequence[Tensor], record: Sequence[np.ndarray], held: Collection[int]
+) -> list[Role]:
+    """All that its type and shape allow, the likeliest first. `held` are the lengths of decode's cache."""
     *others, width = dims(tensor) or (1,)
-    is_row, is_bool = all(size in (1, ANY) for size in others), tensor.dtype == bool
-    if is_row and width in (1, ANY) and not is_bool:
-        yield Role("position", lambda step: np.array(step.position))
-        yield Role("length", lambda step: np.array(step.position + 1))
-    if (
-        width != 1 and others.count(1) + others.count(ANY) >= len(others) - 1
-    ):  # it may have a row for each head
-        for code in mask_codes(tensor):
-            for layout in _MASK_LAYOUTS:
-                limit = np.inf if width == ANY else width
-                yield Role(f"{code} mask of {layout}", partial(_mask, code, layout, width), limit)
-    for position, other in enumerate(prefill_inputs):
+    roles, copies, is_signal = [], [], False
+    for position, (other, values) in enumerate(zip(prefill_inputs, record, strict=True)):
         if (axis := token_axis(other, tensor)) is not None:
-            yield Role(f"part of prefill's input {position}", partial(_part, position, axis), length)
+            name = f"part of prefill's input {position}"
+            copies.append(Role(name, partial(_part, position, axis), values.shape[axis]))
+            is_signal |= holds_reals(other) and len(np.unique(values)) > _MASK_VALUES
         elif dims(other) == dims(tensor):
-            yield Role(f"prefill's input {position}", partial(_whole, position))
+            copies.append(Role(f"same as prefill's input {position}", partial(_whole, position)))
+    if all(size in (1, ANY) for size in (*others, width)) and tensor.dtype != bool:
+        roles.append(Role("position", lambda step: np.array(step.position)))
+        roles.append(Role("length", lambda step: np.array(step.position + 1)))
+    if not is_signal and (width in held or width - 1 in held):
+        for code, layout in product(mask_codes(tensor), _MASK_LAYOUTS):
+            limit = np.inf if width == ANY else width
+            roles.append(Role(f"{code} mask of {layout}", partial(_mask, code, layout, width), limit))
+    return roles + copies
 
 
 TOKEN = Role("token", lambda step: np.array(step.token))

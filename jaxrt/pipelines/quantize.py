@@ -34,6 +34,7 @@ from .quantize_types import choose_types
 from .quantize_well import quantize_well
 from .records import open_records
 from .several_models import Models, as_one_model, graphs_by_key
+from .token_records import open_prefill_records
 
 
 def quantize(
@@ -208,7 +209,8 @@ def _quantize(
     with ExitStack() as stack:
         if calibration.has_records:
             check_calibratable(model)
-            records = stack.enter_context(open_records(data, model, data_options).replayable())
+            opened = open_prefill_records if links.pair and links.pair[0] == entry else open_records
+            records = stack.enter_context(opened(data, model, data_options).replayable())
             calibration = replace(calibration, data=records)
         if isinstance(types, Settings):
             found, calibration = with_feed(model, links, calibration, must_fit=are_several)

@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from builder import Builder
-from cached_pairs import DEPTH, HEADS, LAYERS, LENGTH, TOKENS, logits_of, one_model, records, two_models
+from cached_pairs import (
+    DEPTH,
+    HEADS,
+    LAYERS,
+    LENGTH,
+    TOKENS,
+    logits_of,
+    one_model,
+    two_models,
+    weights,
+    without_embeddings,
+)
 from click.testing import CliRunner
 
 import jaxrt
@@ -104,14 +115,29 @@ def test_two_signatures_run_in_litert(options):
     assert error_of(real(stepped, decode.output_tensors[0]), logits_of(TOKENS[0])[3:-1]) < 0.2
 
 
-@pytest.mark.parametrize("form", ["whole", "longer", pytest.param("growing", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "form", ["whole", *(pytest.param(form, marks=pytest.mark.slow) for form in ("longer", "growing"))]
+)
 def test_other_forms_of_cache(form):
     model = one_model(form, "kv_cache_{}", "kv_cache_{}")
-    decode, prefill = jaxrt.quantize(model, records(form), effort="none", force=True).graph.subgraphs
+    decode, prefill = jaxrt.quantize(model, TOKENS, effort="none", force=True).graph.subgraphs
     assert_fit_together(prefill, decode)
     assert all(tensor.type.is_integer for tensor in decode.tensors)
     if form == "whole":
         assert [*map(grid, prefill.input_tensors[-CACHE:])] == [*map(grid, prefill.output_tensors[-CACHE:])]
+
+
+def test_hidden_states_in_place_of_tokens():
+    prefill, decode = map(without_embeddings, two_models("whole"))
+    table, positions, *_ = weights()
+    mask = np.float32(-1e9) * (1 - np.tri(LENGTH, dtype=np.float32))[None, None]
+    empty = [np.zeros((1, HEADS, LENGTH, DEPTH), np.float32)] * CACHE
+    data = [(table[row][None], positions, np.arange(LENGTH, dtype=np.int32), mask, *empty) for row in TOKENS]
+    subgraphs = jaxrt.quantize([prefill, decode], data, effort="none", force=True).graph.subgraphs
+    assert_fit_together(*subgraphs)
+    assert [*map(grid, subgraphs[0].input_tensors[-CACHE:])] == [
+        *map(grid, subgraphs[1].input_tensors[-CACHE:])
+    ]
 
 
 def test_a_layer_set_apart_is_so_in_both():
