@@ -24,6 +24,7 @@ from ..runtime.model import AnyModel, Model, as_model, executable_of
 from ..runtime.runner import RunOptions
 from .calibrate import calibrate, check_calibratable
 from .quantize_plainly import Calibration, is_ranges_file, to_integers
+from .quantize_ties import warn_of_ties
 from .records import open_records
 
 _FEWEST_EVALUATIONS = 10
@@ -94,6 +95,7 @@ def mix_precision(
     require_float(graph, "the search for int16 layers", "Start from the float model.")
     check_calibratable(model)
     check_boundaries(graph, settings, entry)
+    warn_of_ties(graph)
     positions = judged_outputs(model, outputs)
     single = [t for t in map(model.outputs.__getitem__, positions) if t.shape and set(t.signature) == {1}]
     if cosine is not None and single:

@@ -69,6 +69,16 @@ def with_feed(
     return ties, replace(calibration, feed=feed)
 
 
+def warn_of_ties(graph: Graph) -> None:
+    """For a command that ties nothing."""
+    for ends in [*named_ties(graph), *islice(untied_pairs(graph, ()), 1)][:1]:
+        output, input = (next(end for end in ends if end.side == side) for side in ("output", "input"))
+        warn(
+            f"the output {_label(graph, output)} and the input {_label(graph, input)} look like a cache or a "
+            "state, but get scales of their own here. To tie them, give the configuration to `quantize`."
+        )
+
+
 def _feed(prefill: Model, decode: Model, links: Links, calibration: Calibration) -> Feed | None:
     """None if no record is free of NaN."""
     records, wanted = calibration.data, affordable_records(decode.graph)

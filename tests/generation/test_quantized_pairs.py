@@ -255,6 +255,12 @@ def test_an_untied_state_is_reported():
     assert grid(free.inputs[1]) != grid(free.outputs[1])
 
 
+def test_the_search_for_wide_layers_says_that_it_ties_nothing():
+    model, data, _ = cell("h", "h_new")
+    with pytest.raises(jaxrt.JaxrtWarning, match="'h_new' and the input 'h' look like a cache"):
+        jaxrt.mix_precision(model, data, cosine=0.9)
+
+
 def test_weights_alone_are_stored_once():
     graph = jaxrt.quantize(two_models("entry"), scheme="w8").graph
     content = serialize_graph(jaxrt.load(serialize_graph(graph)).graph)
