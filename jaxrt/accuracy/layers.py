@@ -1,5 +1,6 @@
 """The operators that do a model's multiply-adds, and their filters as matrices."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -41,6 +42,15 @@ def is_layer(op: Op | None) -> bool:
 
 def layer_input(op: Op) -> Value:
     return op.sources[FILTERED[op.kind].data]
+
+
+def layer_key(op: Op) -> bytes:
+    """Equal for layers with equal constants, as prefill and decode have."""
+    digest = hashlib.sha256(op.kind.encode())
+    for constant in (value.tensor for value in op.sources if value.is_constant):
+        digest.update(repr(constant.shape).encode())
+        digest.update(constant.data.data)
+    return digest.digest()
 
 
 def as_matrices(op: Op, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph import Graph
 from ..graph.batch import Batch
 from ..graph.edit.draft import Draft, Op, Value, floats
 from ..graph.names import Place
@@ -80,7 +81,7 @@ def survey(
                 extremes[values[place]].append(_channel_extremes(x))
         for (place, window, is_depthwise), sums in moments.items():
             if place in found and found[place].size:
-                sums.add(_rows(found[place], window, is_depthwise, part.count / batch.count, random))
+                sums.add(patch_rows(found[place], window, is_depthwise, part.count / batch.count, random))
     for sums in moments.values():
         sums.flush()
     joined = {value: np.concatenate(parts, axis=1) for value, parts in extremes.items()}
@@ -97,7 +98,7 @@ def _channel_extremes(x: np.ndarray) -> np.ndarray:
     return np.nan_to_num([x.min(axis=1), x.max(axis=1)], posinf=0, neginf=0)
 
 
-def _rows(
+def patch_rows(
     x: np.ndarray, window: Window | None, is_depthwise: bool, share: float, random: np.random.Generator
 ) -> np.ndarray:
     """[groups, rows, terms]: these records' `share` of the rows that a covariance needs."""
@@ -131,5 +132,10 @@ def _source(model: Model, draft: Draft, op: Op) -> Source | None:
     shape, is_depthwise = op.sources[1].tensor.shape, op.kind == "DEPTHWISE_CONV_2D"
     if not is_depthwise and math.prod(shape[1:]) > _MOST_TERMS:
         return None
-    window = Window.of(Node(model.graph, draft.index, op.origin), shape[1:3]) if len(shape) == 4 else None
-    return (draft.index, layer_input(op).tensor.index), window, is_depthwise
+    return (draft.index, layer_input(op).tensor.index), window_of(model.graph, draft, op), is_depthwise
+
+
+def window_of(graph: Graph, draft: Draft, op: Op) -> Window | None:
+    """That of a convolution in a draft which is not yet edited."""
+    shape = op.sources[1].tensor.shape
+    return Window.of(Node(graph, draft.index, op.origin or 0), shape[1:3]) if len(shape) == 4 else None

@@ -5,8 +5,9 @@ import numpy as np
 from ..graph import Quantization
 from ..graph.edit.draft import Op, Range, Value, new_constant
 from ..graph.kinds import kinds
+from .embeddings import embedding_of
 from .rules import COMPARISONS, FILTERED
-from .scales import INT16, TOP, UINT8, along, ends_of, fine_table, steps_by_table, without_range
+from .scales import INT16, TOP, UINT4, UINT8, along, ends_of, fine_table, steps_by_table, without_range
 from .schemes import FILTER_LIMITS, FilterGrid, fitting_bias, grid_along
 from .settings import Precision
 from .weights import (
@@ -45,8 +46,8 @@ def quantize_operands(op: Op, precision: Precision) -> None:
 
 def _has_table_of_rows(op: Op, precision: Precision) -> bool:
     """TICO's embedding between int16 activations: uint8, with a scale for each row."""
-    is_embedding = op.kind == "GATHER" and len(op.sources[0].tensor.shape) == 2 and not op.options.get("axis")
-    return is_embedding and (precision.type, precision.weights) == (INT16, UINT8)
+    is_narrow = precision.type is INT16 and precision.weights in (UINT8, UINT4)
+    return is_narrow and op.kind == "GATHER" and embedding_of(op) is not None
 
 
 def _compared_table(op: Op, position: int, bounds: Range) -> Quantization | None:

@@ -17,18 +17,20 @@ from .scales import FINEST, FLOAT32, INT4, INT8, INT16, UINT4, UINT8
 from .settings import Precision, choice
 from .weights import channel_axis, finite_values
 
-SCHEMES = ("w8a8", "w8a16", "w4a8", "w16a16")
+SCHEMES = ("w8a8", "w8a16", "w4a8", "w4a16", "w16a16")
 _DEFAULTS = {
     "circle": {
         "w8a8": Precision(UINT8),
         "w8a16": Precision(INT16, weights=UINT8),
         "w4a8": Precision(UINT8, weights=UINT4),
+        "w4a16": Precision(INT16, weights=UINT4),
         "w16a16": Precision(INT16),
     },
     "tflite": {
         "w8a8": Precision(INT8),
         "w8a16": Precision(INT16, weights=INT8),
         "w4a8": Precision(INT8, weights=INT4),
+        "w4a16": Precision(INT16, weights=INT4),
     },
 }
 NARROW = {target: schemes["w8a8"] for target, schemes in _DEFAULTS.items()}

@@ -17,14 +17,14 @@ class _NoBar:
     set_postfix_str = update
 
 
-def progress_bar(total: int | None, wanted: bool, done: int = 0) -> Any:
+def progress_bar(total: int | None, wanted: bool, done: int = 0, unit: str = "records") -> Any:
     """Shown on stderr, and only if that is a terminal. An earlier run has `done` records besides `total`."""
     if not (wanted and sys.stderr and sys.stderr.isatty()):
         return nullcontext(_NoBar())
     from tqdm import tqdm
 
     whole = None if total is None else done + total
-    return tqdm(total=whole, initial=done, unit=" records", leave=False)
+    return tqdm(total=whole, initial=done, unit=f" {unit}", leave=False)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Read and write a checkpoint: a signature with a version, then frames. docs/long-runs.md has the layout.
 
-The first frame holds the settings, and each later one a partial result. Frames are only ever appended, and
-each has a checksum, so a write that is cut short spoils none but the last.
+The first frame holds the settings, and each later one a partial result.
 """
 
 import json
@@ -18,13 +17,13 @@ import numpy as np
 
 from ...errors import DataError, quoted
 from ...io.files import PathLike
+from ...io.frames import array_taker, described, read_frames, write_frame
 from ...ranges.summaries import RecordRanges, from_json, to_json
 from ..results import PartialResult
 
 MAGIC = b"\x89jaxrt checkpoint\r\n\x1a"
 VERSION = 2
 _SIGNATURES = [MAGIC + struct.pack("<I", version) for version in range(1, VERSION + 1)]
-_FRAME = struct.Struct("<QQI")  # the lengths of the JSON and of the arrays, and the CRC-32 of both
 _TABLES = ("records", "minima", "maxima", "left_out")
 _CHANNELS_V1 = {"minima": "float32", "maxima": "float32", "min_records": "int64", "max_records": "int64"}
 
@@ -40,7 +39,7 @@ class Saved:
 
 def write_head(file: BinaryIO, settings: Mapping[str, Any]) -> None:
     file.write(_SIGNATURES[-1])
-    _write_frame(file, settings, [])
+    write_frame(file, settings)
 
 
 def write_part(file: BinaryIO, part: PartialResult, seconds: float) -> None:
@@ -48,7 +47,7 @@ def write_part(file: BinaryIO, part: PartialResult, seconds: float) -> None:
 
     def stored(array: np.ndarray) -> dict[str, Any]:
         arrays.append(array)
-        return {"type": array.dtype.name, "shape": array.shape}
+        return described(array)
 
     facts = {
         "start": part.start,
@@ -62,7 +61,7 @@ def write_part(file: BinaryIO, part: PartialResult, seconds: float) -> None:
         "first_nan": part.first_nan,
         "warnings": part.warnings,
     }
-    _write_frame(file, facts, arrays)
+    write_frame(file, facts, arrays)
 
 
 def read_checkpoint(path: PathLike) -> Saved:
@@ -77,16 +76,6 @@ def read_checkpoint(path: PathLike) -> Saved:
         raise DataError(f"the checkpoint {quoted(path)} is damaged. Delete it to start afresh.") from error
 
 
-def _write_frame(file: BinaryIO, facts: Mapping[str, Any], arrays: list[np.ndarray]) -> None:
-    text = json.dumps(facts, separators=(",", ":")).encode()
-    blocks = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
-    checksum = zlib.crc32(text)
-    for block in blocks:
-        checksum = zlib.crc32(block, checksum)
-    file.write(_FRAME.pack(len(text), sum(map(len, blocks)), checksum) + text)
-    file.writelines(blocks)
-
-
 def _read(file: BinaryIO) -> Saved:
     signature, length = file.read(len(_SIGNATURES[0])), os.fstat(file.fileno()).st_size
     if not MAGIC.startswith(signature[: len(MAGIC)]):
@@ -96,7 +85,7 @@ def _read(file: BinaryIO) -> Saved:
         raise DataError(f"the checkpoint has version {found}, and this jaxrt reads {VERSION}. Upgrade jaxrt.")
     settings, seconds, size, is_old = None, 0.0, 0, signature == _SIGNATURES[0]
     parts: list[PartialResult] = []
-    for facts, content in _frames(file, length):
+    for facts, content in read_frames(file):
         if settings is None:
             settings = dict(facts)
         else:
@@ -108,26 +97,8 @@ def _read(file: BinaryIO) -> Saved:
     return Saved(settings, parts, seconds, 0 if is_old else size, settings is None or size < length)
 
 
-def _frames(file: BinaryIO, length: int) -> Iterator[tuple[Any, bytes]]:
-    while len(head := file.read(_FRAME.size)) == _FRAME.size:
-        text_size, content_size, checksum = _FRAME.unpack(head)
-        if not text_size or text_size + content_size > length - file.tell():  # a power cut may leave zeros
-            return
-        text, content = file.read(text_size), file.read(content_size)
-        if zlib.crc32(content, zlib.crc32(text)) != checksum:
-            return
-        yield json.loads(text), content
-
-
 def _part(facts: Mapping[str, Any], content: bytes) -> PartialResult:
-    offset = 0
-
-    def taken(stored: Mapping[str, Any]) -> np.ndarray:
-        nonlocal offset
-        array = np.frombuffer(content, np.dtype(stored["type"]), math.prod(stored["shape"]), offset)
-        offset += array.nbytes
-        return array.reshape(stored["shape"]).copy()
-
+    taken = array_taker(content)
     checksums, records, minima, maxima, left_out = map(taken, facts["tables"])
     start, stop = int(facts["start"]), int(facts["stop"])
     if len(checksums) != stop - start or not minima.shape == maxima.shape == (len(records), len(left_out)):

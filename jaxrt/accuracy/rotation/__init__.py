@@ -1,0 +1,1 @@
+"""Turn the spaces in which a transformer computes, so that no channel stands out (QuaRot, SpinQuant)."""
