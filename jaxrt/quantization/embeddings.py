@@ -87,5 +87,6 @@ def _is_last(layer: Op) -> bool:
     return True
 
 
-def is_language_model(graph: Graph) -> bool:
-    return any(map(heads, open_drafts(graph)))
+def all_heads(graph: Graph) -> list[Op]:
+    """A language model is one that has some."""
+    return [op for draft in open_drafts(graph) for op in heads(draft)]

@@ -15,11 +15,22 @@ from ..graph.names import did_you_mean
 from ..graph.selection import Layer, Selector, layers_of, select
 from ..io.file_kinds import explain
 from ..io.files import PathLike
+from .choices import SCHEMES
 
 DTYPES = ("uint8", "int16", "int8")
 WEIGHT_DTYPES = ("int4", "int8", "int16")
 WEIGHTS_ONLY_DTYPES = (*WEIGHT_DTYPES, "float16")
-LAYER_DTYPES = (*DTYPES, "float32")
+LAYER_DTYPES = (*DTYPES, "float32", "int4", *SCHEMES)
+# The activations and weights of a layer that is set apart by a scheme's name, in Circle's types.
+LAYER_SCHEMES = {
+    "w8a8": (TensorType.UINT8, TensorType.UINT8),
+    "w8a16": (TensorType.INT16, TensorType.UINT8),
+    "w4a8": (TensorType.UINT8, TensorType.UINT4),
+    "w4a16": (TensorType.INT16, TensorType.UINT4),
+    "w8": (TensorType.FLOAT32, TensorType.INT8),
+    "w4": (TensorType.FLOAT32, TensorType.INT4),
+    "int4": (TensorType.FLOAT32, TensorType.INT4),
+}
 GRANULARITIES = ("layer", "channel")
 BOUNDARY_TYPES = ("uint8", "int16", "int8", "float32", "int32", "int64", "bool")
 # ONE's circle-mpqsolver and its editor write "model_path", which nothing reads.
@@ -67,13 +78,14 @@ class Precision:
 
     @classmethod
     def named(cls, dtype: Any, granularity: Any, known: Collection[str] = DTYPES) -> "Precision":
-        type = type_named(dtype, known, "output type")
+        word = choice(dtype, known, "output type")
+        type, weights = LAYER_SCHEMES.get(word) or (TensorType[word.upper()],) * 2
         per_channel = choice(granularity, GRANULARITIES, "granularity") == "channel"
         if type is TensorType.INT16 and not per_channel:
             raise UnsupportedError(
                 "Layer-wise quantization only supports uint8 dtype. For int16, use granularity channel."
             )
-        return cls(type, per_channel)
+        return cls(type, per_channel, weights)
 
 
 @dataclass(frozen=True)
@@ -97,6 +109,10 @@ class Settings:
     faithful: bool = True
     narrow_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     ties: tuple[Tie, ...] = ()
+
+    @property
+    def target(self) -> str:
+        return self.default.target
 
     @property
     def is_faithful(self) -> bool:
@@ -123,6 +139,9 @@ class WeightsOnly:
 
     type: TensorType
     layers: Mapping[str, TensorType] = field(default_factory=dict)
+    group_size: int | None = None
+    target: str = "circle"
+    has_tables: bool = False  # whether embedding tables are quantized too
 
 
 Layers = tuple[tuple[str, Precision], ...]
