@@ -41,7 +41,7 @@ from ..runtime.model import Model, executable_of
 from ..runtime.runner import RunOptions
 from .quantize_check import MOST_JUDGED, Trial, affordable
 from .quantize_plainly import Calibration
-from .quantize_well import without_ranges, without_records
+from .quantize_well import _without_ranges as without_ranges, _without_records as without_records
 
 ROTATION_STEPS = 100
 _HELD_ASIDE = 8  # one record in so many

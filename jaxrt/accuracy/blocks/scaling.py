@@ -9,7 +9,8 @@ from ...optimizer.building import derived, folded, stored
 from ...optimizer.layers import layer_of
 from ...quantization.forms import new_operator
 from ..layers import channels
-from ..scaling.regions import SCALED
+
+BALANCED = "/balanced"
 
 
 def scale_input(layers: Sequence[Op], factors: np.ndarray, may_change_layers: bool) -> None:
@@ -17,11 +18,11 @@ def scale_input(layers: Sequence[Op], factors: np.ndarray, may_change_layers: bo
     x = layers[0].sources[0]
     path = _path_to_weights(x, may_change_layers) if set(x.readers) == set(layers) else []
     for op in path:
-        op.outputs[0].tensor = derived(op.outputs[0], SCALED, None, None).tensor
+        op.outputs[0].tensor = derived(op.outputs[0], BALANCED, None, None).tensor
     if path and (source := layer_of(path[-1])):
         source.scale(factors)
     else:
-        x = computed(derived(x, SCALED, None, None), new_operator("MUL"), [x, stored(f"{x.name}/factors", factors)])
+        x = computed(derived(x, BALANCED, None, None), new_operator("MUL"), [x, stored(f"{x.name}/factors", factors)])
     for op in layers:
         op.inputs = [x, folded(op.sources[1], op.sources[1].tensor.data / factors), *op.inputs[2:]]
 
@@ -44,7 +45,7 @@ def _path_to_weights(value: Value, may_change_layers: bool) -> list[Op]:
 def scale_output(op: Op, factors: np.ndarray) -> Op:
     """`op` becomes a MUL by the factors. Returns the layer before it, which writes the quotients."""
     y = op.outputs[0]
-    quotients = computed(derived(y, SCALED, None, None), op.operator, op.inputs)
+    quotients = computed(derived(y, BALANCED, None, None), op.operator, op.inputs)
     op.become(new_operator("MUL"), [quotients, stored(f"{y.name}/factors", factors)])
     layer = layer_of(quotients.producer)
     assert layer is not None
