@@ -5,18 +5,21 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..analysis.metrics import OutputMetrics, as_real, errors_of, ordinary
+from ..analysis.token_measures import holds_logits, measure_tokens
 from ..data.conversion import for_input
 from ..data.records import Records
 from ..graph.batch import Batch
 from ..quantization.simulated import Fence
 from ..runtime.frame import Hook
-from ..runtime.model import Model
+from ..runtime.model import Model, executable_of
 from ..runtime.runner import Runner, RunOptions, output_runner, outputs_of
 
 _VALUES_AT_ONCE = 1 << 15  # so that the float64 copies stay in the cache
+_tokens = jax.jit(measure_tokens)
 
 
 class Judge:
@@ -37,6 +40,8 @@ class Judge:
     ) -> None:
         self._model, self.settings = model, settings
         self._positions = positions or range(len(model.outputs))
+        outputs, subgraph = [model.outputs[p] for p in self._positions], executable_of(model).subgraph
+        self._vocabularies = [y.signature[-1] if holds_logits(y, subgraph) else 0 for y in outputs]
         runner = output_runner(model, settings)
         if isinstance(records, Records):
             batches: Iterable[Batch] = records.batches(runner.batch_size)
@@ -44,9 +49,9 @@ class Judge:
             batches = (part for batch in records for part in batch.split(runner.batch_size(batch.shapes)))
         self.batches: list[Batch] = []
         self.expected: list[list[np.ndarray]] = []  # by record, then by output that counts
-        for batch, outputs in runner.stream(batches):
+        for batch, found in runner.stream(batches):
             self.batches.append(batch)
-            self.expected += self._by_record(model, batch, outputs)
+            self.expected += self._by_record(model, batch, found)
 
     def power(self, position: int) -> float:
         """An output's sum of squares in one record, on average; 0 for one that does not count."""
@@ -74,6 +79,9 @@ class Judge:
                     a, b = (np.stack([record[column] for record in side]) for side in sides)
                     fits = a.shape == b.shape  # a shape may depend on values
                     output.add(errors_of(a, b if fits else np.zeros_like(a)), misshapen=not fits)
+                    if fits and (vocabulary := self._vocabularies[column]):
+                        means = [_tokens(*np.reshape(pair, (2, -1, vocabulary))).means() for pair in zip(a, b, strict=True)]
+                        output.add_figures({name: np.array([m[name] for m in means]) for name in means[0]})
         return metrics
 
     def _inputs_for(self, candidate: Model, count: int) -> Iterator[Batch]:

@@ -14,6 +14,7 @@ _GOOD_SHARE = 0.99  # of equal whole numbers, which have no decibels to vouch fo
 _LEAST_COSINE = 0.8
 # Logits that share an offset keep a high cosine when their order is lost. So do near ties, which do no harm.
 _LEAST_AGREEMENT, _TIED_COSINE, _FEWEST_RECORDS = 0.25, 0.995, 8
+_MOST_DIVERGENCE = 2  # nats for each token: about seven times the perplexity
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Score:
     is_probability: bool
     is_faint: bool  # a few values, or scores that are all but zero: their cosine proves nothing
     records: int
+    tokens: tuple[float, float] | None = None  # of a language model: the KL divergence, and the agreement
 
     @property
     def is_good(self) -> bool:
@@ -37,6 +39,8 @@ class Score:
 
     @property
     def has_collapsed(self) -> bool:
+        if self.tokens and self.tokens[0] > _MOST_DIVERGENCE:
+            return True
         cosine = 1 if self.cosine is None or self.is_faint else self.cosine
         agreement = self.agreement if self.agreement is not None and self.records >= _FEWEST_RECORDS else 1
         return cosine < _LEAST_COSINE or (agreement < _LEAST_AGREEMENT and cosine < _TIED_COSINE)
@@ -44,6 +48,8 @@ class Score:
     def __str__(self) -> str:
         figures = [] if self.cosine is None else [f"cosine {self.cosine:.5f}"]
         figures += [] if self.agreement is None else [f"top-1 agreement {self.agreement:.1%}"]
+        if self.tokens:
+            figures += [f"KL divergence {self.tokens[0]:.4f}", f"next-token agreement {self.tokens[1]:.1%}"]
         return f"output {quoted(self.name)}: {', '.join(figures) or 'nothing to compare'}"
 
 
@@ -93,6 +99,7 @@ def _score(subgraph: Subgraph, tensor: Tensor, metrics: OutputMetrics) -> Score 
     has_classes = is_vector and kind in (*_PROBABILITIES, "FULLY_CONNECTED", "CONV_2D")
     # This ratio is the size of a typical error, however few of the values have one.
     is_within_a_step = kind == "LOGISTIC" and (summary.mse or 0) <= _PROBABILITY_STEP * (summary.mae or 0)
+    divergence = metrics.mean("kl_divergence")
     return Score(
         tensor.name,
         summary.cosine or (0.0 if metrics.sums.signal else None),
@@ -101,6 +108,7 @@ def _score(subgraph: Subgraph, tensor: Tensor, metrics: OutputMetrics) -> Score 
         is_vector and kind in _PROBABILITIES,
         is_within_a_step or values < _FEWEST_RECORDS,
         metrics.records,
+        None if divergence is None else (divergence, metrics.mean("next_token_agreement") or 0.0),
     )
 
 

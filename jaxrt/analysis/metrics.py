@@ -7,7 +7,7 @@ labels, with its confidence interval, and perplexity are in task_metrics.py.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -182,6 +182,10 @@ class OutputMetrics:
             self.can_score &= self.classes == 1 or self.classes > max(1, labels.max())
             if self.can_score:
                 figures["first_accuracy"], figures["second_accuracy"] = labels == errors.top[:, :, 0].T
+        self.add_figures(figures)
+
+    def add_figures(self, figures: Mapping[str, np.ndarray]) -> None:
+        """Each has a value for every record."""
         for name, values in figures.items():
             self._totals[name] += float(values.sum(dtype=np.float64))
             self._counts[name] += len(values)
