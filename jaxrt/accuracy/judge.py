@@ -80,7 +80,10 @@ class Judge:
                     fits = a.shape == b.shape  # a shape may depend on values
                     output.add(errors_of(a, b if fits else np.zeros_like(a)), misshapen=not fits)
                     if fits and (vocabulary := self._vocabularies[column]):
-                        means = [_tokens(*np.reshape(pair, (2, -1, vocabulary))).means() for pair in zip(a, b, strict=True)]
+                        means = [
+                            _tokens(*np.reshape(pair, (2, -1, vocabulary))).means()
+                            for pair in zip(a, b, strict=True)
+                        ]
                         output.add_figures({name: np.array([m[name] for m in means]) for name in means[0]})
         return metrics
 

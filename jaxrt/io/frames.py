@@ -1,4 +1,4 @@
-"""Frames of JSON and arrays that are only ever appended. A write that is cut short spoils none but the last."""
+"""Append frames of JSON and arrays to a file. A write that is cut short spoils none but the last."""
 
 import json
 import math

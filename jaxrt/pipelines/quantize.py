@@ -15,9 +15,10 @@ from ..errors import JaxrtError, warn
 from ..generation.naming import GivenTies
 from ..graph.edit.joining import join_graphs, split_graph
 from ..graph.sharing import with_shared_constants
-from ..io.files import PathLike, check_output, together
+from ..io.files import PathLike, check_output, checkpoint_of, together
 from ..quantization.choices import EFFORTS
 from ..quantization.counterparts import count_shared_layers, with_counterparts
+from ..quantization.embeddings import all_heads
 from ..quantization.fake import fake_quantize
 from ..quantization.preparation import quantized_activation, require_float
 from ..quantization.settings import Config, Settings, WeightsOnly, choice, read_config
@@ -27,6 +28,7 @@ from ..ranges.ranges import Ranges
 from ..runtime.model import Model, executable_of, load
 from ..runtime.runner import RunOptions
 from .calibrate import check_calibratable
+from .quantize_blocks import ROTATION_STEPS, quantize_blocks
 from .quantize_check import check_decode, check_trial, try_on_calibration_records
 from .quantize_plainly import Calibration, is_ranges_file, to_integers
 from .quantize_ties import find_links, with_feed
@@ -53,6 +55,7 @@ def quantize(
     layers: Mapping[str | int | range, str] | None = None,
     ties: GivenTies | None = None,
     weights_only: str | None = None,
+    group_size: int | None = None,
     tune: bool = False,
     tune_steps: int | None = None,
     seed: int = 0,
@@ -69,6 +72,7 @@ def quantize(
     batch_size: int | None = None,
     device: str | None = None,
     carry_state: bool = False,
+    checkpoint: PathLike | None = None,
     progress: bool = False,
 ) -> Model:
     """The best integer model of these bit widths that jaxrt can make of a float one.
@@ -76,14 +80,18 @@ def quantize(
     `data` is anything that `calibrate` takes; or `Ranges`, or their file, measured on this model; or None
     for a model that has ranges recorded on its tensors. Records give the best model, and need no labels.
 
-    `scheme` is "w8a8" (the default), "w8a16" or "w4a8": the bits of the weights and activations in at least
-    90% of the multiply-adds. "w8" and "w4" leave activations float. `dtype` names the widths in another way:
-    "uint8", "int16" or "int8". `target` is "circle" for ONE's types, or "tflite" for those that LiteRT runs,
-    as int8 implies. Of a partly quantized model, the integer operators are kept as they are.
+    `scheme` is "w8a8" (the default), "w8a16", "w4a8" or "w4a16": the bits of the weights and activations in
+    at least 90% of the multiply-adds. "w8" and "w4" leave activations float, and can have a scale for each
+    `group_size` weights. `dtype` names the widths in another way: "uint8", "int16" or "int8". `target` is
+    "circle" for ONE's types, or "tflite" for those that LiteRT runs, as int8 implies. Of a partly quantized
+    model, the integer operators are kept as they are.
 
     `effort` "fast" optimizes the graph, and then applies each method that helps on records held aside.
     "best" also learns the rounding, in `tune_steps` gradient steps; so does `tune`. "none" rewrites nothing,
     and gives ONE's or TFLite's own bits. The same `seed` gives the same model.
+
+    A language model is rotated, and rounded block by block; "best" learns the rotations. That work is kept
+    in the file `checkpoint` until it is done, and the same call goes on from there.
 
     With records, a model that has collapsed is a `ModelError` unless `force`. `progress` prints on stderr
     what each method gained, and each output's cosine.
@@ -136,6 +144,7 @@ def quantize_files(
         Ranges.load(ranges) if ranges else data,
         config=config,
         target=target,
+        checkpoint=checkpoint_of(outputs[0]),
         are_several=bool(graphs),
         is_entry_chosen=(signature, subgraph) != (None, None),
         **options,
@@ -161,6 +170,7 @@ def _quantize(
     method: str | None,
     progress: bool,
     ties: GivenTies | None,
+    checkpoint: PathLike | None,
     seed: int = 0,
     are_several: bool = False,
     is_entry_chosen: bool = False,
@@ -183,7 +193,8 @@ def _quantize(
         raise JaxrtError("a number of steps applies only to tuning; add --tune (tune=True)")
     if seed != 0 and not (tune or (calibration.has_records and effort != "none")):
         raise JaxrtError("a seed applies only to tuning, and to choosing among calibration records")
-    if tune:
+    is_language_model = effort != "none" and not quantized_activation(graph) and bool(all_heads(graph))
+    if tune and not (is_language_model and not calibration.has_data):
         calibration.require_records("tuning runs the model on")
         require_float(graph, "tuning", "Start from the float model, or quantize the rest without tuning.")
     if fake and not calibration.has_data and quantized_activation(graph) and not options["weights_only"]:
@@ -197,13 +208,27 @@ def _quantize(
     if isinstance(types, WeightsOnly):
         if types.type.is_float and (tune or fake or calibration.has_data):
             raise JaxrtError("float16 weights take no data, and there is nothing to tune or to fake")
-        if (calibration.has_data and not tune) or estimator != Estimator():
-            raise JaxrtError("quantizing weights only takes no data, but to tune it, and chooses no ranges")
-    elif equalize:
-        calibration.require_records("equalization changes the ranges, so it needs")
-    steps = (DEFAULT_STEPS if tune_steps is None else tune_steps) if tune else 0
+        if isinstance(data, Ranges) or estimator != Estimator():
+            raise JaxrtError("quantizing weights only chooses no ranges; give it records, or no data")
+        if calibration.has_data and effort == "none" and not tune:
+            raise JaxrtError("at effort none, quantizing weights only takes no data, but to tune it")
+        # Gradients tune only filters with a scale for each channel.
+        is_tunable = tune and not types.group_size
+        by_blocks = types.type.is_integer and (
+            is_language_model or (calibration.has_records and not is_tunable)
+        )
+        types = replace(types, has_tables=types.has_tables and (by_blocks or not tune))
+    else:
+        by_blocks = is_language_model and calibration.has_records
+        if equalize or tune:
+            calibration.require_records(
+                "equalization changes the ranges, so it needs" if equalize else "tuning runs the model on"
+            )
+    steps = (ROTATION_STEPS if by_blocks else DEFAULT_STEPS) if tune_steps is None else tune_steps
+    steps, keeps_ranges = steps * tune, method is not None or estimator != Estimator()
+    carries_state = tune and running["carry_state"]
     tuning = Tuning(
-        steps, seed, RunOptions(**{**running, "carry_state": tune and running["carry_state"]}), progress
+        0 if by_blocks else steps, seed, RunOptions(**{**running, "carry_state": carries_state}), progress
     )
 
     with ExitStack() as stack:
@@ -218,13 +243,14 @@ def _quantize(
 
         # 2. Make the integer graph.
         source, trial = equalized(graph) if equalize else graph, None
-        if effort != "none" and isinstance(types, Settings):
-            keeps_ranges = method is not None or estimator != Estimator()
+        if by_blocks:
+            result, trial = quantize_blocks(
+                model, source, types, calibration, keeps_ranges, seed, steps, checkpoint
+            )
+        elif effort != "none" and isinstance(types, Settings):
             result, trial = quantize_well(
                 model, source, types, calibration, keeps_ranges, tuning, scales_steps=tune_steps is None
             )
-            result = result if types.output_types else with_output_names(result, graph)
-            result = noting_equalization(result, types.default.target) if equalize else result
         elif tune:  # it starts both with and without equalization, and keeps the best
             floats = {UNTUNED: graph} | ({"equalized": source} if equalize else {})
             starts = {name: to_integers(start, entry, types, calibration) for name, start in floats.items()}
@@ -232,6 +258,10 @@ def _quantize(
         else:
             result = to_integers(source, entry, types, calibration)
 
+        if effort != "none" and isinstance(types, Settings) and not types.output_types:
+            result = with_output_names(result, graph)
+        if equalize and (by_blocks or (effort != "none" and isinstance(types, Settings))):
+            result = noting_equalization(result, types.target)
         result = with_shared_constants(
             with_tied_grids(result, types) if isinstance(types, Settings) else result
         )

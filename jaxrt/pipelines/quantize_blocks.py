@@ -26,7 +26,7 @@ from ..accuracy.verdict import Verdict
 from ..backends.devices import find_devices
 from ..graph import Graph
 from ..graph.batch import Batch
-from ..graph.edit.draft import Draft
+from ..graph.edit.draft import Draft, Op
 from ..graph.edit.opening import close_drafts, open_drafts
 from ..graph.fingerprint import fingerprint
 from ..io.files import PathLike
@@ -41,7 +41,7 @@ from ..runtime.model import Model, executable_of
 from ..runtime.runner import RunOptions
 from .quantize_check import MOST_JUDGED, Trial, affordable
 from .quantize_plainly import Calibration
-from .quantize_well import _without_ranges as without_ranges, _without_records as without_records
+from .quantize_well import without_ranges, without_records
 
 ROTATION_STEPS = 100
 _HELD_ASIDE = 8  # one record in so many
@@ -53,7 +53,6 @@ def quantize_blocks(
     source: Graph,
     types: Settings | WeightsOnly,
     calibration: Calibration,
-    *,
     keeps_ranges: bool,
     seed: int,
     rotation_steps: int,
@@ -136,18 +135,18 @@ def _fit(
     source: Graph, graph: Graph, types: Types, job: Job, say: Callable[[str], None]
 ) -> tuple[Graph, list[Draft], Types]:
     """The graph's drafts with scaled channels and rounded filters, and the type of each layer in them."""
-    asked = types.layers
 
     def types_in(graph: Graph, drafts: Sequence[Draft]) -> Types:
         """The user's choices under the present names, and 8 bits for the heads and bridges."""
-        named = replace(types, layers=layers_after(source, graph, asked))  # type: ignore[arg-type]
-        return with_byte_weights(named, (op for d in drafts for op in (*heads(d), *filter(is_bridge, d.operators()))))
+        layers = [op for draft in drafts for op in heads(draft)]
+        layers += [op for draft in drafts for op in draft.operators() if is_bridge(op)]
+        return with_byte_weights(replace(types, layers=layers_after(source, graph, types.layers)), layers)
 
     drafts = open_drafts(graph)
     reason = obstacle(drafts[job.entry]) if job.records else "there are no records"
     if reason:
         say(f"no channels scaled, and weights rounded to the nearest step: {reason}")
-        wide = []
+        wide: list[Op] = []
     else:
         bridges = list(filter(is_bridge, drafts[job.entry].operators()))
         wide, scaled = balance(drafts, types_in(graph, drafts), bridges, job)
@@ -156,8 +155,8 @@ def _fit(
         wide += [op for draft in drafts for op in cheap_operators(draft)]
     name_new_tensors(graph, drafts)
     graph = close_drafts(graph, drafts)
-    types = with_wide(types_in(graph, drafts), wide)
+    chosen = with_wide(types_in(graph, drafts), wide)
     drafts = open_drafts(graph)
     if not reason:
-        say(f"rounded {round_layers(graph, drafts, types, job)} layers with error feedback")
-    return graph, drafts, types
+        say(f"rounded {round_layers(graph, drafts, chosen, job)} layers with error feedback")
+    return graph, drafts, chosen

@@ -11,8 +11,9 @@ from ..graph import Graph
 from ..io.file_kinds import kind_of
 from ..quantization.float16 import with_float16_weights
 from ..quantization.hazards import warn_of_outliers
-from ..quantization.passes import quantize_graph, quantize_weights, round_weights
+from ..quantization.passes import quantize_graph, round_weights
 from ..quantization.settings import Settings, WeightsOnly
+from ..quantization.weights_only import quantize_weights_only
 from ..ranges.derived import with_derived
 from ..ranges.embedding import embed_graph
 from ..ranges.estimators import Estimator
@@ -73,7 +74,7 @@ def to_integers(graph: Graph, entry: int, types: WeightsOnly | Settings, calibra
     if isinstance(types, WeightsOnly):
         if types.type.is_float:
             return with_float16_weights(graph)
-        return quantize_weights(graph, types.type, types.layers)
+        return quantize_weights_only(graph, types)
     ranges = calibration.data
     if calibration.has_records:
         graph = round_weights(graph, types)

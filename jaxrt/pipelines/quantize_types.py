@@ -128,7 +128,7 @@ def _check_groups(size: Any, type: TensorType, target: str | None) -> None:
     if type not in (TensorType.INT4, TensorType.INT8):
         raise UnsupportedError(f"groups are for 4- and 8-bit weights, not {type}. Leave out the group size.")
     if target != "tflite" and size != GGML_BLOCK:
-        warn(f"Circle can hold groups of {size}, and jaxrt runs them, but ONE's runtime only those of {GGML_BLOCK}")
+        warn(f"jaxrt runs groups of {size} in a .circle file, but ONE's runtime only those of {GGML_BLOCK}")
 
 
 def _weight_types(

@@ -60,7 +60,7 @@ def quantize_well(
         recipe = recipe_for(optimized(recorded, target))
         return recipe.integer_graph(first_plan(recipe)), None
 
-    graph = optimized(_without_ranges(source), target)
+    graph = optimized(without_ranges(source), target)
     ranges = calibration.measure(graph, entry)
     running = RunOptions(**calibration.running, total_records=len(ranges.records))
     order = np.random.default_rng(tuning.seed).permutation(ranges.records)
@@ -75,7 +75,7 @@ def quantize_well(
     )
     # A method of the user's leaves no margin for records that it has not seen, so it sees all.
     unused = order[:0] if keeps_ranges else np.union1d(order[:aside], strays)
-    recipe = recipe_for(with_ranges(graph, _without_records(ranges, unused)))
+    recipe = recipe_for(with_ranges(graph, without_records(ranges, unused)))
     if not judge_on:
         return recipe.integer_graph(first_plan(recipe)), None
 
@@ -97,7 +97,7 @@ def _outline(graph: Graph) -> object:
     ]
 
 
-def _without_ranges(graph: Graph) -> Graph:
+def without_ranges(graph: Graph) -> Graph:
     drafts = open_drafts(graph)
     clear_tables(drafts)
     return close_drafts(graph, drafts)
@@ -125,7 +125,7 @@ def _stray_records(ranges: Ranges, graph: Graph, entry: int) -> np.ndarray:
     return strays
 
 
-def _without_records(ranges: Ranges, numbers: np.ndarray) -> Ranges:
+def without_records(ranges: Ranges, numbers: np.ndarray) -> Ranges:
     """A branch that only these records reach keeps them."""
     is_aside = np.isin(ranges.records, numbers)
     hidden = is_aside[:, None] & ~np.isnan(ranges.minima[~is_aside]).all(axis=0)

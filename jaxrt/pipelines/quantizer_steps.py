@@ -31,7 +31,7 @@ def quantizer_step(graph: Graph, mode: str, flags: dict[str, Any]) -> Graph:
             choice(words[0], ["float32"], "input type")
             choice(words[2], ["channel"], "granularity")
             type = type_named(words[1], WEIGHT_DTYPES, "output type")
-            return passes.quantize_weights(graph, type, as_one=True)
+            return passes.quantize_weights(graph, type)
         case "requantize":
             choice(words[0], ["int8"], "input type")
             choice(words[1], ["uint8"], "output type")

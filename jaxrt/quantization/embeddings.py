@@ -34,7 +34,9 @@ def _only_multiplies(value: Value) -> bool:
     def multiplies(op: Op) -> bool:
         if op.kind in (*COPYING, "QUANTIZE"):
             return _only_multiplies(op.outputs[0])
-        is_product = op.kind == "MUL" and all(not v.is_constant and v.tensor.shape[-1:] != (1,) for v in op.sources)
+        is_product = op.kind == "MUL" and all(
+            not v.is_constant and v.tensor.shape[-1:] != (1,) for v in op.sources
+        )
         return is_product or op.kind in ("ROPE", "ATTENTION")
 
     return all(map(multiplies, value.readers))

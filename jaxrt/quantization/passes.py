@@ -67,16 +67,9 @@ def round_weights(graph: Graph, settings: Settings) -> Graph:
     return close_drafts(graph, drafts)
 
 
-def quantize_weights(
-    graph: Graph, type: TensorType, layers: Mapping[str, TensorType] = {}, *, as_one: bool = False
-) -> Graph:
-    """Integer filters, by channel, in a model that is otherwise float. `layers` have other types, by name.
-
-    TRANSPOSE_CONV is left, since runtimes have no such kernel. With `as_one`, so is a filter with a table.
-    """
-    drafts = open_drafts(graph) if as_one else open_float_drafts(graph)
-    if not as_one:
-        clear_tables(drafts)
+def quantize_weights(graph: Graph, type: TensorType) -> Graph:
+    """As ONE does: integer filters, by channel, but for TRANSPOSE_CONV's and those that have a table."""
+    drafts = open_drafts(graph)
     for draft in drafts:
         fold_weights(draft)
     filters = {op: float_filter(op) for draft in drafts for op in draft.operators()}
@@ -88,8 +81,7 @@ def quantize_weights(
     if not ops:
         warn("no convolution or FULLY_CONNECTED has a plain float filter, so no weight was quantized")
     for op in ops:
-        if (own := layers.get(op.outputs[0].name, type)).is_integer:
-            quantize_filter(op, Precision(own))
+        quantize_filter(op, Precision(type))
     return close_drafts(graph, drafts)
 
 

@@ -34,7 +34,9 @@ class WeightFormat:
 
     def slices(self, matrices: np.ndarray) -> np.ndarray:
         """Weights whose last axis has a channel's terms, with a row for each scale."""
-        return matrices.reshape(-1, self.group_size or (matrices.shape[-1] if self.per_channel else matrices.size))
+        return matrices.reshape(
+            -1, self.group_size or (matrices.shape[-1] if self.per_channel else matrices.size)
+        )
 
     def grid(self, least: np.ndarray, most: np.ndarray) -> FilterGrid:
         """The finest one for each slice, from its extremes."""
@@ -46,7 +48,9 @@ class WeightFormat:
             mirrored = grid_along(np.stack([-most, -least], axis=1), self.type, 0).scale
             scale = np.where(mirrored < scale, -mirrored, scale)
         if abs(scale).max() > _HALF.max:
-            raise ModelError("a weight is too large for the float16 scale of a group. Leave out the group size.")
+            raise ModelError(
+                "a weight is too large for the float16 scale of a group. Leave out the group size."
+            )
         scale = np.copysign(np.maximum(abs(scale), _HALF.smallest_subnormal), scale)
         return grid._replace(scale=scale.astype(np.float16).astype(np.float32))
 
@@ -83,10 +87,13 @@ def layer_format(op: Op, types: Settings | WeightsOnly) -> WeightFormat | None:
         precision = precision_of(op, types)
         return WeightFormat(precision.weights, precision.per_channel) if precision.type.is_integer else None
     type = types.layers.get(op.outputs[0].name, types.type)
-    return format_for(type, types, op.sources[1]) if type.is_integer and op.kind != "TRANSPOSE_CONV" else None
+    has_kernel = op.kind != "TRANSPOSE_CONV"  # no runtime has that one with float activations
+    return format_for(type, types, op.sources[1]) if type.is_integer and has_kernel else None
 
 
-def stored(constant: Value, steps: np.ndarray, scale: np.ndarray, format: WeightFormat, axis: int = 0) -> Value:
+def stored(
+    constant: Value, steps: np.ndarray, scale: np.ndarray, format: WeightFormat, axis: int = 0
+) -> Value:
     """An integer constant in place of a float one. `steps` have its shape, and are signed."""
     if format.is_ggml:
         codes = steps.reshape(-1, GGML_BLOCK)

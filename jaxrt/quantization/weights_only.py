@@ -68,7 +68,9 @@ def _look_up(op: Op, table: Value) -> None:
         flat = _shaped(indices, f"{result.name}/list", indices.tensor.size, count)
         rows = _shaped(result, f"{result.name}/rows", indices.tensor.size, count, table.tensor.shape[1])
         lookup = Operator("EMBEDDING_LOOKUP", (), (), version=_LOOKUP_VERSIONS.get(table.type, 1))
-        op.become(*_reshape(computed(rows, lookup, [computed(flat, *_reshape(indices, flat)), table]), result))
+        op.become(
+            *_reshape(computed(rows, lookup, [computed(flat, *_reshape(indices, flat)), table]), result)
+        )
     else:
         op.inputs[TABLE_POSITION[op.kind]] = table
 
@@ -86,7 +88,9 @@ def _reshape(source: Value, result: Value) -> tuple[Operator, list[Value]]:
 def _report(drafts: Sequence[Draft], types: WeightsOnly) -> None:
     constants = [v for draft in drafts for op in draft.operators() for v in op.sources if v.is_constant]
     grouped = [v for v in constants if v.block_tables or v.type.name.startswith("GGML")]
-    by_channel = [v for v in constants if v.tensor.is_quantized and not v.block_tables and v.type is types.type]
+    by_channel = [
+        v for v in constants if v.tensor.is_quantized and not v.block_tables and v.type is types.type
+    ]
     if types.group_size and not grouped:
         raise UnsupportedError(
             f"no weights can have groups of {types.group_size}: that takes a FULLY_CONNECTED or an embedding "

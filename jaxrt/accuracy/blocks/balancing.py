@@ -1,4 +1,4 @@
-"""The first pass over the stages: measure each layer, scale its channels, and choose which get wider types."""
+"""The first pass over the stages: measure each layer, scale its channels, and choose the wide ones."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,11 +32,14 @@ class Balance:
 def balance(
     drafts: Sequence[Draft], types: Settings | WeightsOnly, bridges: Sequence[Op], job: Job
 ) -> tuple[list[Op], int]:
-    """Edits every subgraph alike. Returns the operators to widen, and the number of layers that were scaled."""
+    """Edits every subgraph alike. Returns the operators to widen, and how many layers were scaled."""
     entry, key = drafts[job.entry], cache(layer_key)
     found = _measured(entry, types, job)
     chosen = worth_widening(entry, types, {op: each.noise for op, each in found.items()}, bridges)
-    by_key, wide_keys = {key(op): each for op, each in found.items()}, {key(op) for op in chosen if is_layer(op)}
+    by_key, wide_keys = (
+        {key(op): each for op, each in found.items()},
+        {key(op) for op in chosen if is_layer(op)},
+    )
     wide: list[Op] = []
     for draft in drafts:
         layers, groups = list(filter(is_layer, draft.operators())), defaultdict[Value, list[Op]](list)
@@ -63,7 +66,9 @@ def _is_scalable(op: Op) -> bool:
 
 
 def _measured(draft: Draft, types: Settings | WeightsOnly, job: Job) -> dict[Op, Balance]:
-    layers = [op for op in filter(is_layer, draft.operators()) if _is_scalable(op) and layer_format(op, types)]
+    layers = [
+        op for op in filter(is_layer, draft.operators()) if _is_scalable(op) and layer_format(op, types)
+    ]
     last, bits = heads(draft), activation_bits(types)
 
     def measure() -> list[np.ndarray]:
@@ -75,7 +80,7 @@ def _measured(draft: Draft, types: Settings | WeightsOnly, job: Job) -> dict[Op,
             for op in stage.layers:
                 weights, bias, skip = finite_values(op.sources[1]), op.input(2), stage.skip_of(op)
                 offsets = bias.tensor.data.ravel() if bias else np.zeros(len(weights), np.float32)
-                outputs = output_channels(x, weights, offsets, skip and stream.rows(skip))
+                outputs = output_channels(x, weights, offsets, stream.rows(skip) if skip else None)
                 format = layer_format(op, types)
                 assert format is not None
                 models.append(LayerNoise(weights, format, bits, inputs, outputs))

@@ -45,7 +45,9 @@ def open_checkpoint(path: PathLike | None, job: str) -> Iterator[Checkpoint]:
             checkpoint = Checkpoint(file := stack.enter_context(open(path, "a+b")))
             file.seek(0)
             if not MAGIC.startswith(file.read(len(MAGIC))):
-                raise DataError(f"the checkpoint belongs at {quoted(path)}, but that is something else. Move it away.")
+                raise DataError(
+                    f"the checkpoint belongs at {quoted(path)}, but that is something else. Move it away."
+                )
             frames, size = read_frames(file), 0
             if next(frames, (None,))[0] == head:
                 size = file.tell()
@@ -56,5 +58,11 @@ def open_checkpoint(path: PathLike | None, job: str) -> Iterator[Checkpoint]:
             if not size:
                 file.write(MAGIC)
                 write_frame(file, head)
-        yield checkpoint
+                empty = file.tell()
+        try:
+            yield checkpoint
+        except BaseException:
+            if not size and file.tell() == empty:
+                os.unlink(path)
+            raise
         os.unlink(path)

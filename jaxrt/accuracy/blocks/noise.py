@@ -33,17 +33,24 @@ class LayerNoise:
         weights = self.weights / factors
         slices = self.format.slices(weights)
         steps = self.format.grid(slices.min(axis=1), slices.max(axis=1)).scale.astype(np.float64)
-        power = (self.inputs.power * factors**2).reshape(-1, self.format.group_size or len(factors)).sum(axis=1)
+        power = (
+            (self.inputs.power * factors**2).reshape(-1, self.format.group_size or len(factors)).sum(axis=1)
+        )
         error = np.square(steps).reshape(-1, len(power)).mean(axis=0) @ power * len(weights)
         error += self._step(self.inputs, factors) ** 2 * float(np.vdot(weights, weights))
         return float(error * self.outputs.gain / 12)
 
     def of_outputs(self, factors: np.ndarray) -> float:
         """That from the output, which is stored divided by `factors`."""
-        return float(self._step(self.outputs, 1 / factors) ** 2 * (factors @ factors) * self.outputs.gain / 12)
+        return float(
+            self._step(self.outputs, 1 / factors) ** 2 * (factors @ factors) * self.outputs.gain / 12
+        )
 
     def _step(self, channels: Channels | Outputs, factors: np.ndarray) -> float:
-        low, high = float((channels.low * factors).min(initial=0)), float((channels.high * factors).max(initial=0))
+        low, high = (
+            float((channels.low * factors).min(initial=0)),
+            float((channels.high * factors).max(initial=0)),
+        )
         return {8: (high - low) / 255, 16: 2 * max(-low, high) / 32767, None: 0.0}[self.activation_bits]
 
 
@@ -55,7 +62,9 @@ def input_factors(layers: Sequence[LayerNoise]) -> np.ndarray:
     )
     trials = [sizes**-exponent for exponent in _BY_POWER]
     if layers[0].activation_bits:
-        trials += [_relative(np.maximum(-inputs.low, inputs.high), 0.25) ** -exponent for exponent in _BY_PEAK]
+        trials += [
+            _relative(np.maximum(-inputs.low, inputs.high), 0.25) ** -exponent for exponent in _BY_PEAK
+        ]
     trials = [np.ones_like(sizes), *map(_exact, trials)]
     return _best(trials, [sum(each.of_inputs(trial) for each in layers) for trial in trials])
 

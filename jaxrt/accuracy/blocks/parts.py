@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from ...graph import Graph, Subgraph, Usage
 from ...graph.edit.draft import Op, Value
@@ -11,6 +12,7 @@ from ...runtime.model import Model, executable_of
 
 Constants = Mapping[tuple[Op, int], Value]
 """What an operator is to read at a position, in place of its own constant."""
+OWN: Constants = MappingProxyType({})
 
 
 class Parts:
@@ -21,7 +23,7 @@ class Parts:
         return len(self._known)
 
     def model(
-        self, ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value], constants: Constants = {}
+        self, ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value], constants: Constants = OWN
     ) -> Model:
         model = Model(_anonymous(ops, inputs, outputs, constants))
         executable = executable_of(model)

@@ -1,5 +1,6 @@
 """The second pass over the stages: run the float and the rounded model side by side, and round each layer."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from ...graph import Graph
 from ...graph.edit.draft import Draft, Op, Value
+from ...graph.sharing import BytePool
 from ...quantization.embeddings import is_tied
 from ...quantization.preparation import precision_of
 from ...quantization.rules import FILTERED
@@ -44,25 +46,31 @@ def round_layers(graph: Graph, drafts: Sequence[Draft], types: Settings | Weight
     for stage in job.stages(draft, sorted(layers, key=lambda op: op.origin or 0), "rounded"):
         done = [op for op in stage.ops if is_layer(op) and key(op) in fitted]
         exact.advance(stage)
-        rounded.advance(stage, {place: v for op in done for place, v in _constants(op, fitted[key(op)]).items()})
+        rounded.advance(
+            stage, {place: v for op in done for place, v in _constants(op, fitted[key(op)]).items()}
+        )
         fit = partial(_fit_stage, graph, draft, stage, exact, rounded, types)
         arrays = iter(job.checkpoint.kept(f"operator {stage.layers[0].origin}", fit))
         for op in stage.layers:
             fitted[key(op)] = Fitted(Rounded(next(arrays), next(arrays), next(arrays)), next(arrays))
     del exact, rounded
 
-    every = [op for each in drafts for op in each.operators() if is_layer(op) and key(op) in fitted]
-    filters: dict[object, Value] = {}
-    for op in every:
+    pool = BytePool()
+    for op in [op for each in drafts for op in each.operators() if is_layer(op) and key(op) in fitted]:
         _store(op, fitted[key(op)], types)
-        twin = filters.setdefault(key(op), op.sources[1])
-        op.sources[1].update(raw=twin.tensor.raw)
+        if (raw := op.sources[1].tensor.raw) is not None:
+            op.sources[1].update(raw=pool.first_like(raw))
     return len(fitted)
 
 
 def _is_fitted(op: Op, types: Settings | WeightsOnly) -> bool:
     """A table must hold its own nearest values, and 16-bit weights lose nothing."""
-    if not is_layer(op) or op.kind == "TRANSPOSE_CONV" or is_tied(op) or not (format := layer_format(op, types)):
+    if (
+        not is_layer(op)
+        or op.kind == "TRANSPOSE_CONV"
+        or is_tied(op)
+        or not (format := layer_format(op, types))
+    ):
         return False
     terms = as_matrices(op, op.sources[1].tensor.data).shape[2]
     return format.type.dtype.itemsize == 1 and terms <= _MOST_TERMS
@@ -76,12 +84,19 @@ def _fit_stage(
     skip = stage.skip_of(first) if first.kind == "FULLY_CONNECTED" and len(stage.layers) == 1 else None
     skip_drift = (exact.rows(skip) - rounded.rows(skip))[None] if skip else None
     measured = products(x, q, skip_drift, centred=all(map(_bias, stage.layers)))
-    arrays: list[np.ndarray] = []
+    # Each row is rounded by itself, so layers of one format share the work on their covariance.
+    alike, found = defaultdict[object, list[Op]](list), dict[Op, list[np.ndarray]]()
     for op in stage.layers:
-        weights = as_matrices(op, finite_values(op.sources[1]))
-        result, shift = fit_layer(weights, measured, x.shape[1], _format(op, types))
-        arrays += [*result, shift]
-    return arrays
+        alike[format if (format := _format(op, types)).per_channel else op].append(op)
+    for ops in alike.values():
+        weights = [as_matrices(op, finite_values(op.sources[1])) for op in ops]
+        result, shift = fit_layer(
+            np.concatenate(weights, axis=1), measured, x.shape[1], _format(ops[0], types)
+        )
+        ends = np.cumsum([each.size for each in weights])
+        parts = (np.split(array, ends[:-1] * len(array) // ends[-1]) for array in (*result, shift))
+        found |= zip(ops, map(list, zip(*parts, strict=True)), strict=True)
+    return [array for op in stage.layers for array in found[op]]
 
 
 def _rows(graph: Graph, draft: Draft, op: Op, stream: Stream) -> np.ndarray:

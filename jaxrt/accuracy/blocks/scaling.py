@@ -22,7 +22,9 @@ def scale_input(layers: Sequence[Op], factors: np.ndarray, may_change_layers: bo
     if path and (source := layer_of(path[-1])):
         source.scale(factors)
     else:
-        x = computed(derived(x, BALANCED, None, None), new_operator("MUL"), [x, stored(f"{x.name}/factors", factors)])
+        x = computed(
+            derived(x, BALANCED, None, None), new_operator("MUL"), [x, stored(f"{x.name}/factors", factors)]
+        )
     for op in layers:
         op.inputs = [x, folded(op.sources[1], op.sources[1].tensor.data / factors), *op.inputs[2:]]
 

@@ -9,7 +9,7 @@ from ...graph.batch import Batch
 from ...graph.edit.draft import Draft, Op, Value
 from ...runtime.runner import RunOptions, output_runner
 from ..layers import layer_input
-from .parts import Constants, Parts
+from .parts import OWN, Constants, Parts
 
 _MEASURING = ("SHAPE", "RANK")
 
@@ -82,13 +82,15 @@ class Stream:
         self._settings = replace(settings, total_records=sum(batch.count for batch in batches))
         self.values = {value: [batch.inputs[n] for batch in batches] for n, value in enumerate(draft.inputs)}
 
-    def advance(self, stage: Stage, constants: Constants = {}) -> None:
+    def advance(self, stage: Stage, constants: Constants = OWN) -> None:
         if stage.ops:
             model = self._parts.model(stage.ops, stage.inputs, stage.outputs, constants)
             runner, made = output_runner(model, self._settings), []
             for number, batch in enumerate(self._batches):
                 whole = replace(batch, inputs=tuple(self.values[value][number] for value in stage.inputs))
-                pieces = [outputs for _, outputs in runner.stream(whole.split(runner.batch_size(whole.shapes)))]
+                pieces = [
+                    outputs for _, outputs in runner.stream(whole.split(runner.batch_size(whole.shapes)))
+                ]
                 made.append([np.concatenate(column) for column in zip(*pieces, strict=True)])
             self.values |= {value: [each[n] for each in made] for n, value in enumerate(stage.outputs)}
         self.values = {value: arrays for value, arrays in self.values.items() if value in stage.live}

@@ -13,7 +13,7 @@ _MOST_OUTPUTS = 1 << 24
 
 
 class Products(NamedTuple):
-    """Means over rows, by group as in `as_matrices`. x is the float model's row, and q the rounded model's."""
+    """Means over rows, by group as in `as_matrices`. x is the float model's, and q the rounded one's."""
 
     covariance: Any  # of q: [groups, terms, terms]
     drift: Any  # the covariance of x - q with q

@@ -26,7 +26,9 @@ def with_byte_weights(types: Types, layers: Iterable[Op]) -> Types:
     """4-bit weights become 8-bit ones. As below, what the user has set apart stays."""
     names = [op.outputs[0].name for op in layers]
     if isinstance(types, WeightsOnly):
-        return replace(types, layers=dict.fromkeys(names if types.type in _BYTES else (), INT8) | {**types.layers})
+        return replace(
+            types, layers=dict.fromkeys(names if types.type in _BYTES else (), INT8) | {**types.layers}
+        )
     weights = _BYTES.get(types.default.weights)
     return _with(types, names, replace(types.default, weights=weights)) if weights else types
 

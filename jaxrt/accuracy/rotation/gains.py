@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...graph.edit.draft import Draft, Op, Value
+from ...graph.edit.draft import Draft, Value
 from ...optimizer.building import derived, folded, stored
 from ...optimizer.layers import Layer, along_channels, layer_of
 from ...optimizer.matching import data, is_plain, with_constant
@@ -15,11 +15,12 @@ def fold_gains(draft: Draft) -> None:
         if not (is_plain(op) and op.kind in ("RMS_NORM", "MUL", "ADD") and op.activation == "NONE"):
             continue
         y = op.outputs[0]
-        if (norm := layer_of(op)) and (data(norm.filter) != 1).any() | bool(norm.bias):
-            if _fold(y, data(norm.filter), data(norm.bias).ravel() if norm.bias else None):
-                ones = stored(f"{norm.filter.name}/ones", np.ones(channels(y)))
-                zeros = [stored(f"{norm.filter.name}/zeros", np.zeros(channels(y)))] if norm.bias else []
-                op.inputs = [op.sources[0], ones, *zeros]
+        norm = layer_of(op)
+        has_gain = norm and (norm.bias or (data(norm.filter) != 1).any())
+        if norm and has_gain and _fold(y, data(norm.filter), data(norm.bias).ravel() if norm.bias else None):
+            ones = stored(f"{norm.filter.name}/ones", np.ones(channels(y)))
+            zeros = [stored(f"{norm.filter.name}/zeros", np.zeros(channels(y)))] if norm.bias else []
+            op.inputs = [op.sources[0], ones, *zeros]
         for x, constant in with_constant(op) if op.kind != "RMS_NORM" else ():
             values = along_channels(constant, x, channels(y))
             is_vector = values is not None and values.size == channels(x) > 1

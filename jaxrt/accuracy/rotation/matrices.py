@@ -41,7 +41,7 @@ def learned_matrix(
     units = np.zeros((-(-len(vectors) // width) * width, len(start)), np.float32)
     np.divide(vectors, lengths, out=units[: len(vectors)], where=lengths > 0)
     blocks = jnp.asarray(units.reshape(-1, width, len(start)))
-    matrix, rate, velocity = start.astype(np.float64), _FIRST_RATE, 0.0
+    matrix, rate, velocity = start.astype(np.float64), _FIRST_RATE, np.zeros(())
     loss, slope = _loss_and_slope(blocks, start)
     for _ in range(steps):
         turn = _MOMENTUM * velocity - rate * np.asarray(slope, np.float64)
@@ -53,7 +53,7 @@ def learned_matrix(
         if found[0] < loss:
             (loss, slope), matrix, velocity, rate = found, trial, turn, rate * _FASTER
         else:
-            velocity, rate = 0.0, rate * _SLOWER
+            velocity, rate = np.zeros(()), rate * _SLOWER
         on_step()
     return matrix.astype(np.float32)
 

@@ -17,7 +17,7 @@ _MOST_SHARE = 1000  # whole numbers, whose sums are exact
 def value_heads(draft: Draft, parts: Parts) -> list[Space]:
     """A space for each head of values, however many heads of queries share it."""
     position = {op: number for number, op in enumerate(draft.operators())}
-    spaces = []
+    spaces: list[Space] = []
     for reader in position:
         if reader.kind == "FULLY_CONNECTED" and is_layer(reader) and (found := _attention_before(reader)):
             writer, ops, shares = found
@@ -41,7 +41,7 @@ def _behind(value: Value) -> tuple[set[Op], set[Op | None]]:
 def _attention_before(reader: Op) -> tuple[Op, set[Op], list[Value]] | None:
     """The values' layer, the operators from it to `reader`, and the shares by which those mix the values."""
     ops, products = _behind(reader.sources[0])
-    layers, shares = set[Op | None](), {}
+    layers, shares = set[Op | None](), dict[Value, None]()
     for product in products:
         if not product or product.kind != "BATCH_MATMUL":
             return None
@@ -54,7 +54,7 @@ def _attention_before(reader: Op) -> tuple[Op, set[Op], list[Value]] | None:
     (writer, *others) = layers
     if others or not (writer and is_layer(writer) and writer.activation == "NONE"):
         return None
-    # A cache that leaves the graph must keep its meaning, and so must a part of a layer that makes queries too.
+    # A cache that leaves the graph must keep its meaning, as must queries that the same layer makes.
     inner = {value for op in (writer, *ops) for value in op.outputs}
     is_closed = all(ops.issuperset(set(value.readers) - {reader}) for value in inner)
     is_whole = all(v.is_constant or v in inner or v in shares for op in ops for v in op.sources)
@@ -89,8 +89,8 @@ def _heads(writer: Op, ops: list[Op], shares: list[Value], reader: Op, parts: Pa
     for rows, heads in readings.items():
         matrix = random.normal(size=(len(rows),) * 2)
         turned[..., list(rows)] = x[..., list(rows)] @ matrix
-        for columns in map(list, heads):
-            expected[:, columns] = expected[:, columns] @ matrix
+        for read in map(list, heads):
+            expected[:, read] = expected[:, read] @ matrix
     if np.allclose(run(turned), expected, 0, 1e-3 * abs(expected).max()):
         inner = [value for op in (writer, *ops) for value in op.outputs]
         for rows, heads in sorted(readings.items()):

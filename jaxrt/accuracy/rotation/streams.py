@@ -43,7 +43,9 @@ def residual_streams(draft: Draft) -> list[Space]:
         region = _region(seed)
         seen.update(region.space.values)
         gaps = len(region.entries) + len(region.exits)
-        if 1 < region.space.size and gaps <= min(_MOST_BRIDGES, len(region.space.layers) // _LAYERS_PER_BRIDGE):
+        if region.space.size > 1 and gaps <= min(
+            _MOST_BRIDGES, len(region.space.layers) // _LAYERS_PER_BRIDGE
+        ):
             inner = next((value for value in region.space.values if value not in region.entries), None)
             for value in region.entries:
                 draft.redirect({value: _bridge(value)})

@@ -3,12 +3,9 @@
 The first frame holds the settings, and each later one a partial result.
 """
 
-import json
-import math
 import os
 import struct
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 

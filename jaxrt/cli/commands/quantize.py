@@ -26,10 +26,10 @@ def _layer_types(
     layers: dict[str, str] = {}
     for text in texts:
         selector, _, word = text.rpartition("=")  # a name may hold "=" too
-        if not selector or (type := word.strip().lower()) not in (*LAYER_DTYPES, "int4"):
+        if not selector or (type := word.strip().lower()) not in LAYER_DTYPES:
             raise click.BadParameter(
                 f"got {quoted(text)}, expected LAYERS=TYPE, such as SOFTMAX=int16. "
-                f"The types are {', '.join(LAYER_DTYPES)}; for weights only, also int4."
+                f"The types are {', '.join(LAYER_DTYPES)}."
             )
         if layers.setdefault(selector, type) != type:
             raise click.BadParameter(f"{quoted(selector)} is given two types")
@@ -54,7 +54,7 @@ def _layer_types(
     "--effort",
     type=click.Choice(EFFORTS),
     default="fast",
-    help="Default: fast. best also learns the rounding; none gives ONE's or TFLite's own bits.",
+    help="Default: fast. best also learns the rounding or rotations; none gives ONE's or TFLite's own bits.",
 )
 @click.option(
     "--layer",
@@ -69,6 +69,12 @@ def _layer_types(
 @click.option("--dtype", type=click.Choice(DTYPES), help="The activations' type, in place of --scheme.")
 @click.option(
     "--weights-only", type=click.Choice(WEIGHTS_ONLY_DTYPES), help="Leave all else float32. Needs no data."
+)
+@click.option(
+    "--group-size",
+    type=click.IntRange(2),
+    metavar="N",
+    help="With w4 or w8: a scale for each N weights, such as 32.",
 )
 @click.option("--granularity", type=click.Choice(GRANULARITIES), help="Of filters' scales. Default: channel.")
 @click.option("--input-type", metavar="TYPE", help=_TYPES_HELP.format("input"))
@@ -115,12 +121,14 @@ def command(
     --method or a percentile, jaxrt chooses the ranges.
 
     Several MODELs are quantized together. For a language model's prefill and decode, the data is prefill's.
+    Its finished blocks are kept in Q.circle.checkpoint, from which the same command goes on.
 
     \b
         jaxrt quantize model.circle --data inputs.h5 -o w8a8.circle
         jaxrt quantize model.tflite --data inputs.h5 --scheme w8a16 -o w8a16.tflite
         jaxrt quantize model.circle --data inputs.h5 --scheme w4a8 --effort best -o w4a8.circle
-        jaxrt quantize prefill.circle decode.circle --data tokens.npy --scheme w8a16 -o pair.circle
+        jaxrt quantize prefill.circle decode.circle --data tokens.npy --scheme w4a16 -o pair.circle
+        jaxrt quantize llm.circle --data tokens.npy --scheme w4 --group-size 32 -o w4.circle
     """
     from ...pipelines.quantize import quantize_files
 
