@@ -91,7 +91,8 @@ def candidate_slots(graph: Graph, prefill: int, decode: int, ties: Sequence[Tie]
         tuple(paired_off(order)) for order in (cache, cache[::2] + cache[1::2], in_turns)
     ):
         axes = {dims(end.tensor(graph)): _axes(graph, a, end, b) for a, end, b in triples}
-        for chosen in product(*axes.values()) if triples else ():
+        leaves_a_token = 0 < len(triples) < len(graph.subgraphs[decode].inputs)
+        for chosen in product(*axes.values()) if leaves_a_token else ():
             axis_of = dict(zip(axes, chosen, strict=True))
             yield [Slot(a, end, b, axis_of[dims(end.tensor(graph))]) for a, end, b in triples]
 
