@@ -11,7 +11,7 @@ from ..graph.ends import entry_points
 from . import litert
 from .boundaries import set_input_types, set_output_types, types_for
 from .constants import narrow_indices, quantize_layer, quantize_operands
-from .counterparts import with_counterparts
+from .counterparts import counterpart_operators, with_counterparts
 from .grids import (
     Conversions,
     drop_ranges,
@@ -45,6 +45,7 @@ from .rules import FILTERED, LITERT, Rules, rules_for
 from .scales import FLOAT32, TOP, activation_table, without_range
 from .seams import FloatPart, float_part, share_grids
 from .settings import Precision, Settings
+from .shared_masks import share_mask_grids
 from .ties import share_ranges, tie_grids
 from .weights import (
     float_filter,
@@ -117,7 +118,9 @@ def quantize_graph(graph: Graph, settings: Settings, entry: int = 0) -> Graph:
             layers = _choose_precisions(draft, settings, controls, hazards)
             quantize = _quantize_faithfully if settings.is_faithful else _quantize_finely
             quantize(draft, layers, settings, part, hazards)
-    tie_grids(drafts, settings)
+    if settings.ties:
+        share_mask_grids(counterpart_operators(graph, drafts, entry))
+        tie_grids(drafts, settings)
     hazards.report()
     return close_drafts(graph, drafts)
 

@@ -88,6 +88,14 @@ def test_two_models_with_no_names_to_go_by(options, tolerance):
         model, jaxrt.Model(graph, signature="decode"), graph.subgraphs[1], TOKENS[0], 3
     )
     np.testing.assert_array_equal(stepped, whole)
+    masked = [
+        [s.operators[s.tensors[op.inputs[0]].defined_by] for op in s.operators if op.kind == "SOFTMAX"]
+        for s in graph.subgraphs
+    ]
+    grids = [
+        [grid(s.tensors[op.inputs[1]]) for op in ops] for s, ops in zip(graph.subgraphs, masked, strict=True)
+    ]
+    assert grids[0] == grids[1]
     assert (
         error_of(real(stepped, graph.subgraphs[1].output_tensors[0]), logits_of(TOKENS[0])[3:-1]) < tolerance
     )
