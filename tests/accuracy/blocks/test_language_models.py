@@ -147,8 +147,8 @@ def test_the_command_says_what_it_did_and_how_close_the_model_is(tmp_path, capsy
     GPT.model().save("model.circle")
     np.save("tokens.npy", RECORDS)
     (tmp_path / "config.json").write_text(json.dumps({"layers": [{"name": "up0", "dtype": "int8"}]}))
-    command = "quantize model.circle --data tokens.npy --scheme w4 --group-size 32 --config config.json -o w4.circle"
-    assert not main(command.split())
+    options = "--data tokens.npy --scheme w4 --group-size 32 --config config.json"
+    assert not main(["quantize", "model.circle", *options.split(), "-o", "w4.circle"])
     printed = capsys.readouterr()
     assert "KL divergence 0.0" in printed.out and "next-token agreement" in printed.out
     assert "rotated 8 heads" in printed.err
