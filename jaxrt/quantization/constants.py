@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..graph import Quantization
-from ..graph.edit.draft import Op, Range, Value, new_constant
+from ..graph import Quantization, TensorType
+from ..graph.edit.draft import Op, Range, Value, computed, new_constant
 from ..graph.kinds import kinds
-from .embeddings import embedding_of
+from .embeddings import TABLE_POSITION, embedding_of
+from .forms import new_operator
 from .rules import COMPARISONS, FILTERED
-from .scales import INT16, TOP, UINT4, UINT8, along, ends_of, fine_table, steps_by_table, without_range
+from .scales import INT8, INT16, TOP, UINT4, UINT8, along, ends_of, fine_table, steps_by_table, without_range
 from .schemes import FILTER_LIMITS, FilterGrid, fitting_bias, grid_along
 from .settings import Precision
 from .weights import (
@@ -31,6 +32,9 @@ def quantize_operands(op: Op, precision: Precision) -> None:
         if layout and position != layout.data:
             continue
         values, type = finite_values(constant), precision.type
+        if not in_circle and type is INT16 and embedding_of(op) and _is_a_filter_too(constant):
+            _look_up_in_bytes(op)
+            continue
         if in_circle and precision.per_channel and is_gain(op, position, values):
             table, steps = one_value_per_channel(values, type)
         elif _has_table_of_rows(op, precision):
@@ -48,6 +52,33 @@ def _has_table_of_rows(op: Op, precision: Precision) -> bool:
     """TICO's embedding between int16 activations: uint8, with a scale for each row."""
     is_narrow = precision.type is INT16 and precision.weights in (UINT8, UINT4)
     return is_narrow and op.kind == "GATHER" and embedding_of(op) is not None
+
+
+def _is_a_filter_too(table: Value) -> bool:
+    return any(reader.kind == "FULLY_CONNECTED" for reader in table.readers)
+
+
+def _look_up_in_bytes(op: Op) -> None:
+    """LiteRT's lookups keep their type. So take the head's int8 steps, and multiply by each row's scale."""
+    position, result = TABLE_POSITION[op.kind], op.outputs[0]
+    table = op.sources[position]
+    grid = grid_along(table.tensor.data, INT8, 0)
+
+    def looked_up(role: str, values: np.ndarray, type: TensorType, scale: float) -> Value:
+        inputs, scaled = list(op.inputs), Quantization((float(np.float32(scale)),), (0,))
+        inputs[position] = stored = table.storing(values, type, scaled)
+        stored.update(name=f"{table.name}/{role}")
+        shape, signature = (
+            (*s[:-1], values.shape[1]) for s in (result.tensor.shape, result.tensor.signature)
+        )
+        rows = result.copy(name=f"{result.name}/{role}", type=type, quantization=scaled, shape=shape)
+        rows.update(shape_signature=signature if -1 in signature else None)
+        return computed(rows, op.operator, inputs)
+
+    unit = grid.scale.max() / TOP[INT16]
+    steps = looked_up("steps", grid.steps(table.tensor.data), INT8, 1)
+    scales = looked_up("scales", np.rint(grid.scale / unit), INT16, unit)
+    op.become(new_operator("MUL"), [steps.converted("_Quantize", INT16, steps.table), scales])
 
 
 def _compared_table(op: Op, position: int, bounds: Range) -> Quantization | None:

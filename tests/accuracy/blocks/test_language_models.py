@@ -75,6 +75,10 @@ def test_eight_bits(scheme, most):
 @pytest.mark.slow
 def test_a_tflite_model_runs_in_litert():
     model = quantized(GPT, scheme="w4a16", target="tflite")
+    tables = [
+        t for t in model.graph.tensors if t.shape == (VOCABULARY, WIDTH) and t.type is not TensorType.INT4
+    ]
+    assert len({t.buffer for t in tables if t.name.startswith("table")}) == 1
     found = [litert_optimized(model.graph, tokens[None])[0] for tokens in OTHERS]
     assert (
         divergence(GPT.logits(OTHERS), np.concatenate(found) * model.outputs[0].quantization.scale[0]) < 0.04
