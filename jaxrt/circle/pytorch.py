@@ -17,6 +17,7 @@ from ..io.files import PathLike
 from .reader import parse_graph
 
 _TRAINING_OPERATORS = re.compile("dropout|bernoulli|batch_norm_legit_functional")
+_MOST_NODES = 1500  # for TICO's own optimizer, whose time grows with their square: 30 blocks take 20 minutes
 _EVAL_ADVICE = "Those belong to training: export the module after `module.eval()`."
 
 
@@ -145,7 +146,9 @@ def _to_circle(program: Any) -> bytes:
         return not found
 
     # A number or a flag among the inputs is traced as a constant, so as an input it would be ignored.
-    config = tico.CompileConfigV1(remove_constant_input=True)
+    config = tico.CompileConfigV1(
+        remove_constant_input=True, circle_optimize=len(program.graph.nodes) <= _MOST_NODES
+    )
     logger = logging.getLogger("tico.utils.convert")
     logger.addFilter(note)
     try:

@@ -1,9 +1,11 @@
 """Find the heads of attention, in which the values' layer writes a space that the output's layer reads."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from ...errors import JaxrtError
 from ...graph.edit.draft import Draft, Op, Value, floats
 from ...graph.kinds import COPYING, kinds
 from ..blocks.parts import Parts
@@ -21,7 +23,8 @@ def value_heads(draft: Draft, parts: Parts) -> list[Space]:
     for reader in position:
         if reader.kind == "FULLY_CONNECTED" and is_layer(reader) and (found := _attention_before(reader)):
             writer, ops, shares = found
-            spaces += _heads(writer, sorted(ops, key=position.__getitem__), shares, reader, parts)
+            with suppress(JaxrtError):  # the declared shapes may be none that the operators take
+                spaces += list(_heads(writer, sorted(ops, key=position.__getitem__), shares, reader, parts))
     return spaces
 
 
