@@ -68,15 +68,19 @@ def _heads(writer: Op, ops: list[Op], shares: list[Value], reader: Op, parts: Pa
     """Rather than follow each way to reshape and repeat heads, run those operators on telling values."""
     values, mixed = writer.outputs[0], reader.sources[0]
     model, random = parts.model(ops, [values, *shares], [mixed]), np.random.default_rng(0)
-    weights = [random.integers(1, _MOST_SHARE, share.tensor.shape).astype(np.float32) for share in shares]
+    sizes = [share.tensor.size for share in shares]
 
-    def run(x: np.ndarray | int) -> np.ndarray:
+    def run(x: np.ndarray | int, drawn: np.ndarray) -> np.ndarray:
+        split = np.split(drawn.astype(np.float32), np.cumsum(sizes)[:-1])
+        weights = [part.reshape(share.tensor.shape) for part, share in zip(split, shares, strict=True)]
         (y,) = model(np.broadcast_to(x, values.tensor.shape).astype(np.float32), *weights)
         return np.asarray(y).reshape(-1, channels(mixed))
 
     # The channels of one head have the same sums of shares. Dividing by those leaves each one's origin.
-    sums = run(1)
-    origins = np.rint(run(np.arange(channels(values)))[0] / np.maximum(sums[0], 1)).astype(int)
+    # Where the file declares one token, a sum is one share, so no two may be equal.
+    whole = 1 + random.choice(_MOST_SHARE, sum(sizes), replace=sum(sizes) > _MOST_SHARE)
+    sums = run(1, whole)
+    origins = np.rint(run(np.arange(channels(values)), whole)[0] / np.maximum(sums[0], 1)).astype(int)
     _, head_of = np.unique(sums, axis=1, return_inverse=True)
     readings: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
     for head in range(head_of.max() + 1):
@@ -86,15 +90,15 @@ def _heads(writer: Op, ops: list[Op], shares: list[Value], reader: Op, parts: Pa
     if sorted(row for rows in readings for row in rows) != list(range(channels(values))):
         return
 
-    # Any matrix for each head must now pass through the operators.
-    x = random.normal(size=values.tensor.shape)
-    turned, expected = x.copy(), run(x).astype(np.float64)
+    # Any matrix for each head must now pass through the operators, under other shares too.
+    x, others = random.normal(size=values.tensor.shape), random.random(sum(sizes))
+    turned, expected = x.copy(), run(x, others).astype(np.float64)
     for rows, heads in readings.items():
         matrix = random.normal(size=(len(rows),) * 2)
         turned[..., list(rows)] = x[..., list(rows)] @ matrix
         for read in map(list, heads):
             expected[:, read] = expected[:, read] @ matrix
-    if np.allclose(run(turned), expected, 0, 1e-3 * abs(expected).max()):
+    if np.allclose(run(turned, others), expected, 0, 1e-3 * abs(expected).max()):
         inner = [value for op in (writer, *ops) for value in op.outputs]
         for rows, heads in sorted(readings.items()):
             written = [Operand(writer, 1, 0, rows)] + [Operand(writer, 2, -1, rows)] * bool(writer.input(2))

@@ -112,6 +112,10 @@ def _region(seed: Value) -> _Region:
                 space.operands.append(Operand(op, 1, 1))
             elif not (op.kind == "SHAPE" or _adds_channels(op) or _adds_squares(op) or passes(op)):
                 region.exits.append((op, position))
+    # Only the sums of these stay as they are.
+    space.values += dict.fromkeys(
+        op.outputs[0] for v in space.values for op in v.readers if _adds_squares(op)
+    )
     return region
 
 

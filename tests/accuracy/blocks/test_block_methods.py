@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from builder import Builder
 from transformers_in_numpy import DEPTH, HEADS, WIDTH, Tiny, sentences
 
 import jaxrt
@@ -73,6 +74,43 @@ def test_rotation_is_quarot_and_keeps_the_function(family, target):
     for layer, values in expected.items():
         np.testing.assert_allclose(filter_of(result.graph, layer), values, atol=1e-5, err_msg=layer)
     assert result.heads == tiny.blocks * len(w["v1"]) // DEPTH
+
+
+def test_heads_stay_apart_where_the_file_declares_one_token():
+    b, heads, depth = Builder(), 96, 4
+    width, order = heads * depth, np.int32([0, 2, 1, 3])
+
+    def dense(x, *shape):
+        y = b.tensor((1, -1, shape[0]))
+        return b.op(
+            "FULLY_CONNECTED", [x, normal(*shape)], "FullyConnectedOptions", out=y, keep_num_dims=True
+        )
+
+    def reshape(x, *shape):
+        return b.op("RESHAPE", [x, np.int32(shape)], out=b.tensor(shape))
+
+    values = reshape(dense(b.input((1, -1, 8)), width, 8), 1, -1, heads, depth)
+    values = b.op("TRANSPOSE", [values, order], out=b.tensor((1, heads, -1, depth)))
+    factors = [b.input((1, heads, -1, -1)), values]
+    mixed = b.op("BATCH_MATMUL", factors, "BatchMatMulOptions", out=b.tensor((1, heads, -1, depth)))
+    mixed = b.op("TRANSPOSE", [mixed, order], out=b.tensor((1, -1, heads, depth)))
+    model = b.model(dense(reshape(mixed, 1, -1, width), 8, width))
+    result, inputs = (
+        rotated(model.graph, Job(0, [], RunOptions()), 0),
+        [normal(1, 3, 8), normal(1, heads, 3, 3)],
+    )
+    np.testing.assert_allclose(jaxrt.Model(result.graph)(*inputs)[0], model(*inputs)[0], atol=1e-3)
+    assert result.heads == heads
+
+
+def test_a_tensor_that_keeps_its_name_through_a_rotation_keeps_its_values():
+    graph = prepared(Tiny(blocks=1), "tflite")
+    before, after = (
+        jaxrt.Model(g).activations(TOKENS) for g in (graph, rotated(graph, Job(0, [], RunOptions()), 0).graph)
+    )
+    assert "q0" in after
+    for name in set(before) & set(after):
+        np.testing.assert_allclose(after[name], before[name], rtol=1e-3, atol=1e-3, err_msg=name)
 
 
 def test_values_that_leave_the_graph_are_not_rotated():
