@@ -127,7 +127,7 @@ def _rotate(graph: Graph, job: Job, seed: int, steps: int, say: Callable[[str], 
     if result.heads:
         say(f"rotated {result.heads} heads of values, {how}")
     else:
-        say("not rotated: no attention keeps its values to itself, as it does without a cache")
+        say("not rotated: no attention has values with a layer of their own, and in no cache")
     return result.graph
 
 

@@ -67,7 +67,7 @@ def with_tied_heads(graph: Graph) -> Graph:
 def heads(draft: Draft) -> list[Op]:
     """The layers that score every token of a vocabulary, behind attention and with no layer after them."""
     ops = draft.operators()
-    if not any(op.kind in ("SOFTMAX", "ATTENTION") for op in ops):
+    if not any(op.kind == "ATTENTION" or (op.kind == "SOFTMAX" and not _is_last(op)) for op in ops):
         return []
     vocabulary = max((table.tensor.shape[0] for op in ops if (table := table_of(op))), default=0)
     has_images = any(op.kind == "CONV_2D" for op in ops)

@@ -16,6 +16,7 @@ from .weight_formats import Rounded, WeightFormat, format_for, layer_format, sto
 from .weights import finite_values, float_filter, quantize_filter
 
 _LOOKUP_VERSIONS = {INT8: 3, INT4: 4}
+_LEAST_COLUMNS = 16  # shorter rows, such as anchor boxes, need their bits and would save little
 
 
 def quantize_weights_only(graph: Graph, types: WeightsOnly) -> Graph:
@@ -28,7 +29,8 @@ def quantize_weights_only(graph: Graph, types: WeightsOnly) -> Graph:
 def store_weights(drafts: Sequence[Draft], types: WeightsOnly) -> None:
     """Round every filter and table that is still float to the nearest steps."""
     for draft in drafts:
-        tie_heads(draft)
+        if types.has_tables:
+            tie_heads(draft)
         tables = {op: table for op in draft.operators() if types.has_tables and (table := embedding_of(op))}
         filters: dict[Value, Value] = {}
         for op in draft.operators():
@@ -42,7 +44,7 @@ def store_weights(drafts: Sequence[Draft], types: WeightsOnly) -> None:
             own = types.layers.get(op.outputs[0].name)
             if own is None and table in filters:
                 _look_up(op, filters[table])
-            elif own is None or own.is_integer:
+            elif own.is_integer if own else table.tensor.shape[1] >= _LEAST_COLUMNS:
                 type = own or (INT8 if types.type is INT4 else types.type)
                 _look_up(op, _nearest(table, format_for(type, types, table)))
     _report(drafts, types)
@@ -58,8 +60,6 @@ def _look_up(op: Op, table: Value) -> None:
     """ONE's GATHER decodes GGML's blocks. Any other table takes an EMBEDDING_LOOKUP, of a list of int32."""
     if table.type.is_integer and op.kind == "GATHER":
         indices, result = op.sources[1], op.outputs[0]
-        if result.tensor.signature.count(-1) > 1:  # no RESHAPE by a constant would restore the shape
-            return
         if indices.type is not TensorType.INT32:
             options = {"in_data_type": indices.type, "out_data_type": TensorType.INT32}
             narrow = indices.copy(name=f"{result.name}/indices", type=TensorType.INT32, quantization=None)
@@ -68,11 +68,23 @@ def _look_up(op: Op, table: Value) -> None:
         flat = _shaped(indices, f"{result.name}/list", indices.tensor.size, count)
         rows = _shaped(result, f"{result.name}/rows", indices.tensor.size, count, table.tensor.shape[1])
         lookup = Operator("EMBEDDING_LOOKUP", (), (), version=_LOOKUP_VERSIONS.get(table.type, 1))
-        op.become(
-            *_reshape(computed(rows, lookup, [computed(flat, *_reshape(indices, flat)), table]), result)
-        )
+        rows = computed(rows, lookup, [computed(flat, *_reshape(indices, flat)), table])
+        if result.tensor.signature.count(-1) > 1:  # which no constant can say
+            op.become(Operator("RESHAPE", (), ()), [rows, _shape_of_rows(indices, result)])
+        else:
+            op.become(*_reshape(rows, result))
     else:
         op.inputs[TABLE_POSITION[op.kind]] = table
+
+
+def _shape_of_rows(indices: Value, result: Value) -> Value:
+    """The shape of `result` as the model runs: that of the indices, and then a row's length."""
+    rank = len(result.tensor.shape)
+    measure = Operator("SHAPE", (), (), "ShapeOptions", {"out_type": TensorType.INT32})
+    leading = computed(_shaped(indices, f"{result.name}/counts", rank - 1, rank - 1), measure, [indices])
+    length = new_constant(f"{result.name}/length", np.array(result.tensor.shape[-1:], np.int32))
+    join = Operator("CONCATENATION", (), (), "ConcatenationOptions", {"axis": 0})
+    return computed(_shaped(indices, f"{result.name}/shape", rank, rank), join, [leading, length])
 
 
 def _shaped(like: Value, name: str, declared: int, count: int, *rest: int) -> Value:

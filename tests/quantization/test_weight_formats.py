@@ -57,17 +57,25 @@ def test_a_weight_beyond_a_half_floats_reach_is_refused():
         jaxrt.quantize(dense(WEIGHTS * 1e7), scheme="w4", group_size=32)
 
 
-def lookup(table, is_factor=False):
+def test_a_twin_says_that_it_cannot_train_groups():
+    with pytest.raises(jaxrt.ModelError, match="without a group size"):
+        jaxrt.Twin(saved(dense(), scheme="w4", group_size=32))
+
+
+def lookup(table, is_factor=False, batch=1):
     b = Builder()
-    y = b.op("GATHER", [table, b.input((1, -1), np.int64)], "GatherOptions", out=b.tensor((1, -1, 64)))
+    rows = b.tensor((batch, -1, table.shape[1]))
+    y = b.op("GATHER", [table, b.input((batch, -1), np.int64)], "GatherOptions", out=rows)
     if is_factor:
         y = b.op("MUL", [y, b.input((1, -1, 64))], "MulOptions", out=b.tensor((1, -1, 64)))
     return b.model(y)
 
 
-@pytest.mark.parametrize(("layers", "top"), [(None, 127), ({"GATHER": "int4"}, 7)])
-def test_a_table_has_a_scale_for_each_row_and_litert_reads_it(layers, top):
-    model = saved(lookup(WEIGHTS), scheme="w4", layers=layers)
+@pytest.mark.parametrize(
+    ("layers", "top", "batch"), [(None, 127, 1), ({"GATHER": "int4"}, 7, 1), (None, 127, -1)]
+)
+def test_a_table_has_a_scale_for_each_row_and_litert_reads_it(layers, top, batch):
+    model = saved(lookup(WEIGHTS, batch=batch), scheme="w4", layers=layers)
     steps = abs(WEIGHTS[IDS]).max(-1, keepdims=True) / top
     (found,) = model(IDS)
     assert 0.2 < (abs(found - WEIGHTS[IDS]) / steps).max() <= 0.501
@@ -80,9 +88,29 @@ def test_a_table_has_a_scale_for_each_row_and_litert_reads_it(layers, top):
         (lookup(np.triu(np.full((6, 64), -np.inf, np.float32), 1)), {}),
         (lookup(WEIGHTS, is_factor=True), {}),
         (lookup(WEIGHTS), {"effort": "none"}),
+        (lookup(WEIGHTS[:, :4]), {}),
     ],
-    ids=["masks", "rotary positions", "no effort"],
+    ids=["masks", "rotary positions", "no effort", "anchor boxes"],
 )
 def test_tables_that_stay_float(model, options):
     with pytest.warns(jaxrt.JaxrtWarning, match="no weight was quantized"):
         assert not any(t.is_quantized for t in saved(model, scheme="w8", **options).graph.tensors)
+
+
+def tied_classifier():
+    b = Builder()
+    ids = b.input((1,), np.int32)
+    x = b.op("GATHER", [b.constant(WEIGHTS, name="table"), ids], "GatherOptions", out=b.tensor((1, 64)))
+    inputs = [x, b.constant(WEIGHTS, name="scores")]
+    x = b.op("FULLY_CONNECTED", inputs, "FullyConnectedOptions", out=b.tensor((1, 6)))
+    return b.model(b.op("SOFTMAX", [x], "SoftmaxOptions", out=b.tensor((1, 6)), beta=1.0))
+
+
+def test_a_last_softmax_is_no_attention_and_so_the_layer_before_it_has_the_named_width():
+    model = saved(tied_classifier(), scheme="w4")
+    assert {t.type for t in model.graph.tensors if t.is_quantized} == {TensorType.INT4}
+
+
+def test_without_effort_a_filter_that_equals_a_table_keeps_its_name():
+    model = saved(tied_classifier(), scheme="w4", effort="none")
+    assert [t.name for t in model.graph.tensors if t.is_quantized] == ["scores"]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...errors import DataError, ModelError, quoted
+from ...errors import DataError, ModelError, quoted, warn
 from ...graph import Graph, Tensor, Usage
 from ...graph.names import input_positions
 from ...io.files import PathLike
@@ -29,7 +29,7 @@ from .float_weights import unrounded_start
 from .integer_run import IntegerRun
 from .surrogate import surrogate
 from .twin_graph import KINDS, WEIGHTS, Params, TwinGraph
-from .unquantized import quantized_tensors
+from .unquantized import is_grouped, quantized_tensors
 
 
 class _Compiled:
@@ -87,7 +87,13 @@ class Twin:
     def __init__(self, model: AnyModel, original: AnyModel | None = None) -> None:
         model = as_model(model)
         graph, entry = model.graph, executable_of(model).entry
+        grouped = [t for t in graph.subgraphs[entry].tensors if is_grouped(t)]
         if not quantized_tensors(graph, entry):
+            if grouped:
+                raise ModelError(
+                    "the model's weights have a scale for each group, which a twin cannot train. "
+                    "Quantize it without a group size."
+                )
             if not any(t.quantization and t.quantization.min for t in graph.subgraphs[entry].tensors):
                 raise ModelError(
                     "the model has neither quantized tensors nor recorded ranges, so it has no twin. "
@@ -95,6 +101,8 @@ class Twin:
                 )
             original = model if original is None else original
             graph = quantize_graph(graph, Settings(Precision.named("uint8", "channel")), entry)
+        if grouped:
+            warn(f"a twin does not train weights in groups, such as {quoted(grouped[0].name)}")
         self._compiled = _Compiled(graph, entry, executable_of(model).loop_bound)
         params = self._graph.stored_params()
         if original is not None:

@@ -50,6 +50,11 @@ def _is_cast_from_integers(node: Node) -> bool:
     return node.operator.kind == "CAST" and bool(source and not source.type.is_float and not is_real(source))
 
 
+def is_grouped(tensor: Tensor) -> bool:
+    is_blockwise = tensor.quantization and tensor.quantization.details_type == "BlockwiseQuantization"
+    return bool(is_blockwise) or tensor.type.name.startswith("GGML")
+
+
 def _is_packed(tensor: Tensor) -> bool:
     """Stored in a form that only its operator decodes. It stays as it is."""
     return bool(tensor.sparsity or (tensor.quantization and tensor.quantization.details_type))
