@@ -13,6 +13,8 @@ from ..analysis.token_measures import holds_logits, measure_tokens
 from ..data.conversion import for_input
 from ..data.records import Records
 from ..graph.batch import Batch
+from ..graph.edit.draft import Draft
+from ..quantization.embeddings import heads
 from ..quantization.simulated import Fence
 from ..runtime.frame import Hook
 from ..runtime.model import Model, executable_of
@@ -41,7 +43,10 @@ class Judge:
         self._model, self.settings = model, settings
         self._positions = positions or range(len(model.outputs))
         outputs, subgraph = [model.outputs[p] for p in self._positions], executable_of(model).subgraph
-        self._vocabularies = [y.signature[-1] if holds_logits(y, subgraph) else 0 for y in outputs]
+        scored = {head.outputs[0].tensor.index for head in heads(Draft(subgraph))}  # perhaps for one token
+        self._vocabularies = [
+            y.shape[-1] if holds_logits(y, subgraph) or y.index in scored else 0 for y in outputs
+        ]
         runner = output_runner(model, settings)
         if isinstance(records, Records):
             batches: Iterable[Batch] = records.batches(runner.batch_size)

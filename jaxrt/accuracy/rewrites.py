@@ -20,6 +20,7 @@ from ..graph.names import unique_names
 from ..optimizer.building import TRANSPOSED
 from ..optimizer.passes import optimize_graph
 from ..quantization.counterparts import count_shared_layers
+from ..quantization.embeddings import with_tied_heads
 from ..quantization.preparation import open_float_drafts, quantized_activation
 from ..quantization.schemes import TARGETS
 from ..quantization.settings import choice
@@ -61,7 +62,8 @@ class Plan:
 
 def optimized(graph: Graph, target: str) -> Graph:
     """With float32 weights, and a name of its own for each tensor but the inputs and outputs."""
-    graph = _optimized_alike(close_drafts(graph, open_float_drafts(graph)), target)
+    # Nothing folds into weights that two operators read, so a head that is tied first stays tied.
+    graph = _optimized_alike(with_tied_heads(close_drafts(graph, open_float_drafts(graph))), target)
     ends = {(s, i) for s, subgraph in enumerate(graph.subgraphs) for i in subgraph.inputs + subgraph.outputs}
     tensors = {(s, i): (graph.subgraphs[s].tensors[i], name) for (s, i), name in unique_names(graph).items()}
     renamed = {

@@ -60,7 +60,7 @@ def quantize_blocks(
 ) -> tuple[Graph, Trial | None]:
     """`source` is the model's graph, or one of the same function. Only weights can do without records."""
     entry, target = executable_of(model).entry, types.target
-    graph = with_tied_heads(optimized(with_tied_heads(without_ranges(source)), target))
+    graph = with_tied_heads(optimized(without_ranges(source), target))
     fitted, judged, aside = _split_records(model, open_drafts(graph)[entry], calibration, seed)
     running = RunOptions(**calibration.running)
 

@@ -50,7 +50,7 @@ def unrounded_start(twin: TwinGraph, original: Graph) -> dict[str, np.ndarray]:
                 problem = "other values for" if name in float_weights else "no float weights named"
                 raise ModelError(
                     f"the original has {problem} {quoted(name)}. Give the float model that this one was "
-                    "quantized from, without equalization, or leave it out."
+                    "quantized from, or leave it out, as for one that was equalized or rotated."
                 )
         elif name in float_weights and place in twin.bias_factors:
             # Past this many steps, a float32 has no fraction to give, and the stored integer must stand.

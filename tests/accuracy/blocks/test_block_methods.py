@@ -19,7 +19,6 @@ from jaxrt.accuracy.rotation.rotating import rotated
 from jaxrt.graph import TensorType
 from jaxrt.graph.batch import Batch
 from jaxrt.graph.edit.opening import close_drafts, open_drafts
-from jaxrt.quantization.embeddings import with_tied_heads
 from jaxrt.quantization.weight_formats import Rounded, WeightFormat
 from jaxrt.runtime.runner import RunOptions
 
@@ -32,7 +31,7 @@ def normal(*shape, seed=0):
 
 
 def prepared(tiny, target="circle"):
-    return optimized(with_tied_heads(tiny.model().graph), target)
+    return optimized(tiny.model().graph, target)
 
 
 def logits(graph):

@@ -11,10 +11,13 @@ from transformers_in_numpy import VOCABULARY, WIDTH, Tiny, divergence, sentences
 
 import jaxrt
 from jaxrt.accuracy.blocks import rounding
+from jaxrt.accuracy.judge import Judge
 from jaxrt.accuracy.work import work_by_width
 from jaxrt.circle import serialize_graph
 from jaxrt.cli.main import main
 from jaxrt.graph import TensorType
+from jaxrt.graph.batch import Batch
+from jaxrt.runtime.runner import RunOptions
 
 RECORDS, OTHERS = sentences(128), sentences(16, seed=1)
 LLAMA, GPT = Tiny("llama"), Tiny("gpt")
@@ -207,3 +210,14 @@ def test_convolutions_are_fitted_too_and_the_other_methods_say_that_they_do_not_
     ]
     assert errors[0] < errors[1] / 3
     assert "not rotated: no residual stream" in capsys.readouterr().err
+
+
+def test_the_logits_of_the_last_token_alone_are_checked_as_logits():
+    b, table = Builder(), LLAMA.weights["table"]
+    rows = b.op("GATHER", [table, b.input((1, 1), np.int64)], "GatherOptions", out=b.tensor((1, 1, WIDTH)))
+    shares = b.op("SOFTMAX", [rows], "SoftmaxOptions", out=b.tensor((1, 1, WIDTH)), beta=1.0)
+    model = b.model(
+        b.op("FULLY_CONNECTED", [shares, table], "FullyConnectedOptions", out=b.tensor((1, VOCABULARY)))
+    )
+    (output,) = Judge(model, [Batch(0, 2, (np.int64([[[3]], [[5]]]),))], RunOptions()).measure(model)
+    assert (output.mean("kl_divergence"), output.mean("next_token_agreement")) == (0, 1)
