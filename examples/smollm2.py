@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=32)
     arguments = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-    ids = tokenizer.encode(arguments.text_file.read_text(encoding="utf-8"))[: RECORDS * LENGTH]
+    ids = tokenizer.encode(arguments.text_file.read_text(encoding="utf-8"), verbose=False)[: RECORDS * LENGTH]
     if len(ids) < LENGTH:
         parser.error(f"the text has {len(ids)} tokens, and one record takes {LENGTH}")
     records = np.reshape(ids[: len(ids) // LENGTH * LENGTH], (-1, LENGTH))

@@ -1,5 +1,6 @@
 """Prefill and decode quantized together: one set of weights, and a cache whose integers can be fed back."""
 
+import re
 import warnings
 
 import numpy as np
@@ -12,8 +13,10 @@ from cached_pairs import (
     LAYERS,
     LENGTH,
     TOKENS,
+    loaded,
     logits_of,
     one_model,
+    subgraph,
     two_models,
     weights,
     without_embeddings,
@@ -37,15 +40,15 @@ def real(values, tensor):
     return (np.asarray(values, np.float64) - tensor.quantization.zero_point[0]) * tensor.quantization.scale[0]
 
 
-def filters(subgraph):
-    return [subgraph.tensors[op.inputs[1]] for op in subgraph.operators if op.kind == "FULLY_CONNECTED"]
+def filters(graph):
+    return [graph.tensors[op.inputs[1]] for op in graph.operators if op.kind == "FULLY_CONNECTED"]
 
 
-def assert_fit_together(prefill, decode):
+def assert_fit_together(prefill, decode, layers=4 * LAYERS + 1):
     sides = prefill.output_tensors, decode.input_tensors, decode.output_tensors
     for ends in zip(*(side[-CACHE:] for side in sides), strict=True):
         assert len(set(map(grid, ends))) == 1
-    assert len(filters(decode)) == 4 * LAYERS + 1
+    assert len(filters(decode)) == layers
     for a, b in zip(filters(prefill), filters(decode), strict=True):
         assert a.type.is_integer
         assert grid(a) == grid(b)
@@ -71,16 +74,9 @@ def error_of(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize(
-    ("options", "tolerance"),
-    [
-        ({"scheme": "w8a16"}, 0.05),
-        pytest.param({"effort": "best", "tune_steps": 30}, 0.2, marks=pytest.mark.slow),
-    ],
-)
-def test_two_models_with_no_names_to_go_by(options, tolerance):
+def test_two_models_with_no_names_to_go_by():
     prefill, decode = two_models("entry")
-    model = jaxrt.quantize({"prefill": prefill, "decode": decode}, TOKENS, **options)
+    model = jaxrt.quantize({"prefill": prefill, "decode": decode}, TOKENS, scheme="w8a16")
     graph = model.graph
     assert [signature.key for signature in graph.signatures] == ["prefill", "decode"]
     assert_fit_together(*graph.subgraphs)
@@ -96,9 +92,7 @@ def test_two_models_with_no_names_to_go_by(options, tolerance):
         [grid(s.tensors[op.inputs[1]]) for op in ops] for s, ops in zip(graph.subgraphs, masked, strict=True)
     ]
     assert grids[0] == grids[1]
-    assert (
-        error_of(real(stepped, graph.subgraphs[1].output_tensors[0]), logits_of(TOKENS[0])[3:-1]) < tolerance
-    )
+    assert error_of(real(stepped, graph.subgraphs[1].output_tensors[0]), logits_of(TOKENS[0])[3:-1]) < 0.05
     assert jaxrt.generate(model, [3, 17], 10) == jaxrt.generate(model, [3, 17], 10, cache=False)
 
 
@@ -146,6 +140,16 @@ def test_hidden_states_in_place_of_tokens():
     assert [*map(grid, subgraphs[0].input_tensors[-CACHE:])] == [
         *map(grid, subgraphs[1].input_tensors[-CACHE:])
     ]
+
+
+@pytest.mark.slow
+def test_rounding_and_tuning_change_the_filters_of_both(capsys):
+    """With no head, this is no language model, and takes the methods of any other."""
+    pair = [loaded(subgraph(count, "entry", with_logits=False)) for count in (LENGTH, 1)]
+    options = {"scheme": "w4a8", "effort": "best", "tune_steps": 60, "force": True, "progress": True}
+    prefill, decode = jaxrt.quantize(pair, TOKENS, **options).graph.subgraphs
+    assert re.search(r"error feedback.*%\n", capsys.readouterr().err)  # and not left out
+    assert_fit_together(prefill, decode, layers=4 * LAYERS - 2)  # the cache needs no last attention
 
 
 def test_a_layer_set_apart_is_so_in_both():
