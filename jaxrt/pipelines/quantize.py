@@ -8,19 +8,18 @@ from typing import Any
 
 from ..accuracy.equalization import equalized
 from ..accuracy.rewrites import noting_equalization, with_output_names
-from ..accuracy.tuning.tune import DEFAULT_STEPS, UNTUNED, Tuning, best_model
+from ..accuracy.tuning.tune import UNTUNED, Tuning, best_model
 from ..circle import write_graph
 from ..data.options import DataOptions
-from ..errors import JaxrtError, warn
+from ..errors import warn
 from ..generation.naming import GivenTies
 from ..graph.edit.joining import join_graphs, split_graph
 from ..graph.sharing import with_shared_constants
 from ..io.files import PathLike, check_output, checkpoint_of, together
 from ..quantization.choices import EFFORTS
 from ..quantization.counterparts import count_shared_layers, with_counterparts
-from ..quantization.embeddings import all_heads
 from ..quantization.fake import fake_quantize
-from ..quantization.preparation import quantized_activation, require_float
+from ..quantization.preparation import quantized_activation
 from ..quantization.settings import Config, Settings, WeightsOnly, choice, read_config
 from ..quantization.ties import with_tied_grids
 from ..ranges.estimators import Estimator
@@ -28,9 +27,10 @@ from ..ranges.ranges import Ranges
 from ..runtime.model import Model, executable_of, load
 from ..runtime.runner import RunOptions
 from .calibrate import check_calibratable
-from .quantize_blocks import ROTATION_STEPS, quantize_blocks
+from .quantize_blocks import quantize_blocks
 from .quantize_check import check_decode, check_trial, try_on_calibration_records
 from .quantize_plainly import Calibration, is_ranges_file, to_integers
+from .quantize_route import Effort
 from .quantize_ties import find_links, with_feed
 from .quantize_types import choose_types
 from .quantize_well import quantize_well
@@ -188,15 +188,8 @@ def _quantize(
 
     # 1. Check the arguments.
     calibration.refuse_unused()
-    tune = tune or effort == "best"
-    if not tune and tune_steps is not None:
-        raise JaxrtError("a number of steps applies only to tuning; add --tune (tune=True)")
-    if seed != 0 and not (tune or (calibration.has_records and effort != "none")):
-        raise JaxrtError("a seed applies only to tuning, and to choosing among calibration records")
-    is_language_model = effort != "none" and not quantized_activation(graph) and bool(all_heads(graph))
-    if tune and not (is_language_model and not calibration.has_data):
-        calibration.require_records("tuning runs the model on")
-        require_float(graph, "tuning", "Start from the float model, or quantize the rest without tuning.")
+    asked = Effort(effort, tune or effort == "best", tune_steps, seed, equalize, fake)
+    asked.refuse_unused(graph, calibration)
     if fake and not calibration.has_data and quantized_activation(graph) and not options["weights_only"]:
         return Model(fake_quantize(graph), subgraph=entry), []
     links = find_links(graph, entry, ties)
@@ -205,31 +198,12 @@ def _quantize(
         model = Model(graph, subgraph=entry)
     types = choose_types(graph, entry, is_plain=effort == "none", **options)
     types = replace(types, layers=with_counterparts(types.layers, graph, entry))  # type: ignore[arg-type]
-    if isinstance(types, WeightsOnly):
-        if types.type.is_float and (tune or fake or calibration.has_data):
-            raise JaxrtError("float16 weights take no data, and there is nothing to tune or to fake")
-        if isinstance(data, Ranges) or estimator != Estimator():
-            raise JaxrtError("quantizing weights only chooses no ranges; give it records, or no data")
-        if calibration.has_data and effort == "none" and not tune:
-            raise JaxrtError("at effort none, quantizing weights only takes no data, but to tune it")
-        # Gradients tune only filters with a scale for each channel.
-        is_tunable = tune and not types.group_size
-        by_blocks = types.type.is_integer and (
-            is_language_model or (calibration.has_records and not is_tunable)
-        )
-        types = replace(types, has_tables=types.has_tables and (by_blocks or not tune))
-    else:
-        by_blocks = is_language_model and calibration.has_records
-        if equalize or tune:
-            calibration.require_records(
-                "equalization changes the ranges, so it needs" if equalize else "tuning runs the model on"
-            )
-    steps = (ROTATION_STEPS if by_blocks else DEFAULT_STEPS) if tune_steps is None else tune_steps
-    steps, keeps_ranges = steps * tune, method is not None or estimator != Estimator()
-    carries_state = tune and running["carry_state"]
-    tuning = Tuning(
-        0 if by_blocks else steps, seed, RunOptions(**{**running, "carry_state": carries_state}), progress
-    )
+    route = asked.route(graph, types, calibration)
+    if route == "tuned" and isinstance(types, WeightsOnly):
+        types = replace(types, has_tables=False)  # the twin pairs the operators of both graphs
+    steps, keeps_ranges = asked.steps(route), method is not None or estimator != Estimator()
+    fitting = RunOptions(**{**running, "carry_state": asked.tune and running["carry_state"]})
+    tuning = Tuning(0 if route == "blocks" else steps, seed, fitting, progress)
 
     with ExitStack() as stack:
         if calibration.has_records:
@@ -243,15 +217,15 @@ def _quantize(
 
         # 2. Make the integer graph.
         source, trial = equalized(graph) if equalize else graph, None
-        if by_blocks:
+        if route == "blocks":
             result, trial = quantize_blocks(
                 model, source, types, calibration, keeps_ranges, seed, steps, checkpoint
             )
-        elif effort != "none" and isinstance(types, Settings):
+        elif route == "search" and isinstance(types, Settings):
             result, trial = quantize_well(
                 model, source, types, calibration, keeps_ranges, tuning, scales_steps=tune_steps is None
             )
-        elif tune:  # it starts both with and without equalization, and keeps the best
+        elif route == "tuned":  # it starts both with and without equalization, and keeps the best
             floats = {UNTUNED: graph} | ({"equalized": source} if equalize else {})
             starts = {name: to_integers(start, entry, types, calibration) for name, start in floats.items()}
             result = best_model(model, source, starts, records, tuning)
@@ -260,7 +234,7 @@ def _quantize(
 
         if effort != "none" and isinstance(types, Settings) and not types.output_types:
             result = with_output_names(result, graph)
-        if equalize and (by_blocks or (effort != "none" and isinstance(types, Settings))):
+        if equalize and route in ("blocks", "search"):
             result = noting_equalization(result, types.target)
         result = with_shared_constants(
             with_tied_grids(result, types) if isinstance(types, Settings) else result

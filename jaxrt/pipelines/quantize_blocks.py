@@ -43,7 +43,6 @@ from .quantize_check import MOST_JUDGED, Trial, affordable
 from .quantize_plainly import Calibration
 from .quantize_well import without_ranges, without_records
 
-ROTATION_STEPS = 100
 _HELD_ASIDE = 8  # one record in so many
 _MOST_FITTED, _MOST_BYTES = 512, 1 << 27  # of records; of one layer's input over all of them
 
