@@ -8,6 +8,7 @@ import numpy as np
 from ..graph import Graph, TensorType
 from ..graph.edit.draft import Draft, Op, Range, Value, floats
 from ..graph.edit.opening import close_drafts, open_drafts
+from ..quantization.counterparts import moves_values
 from ..quantization.passes import check_boundaries, quantize_graph
 from ..quantization.preparation import precision_of
 from ..quantization.scales import INT16
@@ -129,6 +130,7 @@ def within_sight(low: np.ndarray, high: np.ndarray, visible: Range) -> tuple[np.
 def _settle_ranges(draft: Draft, settings: Settings) -> dict[str, Range]:
     """Give each tensor the range for its width. Returns the 8-bit ranges, for conversions."""
     narrow, visible = {}, {bits: visible_bounds(draft, bits) for bits in (8, 16)}
+    bytewide: set[Value] = set()
     inputs = dict(zip(draft.inputs, settings.input_types, strict=False))
     for value in (
         value for value in floats(draft.activations()) if value.range and np.isfinite(value.range).all()
@@ -138,7 +140,11 @@ def _settle_ranges(draft: Draft, settings: Settings) -> dict[str, Range]:
         narrow[value.name] = float(low), float(high)
         writer = value.producer
         type = precision_of(writer, settings).type if writer else inputs.get(value, settings.default.type)
-        if type.dtype.itemsize > 1:
+        # A copy of 8-bit values goes no further than they do, and its range comes back to them.
+        is_copy = writer and moves_values(writer) and bytewide.issuperset(floats(writer.sources))
+        if type.dtype.itemsize == 1 or is_copy:
+            bytewide.add(value)
+        else:
             bounds = np.clip(bounds * _HEADROOM, -_LARGEST, _LARGEST)
             low, high = within_sight(bounds[0], bounds[1], visible[16][value])
         value.set_range((float(low), float(high)))
