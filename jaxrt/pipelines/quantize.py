@@ -236,9 +236,9 @@ def _quantize(
             result = with_output_names(result, graph)
         if equalize and route in ("blocks", "search"):
             result = noting_equalization(result, types.target)
-        result = with_shared_constants(
-            with_tied_grids(result, types) if isinstance(types, Settings) else result
-        )
+        result = with_tied_grids(result, types) if isinstance(types, Settings) else result
+        if effort != "none" or len(result.subgraphs) > 1:
+            result = with_shared_constants(result)
         if lost := max(0, count_shared_layers(graph) - count_shared_layers(result)):
             warn(f"{lost} of the layers that the subgraphs shared now have a filter of their own in each")
 

@@ -62,7 +62,7 @@ def choose_types(
         weights_only = _WEIGHTS_ONLY.get(scheme)
     config = config if isinstance(config, Config) else read_config(config)
     if weights_only is not None:
-        others = input_type or output_type or dtype not in (None, "uint8")
+        others = input_type or output_type or {dtype, config.dtype} - {None, "uint8"}
         if others or {granularity, config.granularity} - {None, "channel"}:
             raise JaxrtError("quantizing weights only is by channel or group, and takes no other type")
         type = type_named(weights_only, WEIGHTS_ONLY_DTYPES, "weight type")

@@ -22,6 +22,7 @@ def errors_in(text):
     return {name: float(value) for name, value in re.findall(r"([a-z-]+) ([\d.e+-]+)%", text)}
 
 
+@pytest.mark.slow
 def test_four_bit_weights_gain_and_a_seed_decides_the_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     model = dense()
@@ -224,7 +225,7 @@ def test_a_round_of_minibatches_has_every_record():
         (None, {"equalize": True}, "equalization changes the ranges"),
         (RECORDS, {"seed": 1, "effort": "none"}, "a seed applies only to tuning"),
         (RECORDS, {"tune_steps": 5}, "steps applies only to tuning"),
-        (RECORDS, {"weights_only": "int4"}, "takes no data"),
+        (RECORDS, {"weights_only": "int4", "effort": "none"}, "takes no data"),
         (RECORDS, INT4 | {"method": "mse"}, "chooses no ranges"),
         (RECORDS, INT4 | {"tune_steps": -1}, "steps must be a whole number"),
         (RECORDS, INT4 | {"seed": 1.5}, "seed must be a whole number"),

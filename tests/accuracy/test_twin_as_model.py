@@ -44,6 +44,7 @@ def test_the_parts_of_a_cut_keep_the_trained_scales():
         trained().cut(outputs="first/bias")
 
 
+@pytest.mark.slow
 def test_a_patch_reaches_the_integer_kernels():
     model = trained().to_model()
     middle = tensor_named(model, "reshaped")

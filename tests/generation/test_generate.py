@@ -17,6 +17,7 @@ def test_a_pair_writes_what_numpy_does(form, options):
     assert jaxrt.generate(two_models(form, **options), PROMPT, 10) == greedy(PROMPT, 10)
 
 
+@pytest.mark.slow
 def test_a_growing_cache():
     assert jaxrt.generate(two_models("growing"), PROMPT, 4) == greedy(PROMPT, 4)
 

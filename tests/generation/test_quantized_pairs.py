@@ -74,6 +74,7 @@ def error_of(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 def test_two_models_with_no_names_to_go_by():
     prefill, decode = two_models("entry")
     model = jaxrt.quantize({"prefill": prefill, "decode": decode}, TOKENS, scheme="w8a16")
@@ -117,9 +118,8 @@ def test_two_signatures_run_in_litert(options):
     assert error_of(real(stepped, decode.output_tensors[0]), logits_of(TOKENS[0])[3:-1]) < 0.2
 
 
-@pytest.mark.parametrize(
-    "form", ["whole", *(pytest.param(form, marks=pytest.mark.slow) for form in ("longer", "growing"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["whole", "longer", "growing"])
 def test_other_forms_of_cache(form):
     model = one_model(form, "kv_cache_{}", "kv_cache_{}")
     decode, prefill = jaxrt.quantize(model, TOKENS, effort="none", force=True).graph.subgraphs
@@ -129,6 +129,7 @@ def test_other_forms_of_cache(form):
         assert [*map(grid, prefill.input_tensors[-CACHE:])] == [*map(grid, prefill.output_tensors[-CACHE:])]
 
 
+@pytest.mark.slow
 def test_hidden_states_in_place_of_tokens():
     prefill, decode = map(without_embeddings, two_models("whole"))
     table, positions, *_ = weights()
@@ -152,6 +153,7 @@ def test_rounding_and_tuning_change_the_filters_of_both(capsys):
     assert_fit_together(prefill, decode, layers=4 * LAYERS - 2)  # the cache needs no last attention
 
 
+@pytest.mark.slow
 def test_a_layer_set_apart_is_so_in_both():
     model = jaxrt.quantize(two_models("entry"), TOKENS, layers={"k1": "int16"}, effort="none", force=True)
     assert_fit_together(*model.graph.subgraphs)
@@ -196,6 +198,7 @@ def test_a_pair_that_does_not_fit():
         jaxrt.quantize(two_models("entry", seed=1), TOKENS)
 
 
+@pytest.mark.slow
 def test_ranges_stand_in_for_records_of_decode():
     """The way for a decode of any convention. Only names or `ties` can then say what is tied."""
     graph = one_model("entry", "a_{}", "b_{}").graph

@@ -167,7 +167,7 @@ def test_positions_are_those_of_the_signature_that_runs():
         ({"layers": {0: "int16"}}, "operator 1 of subgraph 0 shares the name 'same'"),
         ({"layers": {"last": "float16"}}, "Unsupported layer type"),
         ({"layers": ["last"]}, "takes {selector: type}"),
-        ({"layers": {"last": "uint8"}, "scheme": "w8"}, "use int4, int8, int16, float32"),
+        ({"layers": {"last": "uint8"}, "scheme": "w8"}, "type: int4, int8, int16 or float32"),
         ({"layers": {"last": "int8"}, "weights_only": "float16"}, "for all weights alike"),
         ({"config": {"layers": [{"name": "las", "dtype": "int16"}]}}, "named 'las'; did you mean 'last'"),
         ({"config": {"layers": [{"select": None, "dtype": "int16"}]}}, "cannot select layers by a NoneType"),

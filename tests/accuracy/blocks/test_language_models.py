@@ -45,12 +45,13 @@ def share_without_head(model, widths):
     return work_by_width(body.graph.subgraphs[0])[widths]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tiny", "options", "widths", "type"),
     [
         (LLAMA, {"scheme": "w4a16"}, "w4a16", TensorType.UINT4),
         (GPT, {"scheme": "w4", "group_size": 32}, "w4a32", TensorType.GGML_Q4_0),
-        pytest.param(GPT, {"scheme": "w4a16"}, "w4a16", TensorType.UINT4, marks=pytest.mark.slow),
+        (GPT, {"scheme": "w4a16"}, "w4a16", TensorType.UINT4),
     ],
 )
 def test_four_bits_lose_far_less_than_by_the_nearest_steps(tiny, options, widths, type):
@@ -128,6 +129,7 @@ def test_a_configuration_sets_layers_apart():
     assert len(filters(model)["head"].used_by) == 2
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_file(tmp_path, monkeypatch):
     path, options, calls = tmp_path / "kept", {"scheme": "w4", "group_size": 32}, []
     fit = rounding.fit_layer

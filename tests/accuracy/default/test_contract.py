@@ -47,12 +47,14 @@ def test_the_model_is_of_the_scheme(scheme, target, source):
     assert case.decibels(model, target) > LEAST_DECIBELS[scheme] - 8 * (source == "recorded")
 
 
+@pytest.mark.slow
 def test_records_gain_over_ranges():
     plain = mobile().quantized("recorded", target="tflite")
     assert_is_scheme(quantized_mobile(), "w8a8")
     assert mobile().decibels(quantized_mobile(), "tflite") > mobile().decibels(plain, "tflite") + 5
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_file_from_an_iterator_too():
     case = two_layers()
     first, second = (jaxrt.quantize(case.model, data, seed=3) for data in (case.records, iter(case.records)))

@@ -19,6 +19,7 @@ def with_note(text):
     return jaxrt.Model(replace(quantized_mobile().graph, metadata=(note,)))
 
 
+@pytest.mark.slow
 def test_compare_has_each_layers_true_error():
     case, model = mobile(), quantized_mobile()
     found = activations(model.graph, case.unseen, kernels=OpResolverType.BUILTIN_REF)

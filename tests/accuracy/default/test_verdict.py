@@ -79,6 +79,7 @@ def test_the_line_has_the_cosine_and_the_agreement(tmp_path, monkeypatch, capsys
     assert agreement == 100 * np.mean(a.argmax(-1) == b.argmax(-1))
 
 
+@pytest.mark.slow
 def test_a_collapsed_model_is_written_only_by_force(tmp_path, monkeypatch, capsys):
     """The signal rides on an offset that the last layer takes away."""
     monkeypatch.chdir(tmp_path)
