@@ -40,6 +40,10 @@ def is_layer(op: Op | None) -> bool:
     return fits and not layer_input(op).is_constant and channels(op.outputs[0]) == shape[layout.axis]
 
 
+def is_dense(op: Op) -> bool:
+    return op.kind == "FULLY_CONNECTED" and is_layer(op)
+
+
 def layer_input(op: Op) -> Value:
     return op.sources[FILTERED[op.kind].data]
 

@@ -2,11 +2,10 @@
 
 from ..errors import UnsupportedError, quoted
 from ..graph import Graph, Operator, Subgraph, Tensor, TensorType
-from ..graph.kinds import kinds
+from ..graph.kinds import TABLE_POSITION, kinds
 
 INT4, INT8, INT16, UINT8 = TensorType.INT4, TensorType.INT8, TensorType.INT16, TensorType.UINT8
 _DATA_POSITION = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}
-_TABLE_POSITION = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 _FILTER_TYPES = {
     UINT8: (UINT8,),
     INT8: (INT8, INT4),
@@ -71,7 +70,7 @@ def _lack(op: Operator, inputs: dict[int, Tensor], output: Tensor, is_as_read: b
 
 def _lack_for_lookup(op: Operator, inputs: dict[int, Tensor], output: Tensor) -> str | None:
     """GATHER would copy the stored integers without a word. EMBEDDING_LOOKUP can decode them to floats."""
-    table = inputs.get(_TABLE_POSITION.get(op.kind, -1))
+    table = inputs.get(TABLE_POSITION.get(op.kind, -1))
     if table is None or not table.is_quantized or table.dtype == output.dtype:
         return None
     is_decoded = op.kind == "EMBEDDING_LOOKUP" and output.type.is_float
@@ -85,7 +84,7 @@ def _lack_for_blocks(
         if not tensor.quantization or tensor.quantization.details_type != "BlockwiseQuantization":
             continue
         scales, zero_points = (tensor.quantization.details[name] for name in ("scales", "zero_points"))
-        if op.kind in _DATA_POSITION or op.kind in _TABLE_POSITION or op.kind == "DEQUANTIZE":
+        if op.kind in _DATA_POSITION or op.kind in TABLE_POSITION or op.kind == "DEQUANTIZE":
             has_kernel = op.kind in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP") and position == 1
             if not (has_kernel and tensor.type is INT4 and output.type.is_float):
                 return f"on {output.type} with blockwise {tensor.type} weights"

@@ -21,5 +21,8 @@ SELECTING = COPYING | kinds(
 )
 """Every output value is zero or a value of some input."""
 
+TABLE_POSITION = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
+"""The operators that look up rows, and which of their inputs is the table."""
+
 MASK_LEVEL = -9e3
 """An attention mask adds at most this. -10000 is the mildest in common use, and a percentile shortens it."""

@@ -9,10 +9,11 @@ import numpy as np
 from ..accuracy.blocks.widths import with_byte_weights
 from ..errors import JaxrtError, UnsupportedError, printable, quoted, warn
 from ..graph import Graph, TensorType
+from ..graph.kinds import TABLE_POSITION
 from ..graph.selection import layers_of, select
 from ..graph.types import GGML_BLOCK
 from ..quantization.choices import SCHEMES
-from ..quantization.embeddings import TABLE_POSITION, all_heads
+from ..quantization.embeddings import all_heads
 from ..quantization.passes import check_boundaries
 from ..quantization.preparation import quantized_activation
 from ..quantization.schemes import TARGETS, precisions

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..graph import Quantization, TensorType
 from ..graph.edit.draft import Op, Range, Value, computed, new_constant
-from ..graph.kinds import kinds
-from .embeddings import TABLE_POSITION, embedding_of
+from ..graph.kinds import TABLE_POSITION, kinds
+from .embeddings import embedding_of
 from .forms import new_operator
 from .rules import COMPARISONS, FILTERED
 from .scales import INT8, INT16, TOP, UINT4, UINT8, along, ends_of, fine_table, steps_by_table, without_range

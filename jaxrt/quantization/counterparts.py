@@ -8,12 +8,12 @@ from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
 from ..graph.edit.opening import open_drafts
 from ..graph.ends import entry_points
-from ..graph.kinds import COPYING, kinds
+from ..graph.kinds import COPYING, TABLE_POSITION, kinds
 from ..graph.sharing import BytePool
 from .rules import FILTERED
 
 Setting = TypeVar("Setting")
-_WEIGHT_AT = {**dict.fromkeys([*FILTERED, "BATCH_MATMUL", "EMBEDDING_LOOKUP"], 1), "GATHER": 0}
+_WEIGHT_AT = dict.fromkeys([*FILTERED, "BATCH_MATMUL"], 1) | TABLE_POSITION
 _MOVING = COPYING | kinds(
     """SPLIT SPLIT_V UNPACK PACK CONCATENATION PAD GATHER DYNAMIC_UPDATE_SLICE SELECT SELECT_V2 QUANTIZE
     DEQUANTIZE"""

@@ -5,11 +5,10 @@ import numpy as np
 from ..graph import Graph
 from ..graph.edit.draft import Draft, Op, Value
 from ..graph.edit.opening import close_drafts, open_drafts
-from ..graph.kinds import COPYING, MASK_LEVEL
+from ..graph.kinds import COPYING, MASK_LEVEL, TABLE_POSITION
 from .rules import FILTERED
 from .weights import float_filter
 
-TABLE_POSITION = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 _LEAST_VOCABULARY = 16_000  # of a head whose table is in another file
 
 
@@ -83,9 +82,9 @@ def heads(draft: Draft) -> list[Op]:
 def _is_last(layer: Op) -> bool:
     after = [layer]
     for op in after:
-        after += [reader for value in op.outputs for reader in value.readers if reader not in after]
-        if after[-1] is not layer and any(other.kind in (*FILTERED, "BATCH_MATMUL") for other in after[1:]):
+        if op is not layer and op.kind in (*FILTERED, "BATCH_MATMUL"):
             return False
+        after += [reader for value in op.outputs for reader in value.readers if reader not in after]
     return True
 
 

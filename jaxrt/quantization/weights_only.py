@@ -8,7 +8,8 @@ from ..errors import UnsupportedError, quoted, warn
 from ..graph import Graph, Operator, TensorType
 from ..graph.edit.draft import Draft, Op, Value, computed, new_constant
 from ..graph.edit.opening import close_drafts
-from .embeddings import TABLE_POSITION, embedding_of, tie_heads
+from ..graph.kinds import TABLE_POSITION
+from .embeddings import embedding_of, tie_heads
 from .preparation import clear_tables, open_float_drafts
 from .scales import INT4, INT8
 from .settings import Precision, WeightsOnly

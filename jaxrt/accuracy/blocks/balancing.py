@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ...graph.edit.draft import Draft, Op, Value
-from ...quantization.embeddings import heads, is_tied
+from ...quantization.embeddings import heads
 from ...quantization.settings import Settings, WeightsOnly
 from ...quantization.weight_formats import layer_format
 from ...quantization.weights import finite_values
@@ -62,7 +62,7 @@ def balance(
 
 def _is_scalable(op: Op) -> bool:
     """Weights that are shared stay so."""
-    return op.kind == "FULLY_CONNECTED" and len(op.sources[1].uses) == 1 and not is_tied(op)
+    return op.kind == "FULLY_CONNECTED" and len(op.sources[1].uses) == 1
 
 
 def _measured(draft: Draft, types: Settings | WeightsOnly, job: Job) -> dict[Op, Balance]:

@@ -40,10 +40,10 @@ def round_layers(graph: Graph, drafts: Sequence[Draft], types: Settings | Weight
     """
     draft, key = drafts[job.entry], cache(lambda op: (layer_key(op), layer_format(op, types)))
     firsts = {key(op): op for op in reversed(draft.operators()) if _is_fitted(op, types)}
-    layers = list(firsts.values())[::-1]
+    layers = sorted(firsts.values(), key=lambda op: op.origin or 0)
     fitted: dict[object, Fitted] = {}
     exact, rounded = job.stream(draft), job.stream(draft)
-    for stage in job.stages(draft, sorted(layers, key=lambda op: op.origin or 0), "rounded"):
+    for stage in job.stages(draft, layers, "rounded"):
         done = [op for op in stage.ops if is_layer(op) and key(op) in fitted]
         exact.advance(stage)
         rounded.advance(

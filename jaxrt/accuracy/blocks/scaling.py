@@ -44,12 +44,11 @@ def _path_to_weights(value: Value, may_change_layers: bool) -> list[Op]:
     return []
 
 
-def scale_output(op: Op, factors: np.ndarray) -> Op:
-    """`op` becomes a MUL by the factors. Returns the layer before it, which writes the quotients."""
+def scale_output(op: Op, factors: np.ndarray) -> None:
+    """`op` becomes a MUL by the factors, after a layer that writes the quotients."""
     y = op.outputs[0]
     quotients = computed(derived(y, BALANCED, None, None), op.operator, op.inputs)
     op.become(new_operator("MUL"), [quotients, stored(f"{y.name}/factors", factors)])
     layer = layer_of(quotients.producer)
     assert layer is not None
     layer.scale(1 / factors)
-    return layer.op

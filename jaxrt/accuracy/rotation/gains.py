@@ -6,7 +6,7 @@ from ...graph.edit.draft import Draft, Value
 from ...optimizer.building import derived, folded, stored
 from ...optimizer.layers import Layer, along_channels, layer_of
 from ...optimizer.matching import data, is_plain, with_constant
-from ..layers import channels, is_layer
+from ..layers import channels, is_dense
 from .rows import moves_rows
 
 
@@ -33,7 +33,7 @@ def _fold(y: Value, gain: np.ndarray | None, offset: np.ndarray | None) -> bool:
     values, layers = [y], list[Layer]()
     for value in values:
         for op, position in value.uses:
-            layer = layer_of(op) if op.kind == "FULLY_CONNECTED" and is_layer(op) else None
+            layer = layer_of(op) if is_dense(op) else None
             if position == 0 and moves_rows(op):
                 values.append(op.outputs[0])
             elif position == 0 and layer and len(layer.filter.uses) == 1:

@@ -9,7 +9,7 @@ from ...errors import JaxrtError
 from ...graph.edit.draft import Draft, Op, Value, floats
 from ...graph.kinds import COPYING, kinds
 from ..blocks.parts import Parts
-from ..layers import channels, is_layer
+from ..layers import channels, is_dense, is_layer
 from .spaces import Operand, Space
 
 _MOVING = COPYING | kinds("CONCATENATION PACK SPLIT SPLIT_V UNPACK GATHER")
@@ -21,7 +21,7 @@ def value_heads(draft: Draft, parts: Parts) -> list[Space]:
     position = {op: number for number, op in enumerate(draft.operators())}
     spaces: list[Space] = []
     for reader in position:
-        if reader.kind == "FULLY_CONNECTED" and is_layer(reader) and (found := _attention_before(reader)):
+        if is_dense(reader) and (found := _attention_before(reader)):
             writer, ops, shares = found
             with suppress(JaxrtError):  # the declared shapes may be none that the operators take
                 spaces += list(_heads(writer, sorted(ops, key=position.__getitem__), shares, reader, parts))

@@ -37,14 +37,12 @@ def rotated(graph: Graph, job: Job, seed: int, steps: int = 0) -> Rotated:
     if not any(streams):
         drafts = open_drafts(graph)  # without bridges
     heads = _shared_alike(drafts, [value_heads(draft, job.parts) for draft in drafts])
-    # A head goes by its layer as it is before any turn.
-    key = cache(layer_key)
-    spaces: dict[Hashable, list[Space]] = {}
+    learners: dict[Hashable, list[Space]] = {}  # the spaces that each matrix is learned from
     for own in (streams[job.entry], *streams):
         for size in {space.size for space in own}:
-            spaces.setdefault(size, [space for space in own if space.size == size])
-    learners = dict(spaces)
+            learners.setdefault(size, [space for space in own if space.size == size])
     spaces = {size: [space for own in streams for space in own if space.size == size] for size in learners}
+    key = cache(layer_key)  # a head goes by its layer as it is before any turn
     for space in (space for own in heads for space in own):
         name = key(space.layers[0]), space.operands[0].channels
         spaces.setdefault(name, []).append(space)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...graph.edit.draft import RETURN, Draft, Op, Value, computed, floats
+from ...graph.kinds import TABLE_POSITION
 from ...optimizer.building import derived, operator, stored
 from ...optimizer.matching import is_plain, reduced_axes
 from ...optimizer.shapes import rank
-from ...quantization.embeddings import TABLE_POSITION, is_tied, table_of
-from ..layers import channels, is_layer
+from ...quantization.embeddings import is_tied, table_of
+from ..layers import channels, is_dense
 from .gains import fold_gains
 from .rows import moves_rows
 from .spaces import Operand, Space
@@ -32,7 +33,7 @@ def residual_streams(draft: Draft) -> list[Space]:
 
     A bridge is a layer that multiplies by the identity, and so has weights that can take a rotation.
     """
-    tied = [op for op in draft.operators() if _is_dense(op) and is_tied(op)]
+    tied = [op for op in draft.operators() if is_dense(op) and is_tied(op)]
     for head in tied:  # it takes the last norm's gain, which the table cannot
         _bridge_before(head, 0)
     fold_gains(draft)
@@ -79,10 +80,6 @@ def _bridge_before(op: Op, position: int) -> None:
 _DENSE = operator("FULLY_CONNECTED", keep_num_dims=True)
 
 
-def _is_dense(op: Op) -> bool:
-    return op.kind == "FULLY_CONNECTED" and is_layer(op)
-
-
 def _region(seed: Value) -> _Region:
     size = channels(seed)
     region = _Region(space := Space(size, [seed]))
@@ -101,14 +98,14 @@ def _region(seed: Value) -> _Region:
 
     for value in space.values:
         writer = value.producer
-        if writer and _is_dense(writer) and writer.activation == "NONE":
+        if writer and is_dense(writer) and writer.activation == "NONE":
             space.operands += [Operand(writer, 1, 0)] + [Operand(writer, 2, -1)] * bool(writer.input(2))
         elif writer and table_of(writer):
             space.operands.append(Operand(writer, TABLE_POSITION[writer.kind], 1))
         elif not (writer and passes(writer)):
             region.entries.append(value)
         for op, position in value.uses:
-            if _is_dense(op):
+            if is_dense(op):
                 space.operands.append(Operand(op, 1, 1))
             elif not (op.kind == "SHAPE" or _adds_channels(op) or _adds_squares(op) or passes(op)):
                 region.exits.append((op, position))
